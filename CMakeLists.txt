@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
 project(hostlink VERSION 0.1.0 LANGUAGES CXX
-        DESCRIPTION "Copies between host memory and NVIDIA GPUs at the speed of the link")
+        DESCRIPTION "Copies between host memory, files and NVIDIA GPUs at the speed of the link")
 
 include(GNUInstallDirs)
 include(cmake/options.cmake)

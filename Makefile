@@ -3,6 +3,7 @@ export PATH := $(PATH):/usr/local/cuda/bin
 JOBS ?= $(shell nproc)
 PYTHON ?= python3
 CMAKE_FLAGS ?=
+FUZZ_SECONDS ?= 600
 
 # Several builds compile the same files.
 export CMAKE_CXX_COMPILER_LAUNCHER ?= $(shell command -v ccache)
@@ -11,12 +12,13 @@ VENV = build/venv
 CONFIGURE = cmake -S . -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
 CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error
 
-.PHONY: help bench test test-cpp test-python asan tsan lint format clean
+.PHONY: help bench test test-cpp test-python asan tsan fuzz lint format clean
 
 help:
 	@echo "make bench [INPUT=path]  measure this machine's GPU"
 	@echo "make test                run the tests, on the emulated device and on a GPU if there is one"
 	@echo "make asan, make tsan     run the C++ tests under sanitizers"
+	@echo "make fuzz                fuzz the parsers of files, for FUZZ_SECONDS each"
 	@echo "make lint, make format   check the code, or format it"
 
 # INPUT reaches the script through the environment, so that any file name is safe.
@@ -60,6 +62,10 @@ asan tsan:
 	  -DCMAKE_CXX_FLAGS="-O1 -g1"
 	cmake --build build/$@ -j $(JOBS) --target hostlink_tests
 	$(CTEST) --test-dir build/$@ -R '^emulated'
+
+fuzz:
+	@scripts/setup.sh build fuzz
+	scripts/fuzz.sh $(FUZZ_SECONDS)
 
 lint: $(VENV)/ready
 	@scripts/setup.sh build test lint

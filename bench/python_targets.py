@@ -1,12 +1,9 @@
 """Measures the Python package against its targets, beside each framework's own call."""
 
-import mmap
 import os
 import statistics
-import sys
-import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
@@ -14,57 +11,9 @@ import cupy
 import jax
 import numpy as np
 import torch
+from python_harness import GIB, Timing, finish, measure, report, small_pages, start, synchronized
 
 import hostlink
-
-GIB = 1 << 30
-missed = False
-
-
-class Timing(NamedTuple):
-    first: float
-    median: float
-
-    def __str__(self) -> str:
-        return f"{GIB / self.median / 1e9:.1f} GB/s (first call {GIB / self.first / 1e9:.1f})"
-
-
-def measure(
-    action: Callable[[], Any],
-    check: Callable[[Any], bool],
-    repeats: int = 5,
-    keep: bool = False,
-) -> Timing:
-    """Times a call that returns when its bytes have arrived, and checks every result."""
-    seconds, kept = [], []
-    for _ in range(1 + repeats):
-        start = time.perf_counter()
-        result = action()
-        seconds.append(time.perf_counter() - start)
-        if not check(result):
-            raise SystemExit("A copy delivered wrong bytes.")
-        if keep:
-            kept.append(result)
-        del result
-    return Timing(seconds[0], statistics.median(seconds[1:]))
-
-
-def report(work: str, measured: str, target: str, met: bool) -> None:
-    global missed
-    missed = missed or not met
-    print(f"| {work} | {measured} | {target} | {'met' if met else 'MISSED'} |", flush=True)
-
-
-def small_pages() -> Any:
-    """1 GiB in ordinary 4 KiB pages, where NumPy would ask for huge ones."""
-    memory = mmap.mmap(-1, GIB, flags=mmap.MAP_PRIVATE)
-    memory.madvise(mmap.MADV_NOHUGEPAGE)
-    return np.frombuffer(memory, np.int32)
-
-
-def synchronized(result: Any) -> Any:
-    torch.cuda.synchronize()
-    return result
 
 
 class Large:
@@ -203,13 +152,13 @@ def small_copies() -> None:
 
 
 def main() -> None:
-    print(f"{torch.cuda.get_device_name()}\n\n| Work | Measured | Target | |\n|---|---|---|---|")
+    start()
     small_copies()
     large = Large()
     large.uploads()
     large.downloads_into_used_memory()
     large.downloads_into_new_arrays()
-    sys.exit(missed)
+    finish()
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the Debian or Ubuntu packages that are missing for some of: build, test, python, lint.
+# Installs the Debian or Ubuntu packages that are missing for some of: build, test, python, lint, fuzz.
 set -euo pipefail
 
 # Formatting and checks differ between versions, so the linters' is fixed.
@@ -8,6 +8,7 @@ declare -A packages=(
   [test]="libgtest-dev librapidcheck-dev"
   [python]="git python3-dev python3-venv"
   [lint]="git clang-format-22 clang-tidy-22"
+  [fuzz]="clang-22 libclang-rt-22-dev"
 )
 
 if [[ " $* " == *" build "* ]] && ! command -v nvcc >/dev/null; then

@@ -37,6 +37,22 @@ add_library(hostlink_core OBJECT
   driver/pooled_event.cpp
   driver/status.cpp
   driver/stream.cpp
+  io/byte_range.cpp
+  io/descriptor.cpp
+  io/input_file.cpp
+  io/json.cpp
+  io/load.cpp
+  io/matching.cpp
+  io/model_folder.cpp
+  io/npy.cpp
+  io/open.cpp
+  io/output_file.cpp
+  io/safetensors.cpp
+  io/save.cpp
+  io/shard_index.cpp
+  io/sniff.cpp
+  io/stored_array.cpp
+  io/tensor_file.cpp
   memory/array_memory.cpp
   memory/block_list.cpp
   memory/buffers.cpp
@@ -62,10 +78,13 @@ add_library(hostlink_core OBJECT
   transfer/device_side.cpp
   transfer/dispatch.cpp
   transfer/engine.cpp
+  transfer/file_copy.cpp
+  transfer/file_workers.cpp
   transfer/host_loops.cpp
   transfer/lane.cpp
   transfer/lane_set.cpp
   transfer/monitor.cpp
+  transfer/pacer.cpp
   transfer/slot_plan.cpp
   transfer/transfer_state.cpp
   transfer/workers.cpp)
@@ -73,7 +92,8 @@ target_include_directories(hostlink_core PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_include_directories(hostlink_core SYSTEM PRIVATE ${generated})
 add_dependencies(hostlink_core hostlink_kernels)
 target_link_libraries(hostlink_core PUBLIC
-  CUDA::cudart_static fmt::fmt-header-only hwy::hwy Threads::Threads ${CMAKE_DL_LIBS})
+  CUDA::cudart_static fmt::fmt-header-only hwy::hwy nlohmann_json::nlohmann_json
+  Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(hostlink SHARED)
 add_library(hostlink::hostlink ALIAS hostlink)

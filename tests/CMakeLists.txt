@@ -13,6 +13,9 @@ add_executable(hostlink_tests
   driver/conformance_test.cpp
   driver/status_test.cpp
   driver/stream_test.cpp
+  io/file_system.cpp
+  io/reading_test.cpp
+  io/writing_test.cpp
   memory/array_memory_test.cpp
   memory/block_list_test.cpp
   memory/buffers_test.cpp
@@ -38,6 +41,8 @@ add_executable(hostlink_tests
 target_include_directories(hostlink_tests PRIVATE . ${PROJECT_SOURCE_DIR}/cli)
 target_link_libraries(hostlink_tests PRIVATE
   hostlink_core GTest::gtest rapidcheck nlohmann_json::nlohmann_json)
+# For io/file_system.cpp.
+target_link_options(hostlink_tests PRIVATE LINKER:--wrap=open,--wrap=pread,--wrap=pwrite,--wrap=fsync)
 target_precompile_headers(hostlink_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<gtest/gtest.h$<ANGLE-R>>")
 # Beside the command, where the tests look for it.
 set_target_properties(hostlink_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

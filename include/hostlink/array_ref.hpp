@@ -6,11 +6,16 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <utility>
 #include <vector>
 
 namespace hostlink {
+
+namespace detail {
+class storage;
+}
 
 struct array_options {
   /// In bytes, one for each dimension; they may be negative or zero. Empty means row-major.
@@ -20,6 +25,9 @@ struct array_options {
 
 /// Describes an array in any kind of memory, which it does not own. `data` points to the element
 /// whose indices are all zero, and a pointer to const makes the array read-only.
+///
+/// An entry of a `tensor_file` is an array too. It keeps its file open, and is a source for `copy`
+/// and an input for a pipeline; its `data()` is no address that anything can read.
 class HOSTLINK_API array_ref {
  public:
   using extents = std::vector<std::int64_t>;
@@ -41,8 +49,19 @@ class HOSTLINK_API array_ref {
   /// The number of elements.
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
   [[nodiscard]] std::size_t size_bytes() const { return size_ * size_of(type_); }
+  [[nodiscard]] bool in_file() const noexcept { return file_ != nullptr; }
+
+  /// Every `step`th element along `axis`, from `start` up to but without `stop`. With a negative
+  /// step they run downwards, and a `stop` of -1 includes the first. Throws `errc::out_of_range` if
+  /// the axis or any of those elements does not exist.
+  [[nodiscard]] array_ref slice(std::size_t axis, std::int64_t start, std::int64_t stop,
+                                std::int64_t step = 1) const;
+  /// The elements at `index` along `axis`, without that axis.
+  [[nodiscard]] array_ref select(std::size_t axis, std::int64_t index) const;
 
  private:
+  friend class detail::storage;
+
   const void* data_;
   dtype type_;
   std::endian byte_order_;
@@ -50,6 +69,7 @@ class HOSTLINK_API array_ref {
   extents shape_;
   extents strides_;
   std::size_t size_ = 1;
+  std::shared_ptr<const detail::storage> file_;
 };
 
 }  // namespace hostlink

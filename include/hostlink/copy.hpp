@@ -27,7 +27,7 @@ HOSTLINK_API transfer copy_async(void* dst, const void* src, std::size_t bytes,
                                  stream_ref stream = {});
 
 /// `copy` and `copy_async` between arrays of one shape and type, with any strides and byte orders.
-/// The descriptions need not outlive the call.
+/// The descriptions need not outlive the call. Only `copy` takes a source that is in a file.
 HOSTLINK_API void copy(const array_ref& dst, const array_ref& src, stream_ref stream = {});
 HOSTLINK_API transfer copy_async(const array_ref& dst, const array_ref& src,
                                  stream_ref stream = {});

@@ -2,6 +2,7 @@
 
 #include <hostlink/api.hpp>
 
+#include <memory>
 #include <stdexcept>
 #include <string>
 
@@ -17,6 +18,9 @@ enum class errc {
   cuda,                  ///< A CUDA call or launch was refused. The context is still usable.
   device_fault,          ///< The context is dead. Only a new process recovers.
   process_state,         ///< The process is a forked child, or is exiting.
+  out_of_range,          ///< An index is outside its array.
+  bad_file,              ///< A file is malformed, or changed while it was read. A `file_error`.
+  io,                    ///< The system refused or failed a call on a file. A `file_error`.
 };
 
 /// A position in source code. `place::here()` as a default argument gives the caller's.
@@ -47,6 +51,27 @@ class HOSTLINK_API error : public std::runtime_error {
   errc code_;
   int cuda_status_;
   place where_;
+};
+
+/// An error that concerns one file, which its message names too.
+class HOSTLINK_API file_error : public error {
+ public:
+  /// `os_error` is an `errno`, or 0 for a file that is malformed.
+  file_error(const std::string& path, const std::string& cause, int os_error = 0,
+             place where = place::here());
+
+  [[nodiscard]] const std::string& path() const noexcept { return details_->path; }
+  /// The message without the path.
+  [[nodiscard]] const std::string& cause() const noexcept { return details_->cause; }
+  [[nodiscard]] int os_error() const noexcept { return details_->os_error; }
+
+ private:
+  struct details {
+    std::string path;
+    std::string cause;
+    int os_error;
+  };
+  std::shared_ptr<const details> details_;  // Shared, since copying an exception must not throw.
 };
 
 /// Throws `error` unless `cuda_status`, a `cudaError_t` or a `CUresult`, is success. Thread-safe.

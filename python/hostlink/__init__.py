@@ -1,18 +1,23 @@
-"""Copies between host memory and NVIDIA GPUs at the speed of the link.
+"""Copies between host memory, files and NVIDIA GPUs at the speed of the link.
 
 `to_device(x)` takes the place of `x.cuda()`, and `to_host(g)` that of `g.cpu()`, for PyTorch, CuPy,
-JAX and NumPy arrays and for dicts, lists and tuples of them.
+JAX and NumPy arrays and for dicts, lists and tuples of them. `load(path)` reads a model's weights.
 """
 
 from ._array import Array
+from ._byte_range import read_bytes, write_bytes
 from ._copy import copy, copy_async
 from ._core import PipelineReport
 from ._core import version as _version
+from ._entry import Entry
 from ._error import Error
+from ._file import File, open
+from ._load import load, load_array
 from ._memory import Pin, configure, pin, pinned_empty, pool_stats, trim
 from ._move import to_device, to_host
 from ._pipeline import Chunk, pipeline
 from ._prefetch import prefetch
+from ._save import save, save_array
 from ._transfer import Transfer
 
 __version__: str = _version
@@ -20,19 +25,28 @@ __version__: str = _version
 __all__ = [
     "Array",
     "Chunk",
+    "Entry",
     "Error",
+    "File",
     "Pin",
     "PipelineReport",
     "Transfer",
     "configure",
     "copy",
     "copy_async",
+    "load",
+    "load_array",
+    "open",
     "pin",
     "pinned_empty",
     "pipeline",
     "pool_stats",
     "prefetch",
+    "read_bytes",
+    "save",
+    "save_array",
     "to_device",
     "to_host",
     "trim",
+    "write_bytes",
 ]

@@ -72,10 +72,7 @@ class Array:
     @property
     def dtype(self) -> np.dtype[Any] | str:
         """The NumPy type of the elements, or the type's name where NumPy has none."""
-        try:
-            return _dtypes.to_numpy(self._dtype)
-        except TypeError:
-            return _dtypes.NAMES[self._dtype]
+        return _dtypes.shown(self._dtype)
 
     @property
     def device(self) -> int:

@@ -1,3 +1,4 @@
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import _core
@@ -52,6 +53,12 @@ class Batch:
         for other in others:
             _core.wait_stream(*self.stream, *other)
         return others
+
+    def run(self, progress: Callable[[int, int], object] | None, names: Sequence[str] = ()) -> None:
+        """Copies, and waits. Errors call the pairs by `names`, and `progress` hears of files."""
+        if self.src:
+            self.wait_for_others()
+            _core.run(self.dst, self.src, names, *self.stream, progress)
 
     def start(self, will_wait: bool) -> _core.Flight | None:
         if not self.src:

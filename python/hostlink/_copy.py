@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from . import _core, _dtypes, _frameworks
-from ._batch import Batch
-from ._frameworks.builtin import NUMPY
-from ._streams import HOST
+from . import _core, _dtypes
+from ._operands import Operands
 from ._transfer import Transfer
 
 
@@ -26,33 +24,16 @@ def _as_lists(dst: Any, src: Any) -> tuple[Sequence[Any], Sequence[Any]]:
 def _start(dst: Any, src: Any, stream: Any, will_wait: bool) -> Transfer:
     _core.enter()
     dsts, srcs = _as_lists(dst, src)
-    arrays = [*dsts, *srcs]
-    frameworks = [_frameworks.of(array) for array in arrays]
-    places = [(each, each.device_of(array)) for each, array in zip(frameworks, arrays, strict=True)]
-    if any(each.tracks_gradient(array) for each, array in zip(frameworks, arrays, strict=True)):
-        raise ValueError(
-            "A tensor requires grad, and a copy in place carries no gradient. Use to_device or "
-            "to_host, which do, or copy tensor.detach(), or copy under torch.no_grad()."
-        )
-
-    # An array on a device decides the stream, and a framework with streams before one without.
-    on_device = [place for place in places if place[1] != HOST]
-    device = on_device[0][1] if on_device else HOST
-    leader = next((each for each, _ in on_device + places if each.has_streams()), NUMPY)
-    batch = Batch(stream)
-    order = batch.settle(leader, device)
-    if not batch.explicit:
-        for place in places:
-            batch.follow(*place)
-
-    for index, (to, source) in enumerate(zip(dsts, srcs, strict=True)):
-        batch.dst.append(frameworks[index].writable_view(to, order, batch.explicit))
-        batch.src.append(frameworks[len(dsts) + index].view(source, order, batch.explicit))
+    operands = Operands([*dsts, *srcs], stream)
+    operands.refuse_gradients()
+    batch = operands.batch
+    for index in range(len(dsts)):
+        batch.dst.append(operands.writable_view(index))
+        batch.src.append(operands.view(len(dsts) + index))
         _dtypes.require_same(batch.dst[-1].dtype, batch.src[-1].dtype)
     flight = batch.start(will_wait)
-    for each, to in zip(frameworks, dsts, strict=False):
-        each.note_write(to, flight)
-    return Transfer(flight, leader, order.device)
+    operands.note_writes(len(dsts), flight)
+    return Transfer(flight, operands.leader, batch.stream.device)
 
 
 def copy(dst: Any, src: Any, *, stream: Any = None, convert: bool = False) -> None:
@@ -61,7 +42,7 @@ def copy(dst: Any, src: Any, *, stream: Any = None, convert: bool = False) -> No
     Args:
         dst: A writable array in any memory, or a list of them.
         src: An array of the same shape and type, with any strides and byte order, or a list as
-            long as `dst`. Two lists move as one transfer.
+            long as `dst`. Two lists move as one transfer. It may be the entry of a file.
         stream: The stream that orders the copy, and the only one. None is the current stream of
             the arrays' framework, or the legacy stream if it has none.
         convert: Allows the types to differ where hostlink offers that conversion. It offers none.

@@ -1,7 +1,7 @@
 """The extension module. A type is an index into `dtypes`; a stream is a device and a handle."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, final
+from typing import Any, TypeAlias, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 version: str
 dtypes: list[tuple[str, int]]
 min_host_bytes: int
+
+_Progress: TypeAlias = Callable[[int, int], object] | None
 
 @final
 class View:
@@ -20,6 +22,8 @@ class View:
     def shape(self) -> tuple[int, ...]: ...
     @property
     def nbytes(self) -> int: ...
+    def slice(self, axis: int, start: int, stop: int, step: int, /) -> View: ...
+    def select(self, axis: int, index: int, /) -> View: ...
 
 @final
 class Flight:
@@ -75,6 +79,10 @@ def device_at(address: int, /) -> int:
 def host_bytes(size: int, /) -> NDArray[np.uint8]: ...
 def pinned_bytes(size: int, /) -> NDArray[np.uint8]: ...
 def allocate_device(device: int, size: int, /) -> DeviceMemory: ...
+def slab_lengths(sizes: Sequence[int], /) -> list[int]:
+    """How many arrays in a row should share each allocation."""
+
+def allocate_slab(device: int, sizes: Sequence[int], /) -> list[DeviceMemory]: ...
 def pool_stats() -> dict[str, int]: ...
 def trim() -> int: ...
 def choose_device(device: int | None) -> int: ...
@@ -90,6 +98,17 @@ def start(
     dst: list[View], src: list[View], device: int, handle: int, will_wait: bool, /
 ) -> Flight | None:
     """Starts a batch. None means that it is already done."""
+
+def run(
+    dst: list[View],
+    src: list[View],
+    names: Sequence[str],
+    device: int,
+    handle: int,
+    progress: _Progress,
+    /,
+) -> None:
+    """Copies a batch from files, and waits for it."""
 
 def keep_until(kept: object, device: int, handle: int, /) -> None:
     """Keeps an object alive until the work now in a stream is done."""
@@ -132,3 +151,46 @@ def run_pipeline(
     progress: Callable[[int, int], object],
     /,
 ) -> PipelineReport: ...
+
+@final
+class TensorFile:
+    @property
+    def path(self) -> str: ...
+    @property
+    def metadata(self) -> dict[str, str]: ...
+    @property
+    def count(self) -> int: ...
+    def find(self, name: bytes, /) -> View | None: ...
+    def entry(self, name: str, /) -> View: ...
+    def select_names(self, names: list[str] | None, /) -> list[str]: ...
+    def match_names(self, into: dict[str, View], names: list[str] | None, /) -> list[str]:
+        """The names that must be read to fill `into`; of tied arrays, only one."""
+
+def open_any(path: bytes, direct: bool | None, /) -> TensorFile: ...
+def open_tensors(path: bytes, direct: bool | None, /) -> TensorFile: ...
+def open_array(path: bytes, direct: bool | None, /) -> View: ...
+def does_not_fit(path: bytes, needed: int, device: int, /) -> str:
+    """The message for a load that ran out of device memory, and has dropped its arrays."""
+
+def save(
+    path: bytes,
+    views: dict[str, View],
+    metadata: dict[str, str],
+    device: int,
+    handle: int,
+    progress: _Progress,
+    /,
+) -> None: ...
+def save_array(
+    path: bytes, view: View, device: int, handle: int, progress: _Progress, /
+) -> None: ...
+def move_bytes(
+    path: bytes,
+    view: View,
+    writing: bool,
+    offset: int,
+    device: int,
+    handle: int,
+    progress: _Progress,
+    /,
+) -> None: ...

@@ -43,15 +43,27 @@ def to_numpy(dtype: int) -> np.dtype[Any]:
     return found
 
 
+def on_host(dtype: int) -> np.dtype[Any]:
+    """The type of a NumPy result. No package gives NumPy packed pairs, so they come as bytes."""
+    return np.dtype(np.uint8) if NAMES[dtype] == "float4_e2m1fn_x2" else to_numpy(dtype)
+
+
 def from_argument(dtype: Any) -> int:
     """A type as a caller gives it: a name, or a type of NumPy, PyTorch, CuPy or JAX."""
     name = str(dtype).removeprefix("torch.")
     return _BY_NAME[name] if name in _BY_NAME else from_numpy(np.dtype(dtype))
 
 
-def require_same(dst: int, src: int) -> None:
+def shown(dtype: int) -> np.dtype[Any] | str:
+    try:
+        return to_numpy(dtype)
+    except TypeError:
+        return NAMES[dtype]
+
+
+def require_same(dst: int, src: int, context: str = "") -> None:
     if dst != src:
         raise TypeError(
-            f"The destination is {NAMES[dst]} and the source is {NAMES[src]}, and hostlink offers "
-            "no conversion between them. Convert the source first."
+            f"{context}The destination is {NAMES[dst]} and the source is {NAMES[src]}, and "
+            "hostlink offers no conversion between them. Convert the source first."
         )

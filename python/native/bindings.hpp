@@ -5,9 +5,11 @@
 #include <unistd.h>
 
 #include <hostlink/array_ref.hpp>
+#include <hostlink/file.hpp>
 
 #include <cstdint>
 #include <exception>
+#include <string>
 
 #include "driver/driver.hpp"
 
@@ -66,11 +68,28 @@ void with_gil(const Action& action) {
   if (failure) std::rethrow_exception(failure);
 }
 
+/// Calls `progress`, unless that is None, from inside `without_gil`, and lets Ctrl-C in. The handle
+/// must outlive the result.
+inline progress_function reporting_to(nb::handle progress) {
+  return [progress](std::size_t done, std::size_t total) {
+    with_gil([&] {
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      if (!progress.is_none()) progress(done, total);
+    });
+  };
+}
+
+/// As `os.fsdecode`.
+inline nb::object decoded_path(const std::string& path) {
+  return nb::steal(PyUnicode_DecodeFSDefaultAndSize(path.data(), std::ssize(path)));
+}
+
 /// Drops the references of transfers that have ended.
 void release_ended_transfers();
 
 void bind_views(nb::module_& module);
 void bind_dlpack(nb::module_& module);
+void bind_files(nb::module_& module);
 void bind_memory(nb::module_& module);
 void bind_pipeline(nb::module_& module);
 void bind_streams(nb::module_& module);

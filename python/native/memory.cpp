@@ -1,9 +1,11 @@
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/vector.h>
 
 #include <hostlink/hostlink.hpp>
 
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "array/geometry.hpp"
 #include "base/tuning.hpp"
@@ -40,6 +42,15 @@ device_memory allocate_device(int device, std::size_t bytes) {
   device_memory memory{nullptr, device};
   if (bytes > 0) without_gil([&] { memory.bytes = detail::new_device_array(device, bytes); });
   return memory;
+}
+
+std::vector<device_memory> allocate_slab(int device, const std::vector<std::size_t>& sizes) {
+  std::vector<device_memory> memories;
+  without_gil([&] {
+    for (auto& each : detail::new_device_slab(device, sizes))
+      memories.push_back({std::move(each), device});
+  });
+  return memories;
 }
 
 /// Keeps an array alive for as long as it is pinned.
@@ -91,6 +102,9 @@ void bind_memory(nb::module_& module) {
                    [](const device_memory& self) { return detail::address_of(self.bytes.get()); })
       .def_ro("device", &device_memory::device);
   module.def("allocate_device", allocate_device);
+  module.def("slab_lengths",
+             [](const std::vector<std::size_t>& sizes) { return detail::slab_lengths(sizes); });
+  module.def("allocate_slab", allocate_slab);
   nb::class_<pinned_array>(module, "Pin")
       .def(nb::init<const view&>())
       .def("close", &pinned_array::close);

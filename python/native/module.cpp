@@ -19,18 +19,36 @@ const char* name_of(errc code) {
   return names.at(static_cast<std::size_t>(code) - 1);
 }
 
+/// A message may quote a path or a file's bytes, which need not be UTF-8.
+nb::object message_of(const std::string& bytes) {
+  return nb::steal(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace"));
+}
+
+nb::object exception_for(const error& failure) {
+  const nb::object message = message_of(failure.what());
+  switch (failure.code()) {
+    case errc::invalid_argument:
+    case errc::bad_file:
+      return nb::handle(PyExc_ValueError)(message);
+    case errc::out_of_range:
+      return nb::handle(PyExc_IndexError)(message);
+    case errc::io: {
+      const auto& of_file = dynamic_cast<const file_error&>(failure);
+      return nb::handle(PyExc_OSError)(of_file.os_error(), message_of(of_file.cause()),
+                                       decoded_path(of_file.path()));
+    }
+    default:
+      return nb::module_::import_("hostlink._error")
+          .attr("Error")(message, name_of(failure.code()), failure.cuda_status());
+  }
+}
+
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const error& failure) {
-    if (failure.code() == errc::invalid_argument) {
-      PyErr_Format(PyExc_ValueError, "%s", failure.what());
-      return;
-    }
-    const nb::object type = nb::module_::import_("hostlink._error").attr("Error");
-    const nb::object instance =
-        type(failure.what(), name_of(failure.code()), failure.cuda_status());
-    PyErr_SetObject(type.ptr(), instance.ptr());
+    const nb::object instance = exception_for(failure);
+    PyErr_SetObject(instance.type().ptr(), instance.ptr());
   }
 }
 
@@ -67,6 +85,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own names and parameters.
   bind_views(module);
   bind_memory(module);
   bind_dlpack(module);
+  bind_files(module);
   bind_pipeline(module);
   bind_streams(module);
   bind_transfers(module);

@@ -1,5 +1,7 @@
 // Copies from Python, and the references that keep their arrays alive until they end.
 #include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include <chrono>
 #include <deque>
@@ -94,9 +96,23 @@ std::shared_ptr<flight> start(const nb::list& dst_views, const nb::list& src_vie
   std::shared_ptr<transfer_state> state;
   without_gil([&] {
     detail::dispatch copies(detail::make_batch(dst, src), stream.handle, device);
+    copies.reporting_to(reporting_to(nb::handle(Py_None)));
     state = will_wait ? copies.run_or_start() : copies.start();
   });
   return keep(std::move(kept), std::move(state), stream);
+}
+
+// Reading the files is what takes time, and Ctrl-C gets in there.
+void run(const nb::list& dst_views, const nb::list& src_views,
+         const std::vector<std::string>& names, int device, std::uintptr_t handle,
+         nb::handle progress) {
+  const std::vector<array_ref> dst = arrays_in(dst_views);
+  const std::vector<array_ref> src = arrays_in(src_views);
+  without_gil([&] {
+    detail::dispatch(detail::make_batch(dst, src, names), stream_of(device, handle).handle, device)
+        .reporting_to(reporting_to(progress))
+        .run();
+  });
 }
 
 void keep_until(nb::object kept, int device, std::uintptr_t handle) {
@@ -140,6 +156,7 @@ void bind_transfers(nb::module_& module) {
       .def("wait", &flight::wait)
       .def("wait_on", &flight::wait_on);
   module.def("start", start);
+  module.def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   module.def("keep_until", keep_until);
 }
 

@@ -79,7 +79,15 @@ void bind_views(nb::module_& module) {
   nb::class_<view>(module, "View")
       .def_prop_ro("dtype", [](const view& self) { return static_cast<int>(self.array.type()); })
       .def_prop_ro("shape", shape_of)
-      .def_prop_ro("nbytes", [](const view& self) { return self.array.size_bytes(); });
+      .def_prop_ro("nbytes", [](const view& self) { return self.array.size_bytes(); })
+      .def("slice",
+           [](const view& self, std::size_t axis, std::int64_t start, std::int64_t stop,
+              std::int64_t step) {
+             return view{self.array.slice(axis, start, stop, step), self.owner};
+           })
+      .def("select", [](const view& self, std::size_t axis, std::int64_t index) {
+        return view{self.array.select(axis, index), self.owner};
+      });
   module.def("view_of_address", view_of_address);
   module.def("view_of_elements", view_of_elements);
   module.def("view_like", view_like);

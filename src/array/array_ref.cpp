@@ -48,4 +48,38 @@ array_ref::array_ref(const void* data, dtype type, extents shape, array_options 
   }
 }
 
+array_ref array_ref::slice(std::size_t axis, std::int64_t start, std::int64_t stop,
+                           std::int64_t step) const {
+  if (step == 0) throw error(errc::invalid_argument, "A slice's step cannot be 0.");
+  if (axis >= shape_.size()) {
+    throw error(errc::out_of_range, detail::text("An array of shape {} has no axis {}.",
+                                                 detail::shape_text(shape_), axis));
+  }
+  const std::int64_t extent = shape_[axis];
+  const bool empty = step > 0 ? start >= stop : start <= stop;
+  if (!empty && (start < 0 || start >= extent || stop < -1 || stop > extent)) {
+    throw error(errc::out_of_range,
+                detail::text("The slice from {} to {} is outside axis {}, whose extent is {}.",
+                             start, stop, axis, extent));
+  }
+  const std::int64_t count = empty ? 0 : ((stop - start - (step > 0 ? 1 : -1)) / step) + 1;
+  array_ref part = *this;
+  part.shape_[axis] = count;
+  part.size_ = count == 0 ? 0 : size_ / extent * count;
+  if (part.size_ > 0) part.data_ = static_cast<const std::byte*>(data_) + (start * strides_[axis]);
+  if (count > 1) part.strides_[axis] *= step;
+  return part;
+}
+
+array_ref array_ref::select(std::size_t axis, std::int64_t index) const {
+  if (axis < shape_.size() && (index < 0 || index >= shape_[axis])) {
+    throw error(errc::out_of_range, detail::text("Index {} is outside axis {}, whose extent is {}.",
+                                                 index, axis, shape_[axis]));
+  }
+  array_ref part = slice(axis, index, axis < shape_.size() ? index + 1 : index);
+  part.shape_.erase(part.shape_.begin() + static_cast<std::ptrdiff_t>(axis));
+  part.strides_.erase(part.strides_.begin() + static_cast<std::ptrdiff_t>(axis));
+  return part;
+}
+
 }  // namespace hostlink

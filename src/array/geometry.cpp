@@ -85,6 +85,13 @@ std::string shape_text(std::span<const std::int64_t> shape) {
   return text("({}{})", list, shape.size() == 1 ? "," : "");
 }
 
+array_ref row_major_form(const array_ref& like, std::endian byte_order) {
+  return {static_cast<const void*>(nullptr),
+          like.type(),
+          {like.shape().begin(), like.shape().end()},
+          {.byte_order = byte_order}};
+}
+
 std::span<const std::byte> hull_of(const array_ref& array) {
   const auto [low, size] = reach_of(array);
   return {static_cast<const std::byte*>(array.data()) + low, static_cast<std::size_t>(size)};

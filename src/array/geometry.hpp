@@ -17,6 +17,9 @@ inline constexpr std::size_t dtype_count = static_cast<std::size_t>(dtype::float
 /// Such as "(2, 3)".
 std::string shape_text(std::span<const std::int64_t> shape);
 
+/// A row-major array with no address, and the shape and type of `like`.
+array_ref row_major_form(const array_ref& like, std::endian byte_order = std::endian::little);
+
 // The arrays below are not empty.
 
 /// From an array's lowest byte to its highest.

@@ -84,6 +84,29 @@ inline constexpr std::chrono::microseconds max_nap{200};
 /// How soon a dead context is noticed when nobody waits, against calls into the driver.
 inline constexpr std::chrono::milliseconds monitor_period{50};
 
+// Files
+
+/// Transfers with files on one device at once. The other lanes stay free for memory.
+inline constexpr std::size_t file_lanes_per_device = lanes_per_device / 2;
+/// One read from a disk: fewer requests, against how many of them fit in the ring at once.
+inline constexpr std::size_t disk_piece_bytes = 2 * MiB;
+/// A smaller read goes through the page cache, whose read-ahead serves it better.
+inline constexpr std::size_t min_direct_bytes = 64 * KiB;
+/// A shorter gap between the runs of a slice is read too, which costs less than another call.
+inline constexpr std::size_t bridged_gap_bytes = 2 * KiB;
+/// A thread's buffer for packing a slice: fewer calls, against staying in the core's cache.
+inline constexpr std::size_t file_scratch_bytes = 256 * KiB;
+/// A transfer of this many pieces or fewer is done before another thread would have woken.
+inline constexpr std::size_t unshared_file_pieces = 2;
+/// When other files keep every worker for this long, the caller reads its own.
+inline constexpr std::chrono::milliseconds file_patience{20};
+/// Between reports of progress: how soon Ctrl-C is noticed, against waits for Python's lock.
+inline constexpr std::chrono::milliseconds progress_period{100};
+/// A load's arrays share allocations of at least this size, and about this many at most, since each
+/// takes time and is rounded up. Larger ones hold their memory until more arrays are dropped.
+inline constexpr std::size_t min_slab_bytes = 64 * MiB;
+inline constexpr std::size_t max_slabs = 64;
+
 // The pinned pool
 
 /// Buffers up to this size share regions; larger ones get a region of their own size.

@@ -80,6 +80,8 @@ class driver {
 
   // Memory. `free` and `unregister_host` wait for the whole device.
   virtual pointer_info inspect(const void* pointer) = 0;
+  /// The device's memory that nobody has allocated.
+  virtual std::size_t free_bytes(int device) = 0;
   virtual void* allocate(int device, allocation_kind kind, std::size_t bytes) = 0;
   virtual void free(int device, allocation_kind kind, void* pointer) = 0;
   virtual void register_host(int device, const void* pointer, std::size_t bytes) = 0;

@@ -4,6 +4,7 @@
 #include <hostlink/error.hpp>
 
 #include <algorithm>
+#include <numeric>
 #include <optional>
 #include <utility>
 
@@ -91,12 +92,46 @@ std::shared_ptr<std::byte> new_device_array(int device, std::size_t bytes) {
   return lend(std::move(one), device_blocks());
 }
 
+std::vector<std::size_t> slab_lengths(std::span<const std::size_t> sizes) {
+  const std::size_t total = std::reduce(sizes.begin(), sizes.end());
+  const std::size_t wanted = std::max(tuning::min_slab_bytes, total / tuning::max_slabs);
+  std::vector<std::size_t> lengths;
+  std::size_t filled = wanted;
+  for (const std::size_t bytes : sizes) {
+    if (filled >= wanted) {
+      lengths.push_back(0);
+      filled = 0;
+    }
+    ++lengths.back();
+    filled += bytes;
+  }
+  return lengths;
+}
+
+std::vector<std::shared_ptr<std::byte>> new_device_slab(int device,
+                                                        std::span<const std::size_t> sizes) {
+  constexpr std::size_t alignment = 256;
+  std::size_t total = 0;
+  for (const std::size_t bytes : sizes) total += round_up(bytes, alignment);
+  const std::shared_ptr<std::byte> slab = total > 0 ? new_device_array(device, total) : nullptr;
+  std::vector<std::shared_ptr<std::byte>> arrays;
+  arrays.reserve(sizes.size());
+  std::byte* next = slab.get();
+  for (const std::size_t bytes : sizes) {
+    arrays.push_back(bytes > 0 ? std::shared_ptr<std::byte>(slab, next) : nullptr);
+    next += round_up(bytes, alignment);
+  }
+  return arrays;
+}
+
+void trim_recycled_device() { device_blocks().clear(); }
+
 std::size_t recycled_host_bytes() { return host_blocks().bytes(); }
 
 std::size_t recycled_device_bytes() { return device_blocks().bytes(); }
 
 std::size_t trim_recycled() {
-  device_blocks().clear();
+  trim_recycled_device();
   return host_blocks().clear();
 }
 

@@ -3,6 +3,8 @@
 
 #include <cstddef>
 #include <memory>
+#include <span>
+#include <vector>
 
 namespace hostlink::detail {
 
@@ -13,6 +15,17 @@ std::shared_ptr<std::byte> new_host_array(std::size_t bytes);
 /// so it is reused only after all the work that the device had when it was dropped. Dropping it
 /// waits for the device only when the bound is passed.
 std::shared_ptr<std::byte> new_device_array(int device, std::size_t bytes);
+
+/// Splits arrays of these sizes into runs that share an allocation, and returns each run's length.
+std::vector<std::size_t> slab_lengths(std::span<const std::size_t> sizes);
+
+/// Device memory for several arrays, in one allocation that lasts until the last is dropped. Each
+/// is aligned to 256 bytes, and an empty one is null.
+std::vector<std::shared_ptr<std::byte>> new_device_slab(int device,
+                                                        std::span<const std::size_t> sizes);
+
+/// Frees the device memory that is kept for reuse.
+void trim_recycled_device();
 
 std::size_t recycled_host_bytes();
 std::size_t recycled_device_bytes();

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <string_view>
 
+#include "array/storage.hpp"
 #include "base/bytes.hpp"
 
 namespace hostlink::detail {
@@ -15,6 +16,7 @@ struct endpoint {
   memory_kind kind = memory_kind::pageable;
   int device = 0;                 ///< Meaningless for pageable memory, as is the next field.
   std::uintptr_t allocation = 0;  ///< Where the allocation that holds it begins.
+  const storage* file = nullptr;  ///< Not null for an end in a file, which counts as pageable.
 
   [[nodiscard]] bool on_host() const {
     return kind == memory_kind::pageable || kind == memory_kind::pinned;

@@ -2,7 +2,6 @@
 
 #include <nvtx3/nvToolsExt.h>
 
-#include <hostlink/copy.hpp>
 #include <hostlink/device.hpp>
 #include <hostlink/error.hpp>
 
@@ -13,6 +12,7 @@
 #include "base/process.hpp"
 #include "base/text.hpp"
 #include "memory/in_flight.hpp"
+#include "transfer/dispatch.hpp"
 #include "transfer/transfer_state.hpp"
 
 namespace hostlink::detail {
@@ -115,6 +115,9 @@ pipeline_report pipeline_runner::run(const pipeline::any_body& body,
 
 transfer pipeline_runner::submit(const pipeline::any_body& body,
                                  std::span<const operand> operands) {
+  if (std::ranges::any_of(operands, [](const operand& each) { return each.array.in_file(); })) {
+    throw error(errc::invalid_argument, "Reading a file can fail, so submit takes none. Use run.");
+  }
   const workload work(operands, options_, device_);
   if (work.rows() == 0) return {};
   // Items overlap one another, so each is cut only as far as the budget demands.
@@ -202,7 +205,8 @@ void pipeline_runner::enqueue(const workload& work, const pipeline::any_body& bo
   const auto copy_stage = [&](stage which, const workload::copies& list, const event* previous) {
     if (list.bytes == 0) return previous;
     return enqueue_stage(which, into, previous, [&](CUstream_st* stream) {
-      into.copies.push_back(copy_async(list.dst, list.src, stream));
+      into.copies.emplace_back(
+          dispatch(make_batch(list.dst, list.src), stream).start_after_files());
     });
   };
   const event* uploaded = copy_stage(stage::upload, parts.uploads, nullptr);

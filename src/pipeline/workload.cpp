@@ -24,19 +24,20 @@ std::string name_of(const operand& each, std::size_t index) {
   return text("array {} ({})", index, uses.at(static_cast<std::size_t>(each.use)));
 }
 
-array_ref at(const std::byte* data, bool writable, const array_ref& like, std::size_t rows,
-             array_options options = {}) {
+std::string_view kind_text(const array_ref& array, endpoint where, bool plain) {
+  if (array.in_file()) return "in a file";
+  return plain ? to_string(where.kind) : "strided or byte-swapped";
+}
+
+array_ref at(const std::byte* data, bool writable, const array_ref& like, std::size_t rows) {
   array_ref::extents shape(like.shape().begin(), like.shape().end());
   shape[0] = static_cast<std::int64_t>(rows);
-  if (!writable) return {data, like.type(), std::move(shape), std::move(options)};
-  return {const_cast<std::byte*>(data), like.type(), std::move(shape), std::move(options)};
+  if (!writable) return {data, like.type(), std::move(shape)};
+  return {const_cast<std::byte*>(data), like.type(), std::move(shape)};
 }
 
 array_ref some_rows(const array_ref& whole, std::size_t first, std::size_t rows) {
-  const auto* start = static_cast<const std::byte*>(whole.data()) +
-                      (static_cast<std::int64_t>(first) * whole.strides()[0]);
-  return at(start, !whole.read_only(), whole, rows,
-            {{whole.strides().begin(), whole.strides().end()}, whole.byte_order()});
+  return whole.slice(0, static_cast<std::int64_t>(first), static_cast<std::int64_t>(first + rows));
 }
 
 void add(workload::copies& list, array_ref dst, array_ref src) {
@@ -106,7 +107,7 @@ void workload::place(column& each, std::size_t index, const pipeline_options& op
       refuse(
           text("Zero-copy needs contiguous pinned memory, and {} is {}. Allocate it pinned, pin "
                "it, or turn zero-copy off.",
-               name, plain ? to_string(where.kind) : "strided or byte-swapped"));
+               name, kind_text(array, where, plain)));
     }
     each.in_place = static_cast<std::byte*>(driver::get().mapped_address(device, array.data()));
   } else {

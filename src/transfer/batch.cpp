@@ -33,6 +33,9 @@ void check_pair(const array_ref& dst, const array_ref& src) {
                 shape_text(dst.shape()), shape_text(src.shape())));
   }
   if (dst.read_only()) refuse("The destination is read-only.");
+  if (dst.in_file() && src.in_file()) {
+    refuse("The source is in a file too. Copy it into memory first.");
+  }
   if (dst.size() > 0 && !is_row_major(dst) && may_overlap_itself(dst)) {
     refuse(
         text("The destination's elements overlap one another: its shape is {} and its strides "
@@ -54,8 +57,10 @@ void add_segment(const array_ref& dst, const array_ref& src, batch& into) {
                .to = classify_array(dst, "destination", into),
                .from = classify_array(src, "source", into)};
   if (!is_row_major(dst) || !is_row_major(src) || dst.byte_order() != src.byte_order()) {
-    // The device's end leads, so that the copy engine serves it wherever it has no gaps.
-    const strided_layout layout = pair_up(dst, src, next.to.on_host() && !next.from.on_host());
+    // A file leads, so that it is read in order. Otherwise the device's end does, so that the copy
+    // engine serves it wherever it has no gaps.
+    const bool download = next.to.on_host() && !next.from.on_host();
+    const strided_layout layout = pair_up(dst, src, src.in_file() || (download && !dst.in_file()));
     next.dst = layout.dst;
     next.src = layout.src;
     if (layout.dims > 0) next.layout = std::make_shared<strided_layout>(layout);
@@ -64,10 +69,12 @@ void add_segment(const array_ref& dst, const array_ref& src, batch& into) {
 }
 
 /// Segments run in no particular order, so no destination may meet any other array.
-void check_apart(std::vector<party>& parties, bool several) {
+void check_apart(std::vector<party>& parties, bool several, std::span<const std::string> names) {
+  std::erase_if(parties, [](const party& each) { return each.array->in_file(); });
   std::ranges::sort(parties, {}, [](const party& each) { return each.hull.begin; });
   const auto name = [&](const party& each) {
     const char* role = each.written ? "destination" : "source";
+    if (!names.empty()) return text("the {} of \"{}\"", role, names[each.index]);
     return several ? text("{} {}", role, each.index) : text("the {}", role);
   };
   for (auto a = parties.begin(); a != parties.end(); ++a) {
@@ -97,7 +104,8 @@ batch make_batch(void* dst, const void* src, std::size_t bytes) {
           {written, read}};
 }
 
-batch make_batch(std::span<const array_ref> dst, std::span<const array_ref> src) {
+batch make_batch(std::span<const array_ref> dst, std::span<const array_ref> src,
+                 std::span<const std::string> names) {
   if (dst.size() != src.size()) {
     refuse(text("There are {} destinations and {} sources; each needs a partner.", dst.size(),
                 src.size()));
@@ -111,13 +119,15 @@ batch make_batch(std::span<const array_ref> dst, std::span<const array_ref> src)
       if (dst[index].size() == 0) continue;
       add_segment(dst[index], src[index], result);
     } catch (const error& failure) {
-      if (dst.size() == 1 || failure.code() != errc::invalid_argument) throw;
+      if (failure.code() != errc::invalid_argument) throw;
+      if (!names.empty()) refuse(text("For \"{}\": {}", names[index], failure.what()));
+      if (dst.size() == 1) throw;
       refuse(text("In pair {}: {}", index, failure.what()));
     }
     parties.push_back({&dst[index], result.touched.end()[-2], index, true});
     parties.push_back({&src[index], result.touched.back(), index, false});
   }
-  check_apart(parties, dst.size() > 1);
+  check_apart(parties, dst.size() > 1, names);
   return result;
 }
 

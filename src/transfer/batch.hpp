@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "base/bytes.hpp"
@@ -18,6 +19,8 @@ struct batch {
 };
 
 batch make_batch(void* dst, const void* src, std::size_t bytes);
-batch make_batch(std::span<const array_ref> dst, std::span<const array_ref> src);
+/// Errors call a pair by its name, if `names` are given.
+batch make_batch(std::span<const array_ref> dst, std::span<const array_ref> src,
+                 std::span<const std::string> names = {});
 
 }  // namespace hostlink::detail

@@ -3,8 +3,11 @@
 #include <hostlink/device_buffer.hpp>
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 #include <vector>
+
+#include "transfer/pacer.hpp"
 
 namespace hostlink::detail {
 namespace {
@@ -68,13 +71,16 @@ void copy_step(const staged_request& request, bound_stream stream, std::size_t o
 
 }  // namespace
 
-void enqueue_device_side(const staged_request& request, bound_stream stream, const lane& through,
+void enqueue_device_side(const staged_request& request, bound_stream stream, lane& through,
                          const job& staged) {
   const slot_plan& plan = staged.terms().plan;
+  std::optional<pacer> paced;
+  if (request.kind == work_kind::file) paced.emplace(stream, through, staged, request.watch);
   for (std::size_t step = 0;; ++step) {
     const auto [write, wait] = staged.terms().before(step);
     driver::get().write_then_wait(stream, through.device_counter_at(staged, write),
-                                  through.host_counter_at(staged, wait));
+                                  paced ? std::nullopt : through.host_counter_at(staged, wait));
+    if (paced && wait) paced->wait_for_steps(*wait);
     if (step == plan.steps()) return;
     const std::size_t offset = step * plan.slot_bytes;
     const std::size_t in_ring = plan.ring_offset(offset);
@@ -87,7 +93,10 @@ void copy_without_lane(const staged_request& request, bound_stream stream) {
   driver& gpu = driver::get();
   gpu.drain(stream);
   if (request.way == direction::host_to_host) {
-    request.work->run(0, nullptr, request.bytes);
+    for (std::size_t offset = 0; offset < request.bytes; offset += tuning::bounce_bytes) {
+      if (request.watch) request.watch(offset);
+      request.work->run(offset, nullptr, std::min(tuning::bounce_bytes, request.bytes - offset));
+    }
     return;
   }
   std::vector<std::byte> host(std::min(request.bytes, tuning::bounce_bytes));
@@ -99,6 +108,7 @@ void copy_without_lane(const staged_request& request, bound_stream stream) {
 
   for (std::size_t offset = 0; offset < request.bytes; offset += host.size()) {
     const std::size_t bytes = std::min(host.size(), request.bytes - offset);
+    if (request.watch) request.watch(offset);
     if (upload) request.work->run(offset, host.data(), bytes);
     if (upload && via_device) gpu.copy(stream, slot, host.data(), bytes);
     copy_step(request, stream, offset, {slot, slot}, bytes);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 
 #include "driver/driver.hpp"
@@ -19,10 +20,13 @@ struct staged_request {
   std::unique_ptr<const host_work> work;
   /// Says where each of the packed bytes is on the device.
   std::shared_ptr<const segment_list> segments;
+  work_kind kind = work_kind::memory;
+  /// With a file, hears often, on the calling thread, how many of `bytes` are done. It may throw.
+  std::function<void(std::size_t)> watch = nullptr;
 };
 
 /// Enqueues every counter operation and copy of `staged`.
-void enqueue_device_side(const staged_request& request, bound_stream stream, const lane& through,
+void enqueue_device_side(const staged_request& request, bound_stream stream, lane& through,
                          const job& staged);
 
 /// Does both sides on the calling thread. With no pinned memory there are no counters, so this

@@ -2,6 +2,8 @@
 
 #include <hostlink/error.hpp>
 
+#include <algorithm>
+#include <array>
 #include <cstring>
 #include <utility>
 
@@ -10,6 +12,7 @@
 #include "driver/status.hpp"
 #include "memory/in_flight.hpp"
 #include "transfer/engine.hpp"
+#include "transfer/file_copy.hpp"
 #include "transfer/segment_copy.hpp"
 
 namespace hostlink::detail {
@@ -22,6 +25,12 @@ int device_of(const segment_list& segments) {
     if (!each.to.on_host()) return each.to.device;
   }
   return std::max(segments.front().to.device, segments.front().from.device);
+}
+
+std::size_t bytes_in(const segment_list& segments) {
+  std::size_t total = 0;
+  for (const segment& each : segments) total += each.bytes;
+  return total;
 }
 
 void check_reachable_by_kernel(endpoint end, int device) {
@@ -103,34 +112,63 @@ bool dispatch::run_unstaged(bool stream_is_idle) {
   return true;
 }
 
-/// The staged segments that go `way`, as one job. Null if nothing is left in flight.
-std::shared_ptr<transfer_state> dispatch::enqueue_staged(direction way) {
-  segment_list chosen;
+/// Segments that all go `way`, as one job. Null if nothing is left in flight.
+std::shared_ptr<transfer_state> dispatch::enqueue_staged(direction way, segment_list segments) {
   std::size_t total = 0;
-  for (const segment& each : work_.segments) {
-    if (route_of(each, false) != route::staged || direction_of(each.to, each.from) != way) continue;
-    chosen.push_back(each);
-    chosen.back().offset = round_up(total, cache_line_bytes);
-    total = chosen.back().offset + each.bytes;
+  for (segment& each : segments) {
+    each.offset = round_up(total, cache_line_bytes);
+    total = each.offset + each.bytes;
   }
-  if (chosen.empty()) return nullptr;
-  const auto segments = std::make_shared<const segment_list>(std::move(chosen));
+  const auto packed = std::make_shared<const segment_list>(std::move(segments));
   return engine::get().start(
-      {way, total, std::make_unique<segment_copy>(way, segments, total), segments}, stream_);
+      {way, total, std::make_unique<segment_copy>(way, packed, total), packed}, stream_);
+}
+
+/// The same for segments with an end in a file.
+std::shared_ptr<transfer_state> dispatch::enqueue_files(direction way, segment_list segments,
+                                                        progress_meter& meter) {
+  auto work = std::make_unique<file_copy>(way, segments);
+  const std::size_t total = work->packed_bytes();
+  const std::size_t payload = bytes_in(segments);
+  const auto packed = std::make_shared<const segment_list>(std::move(segments));
+  const auto watch = [&](std::size_t done) {
+    meter.note(payload - std::min(payload, total - done));
+  };
+  auto state =
+      engine::get().start({way, total, std::move(work), packed, work_kind::file, watch}, stream_);
+  const storage* checked = nullptr;
+  for (const segment& each : *packed) {
+    if (std::exchange(checked, each.file()) != each.file()) checked->check_unchanged();
+  }
+  meter.finish_part(payload);
+  return state;
 }
 
 /// Everything is in one stream, so the last part's end is the end of all.
 std::shared_ptr<transfer_state> dispatch::enqueue_all() {
+  constexpr std::array ways{direction::upload, direction::download, direction::host_to_host};
   try {
-    std::shared_ptr<transfer_state> last;
+    std::array<segment_list, ways.size()> in_memory;
+    std::array<segment_list, ways.size()> in_files;
+    std::size_t file_bytes = 0;
     bool any_direct = false;
     for (const segment& each : work_.segments) {
-      if (route_of(each, false) != route::direct) continue;
-      enqueue_direct(each);
-      any_direct = true;
+      if (route_of(each, false) == route::direct) {
+        enqueue_direct(each);
+        any_direct = true;
+        continue;
+      }
+      const auto way = static_cast<std::size_t>(direction_of(each.to, each.from));
+      (each.file() != nullptr ? in_files : in_memory).at(way).push_back(each);
+      if (each.file() != nullptr) file_bytes += each.bytes;
     }
-    for (const auto way : {direction::upload, direction::download, direction::host_to_host}) {
-      if (auto staged = enqueue_staged(way)) last = std::move(staged);
+    std::shared_ptr<transfer_state> last;
+    progress_meter meter(progress_, file_bytes);
+    for (const direction way : ways) {
+      segment_list& memory = in_memory.at(static_cast<std::size_t>(way));
+      segment_list& files = in_files.at(static_cast<std::size_t>(way));
+      if (!memory.empty()) last = enqueue_staged(way, std::move(memory));
+      if (!files.empty()) last = enqueue_files(way, std::move(files), meter);
     }
     if (!last && any_direct) {
       last = std::make_shared<transfer_state>(stream_.device, captured_);
@@ -150,7 +188,20 @@ void dispatch::run() {
   if (const auto state = enqueue_all()) state->wait_until();
 }
 
+dispatch& dispatch::reporting_to(progress_function progress) {
+  progress_ = std::move(progress);
+  return *this;
+}
+
 std::shared_ptr<transfer_state> dispatch::start() {
+  if (std::ranges::any_of(work_.segments, &segment::file)) {
+    throw error(errc::invalid_argument,
+                "Reading a file can fail, so it has no asynchronous form. Use copy.");
+  }
+  return start_after_files();
+}
+
+std::shared_ptr<transfer_state> dispatch::start_after_files() {
   auto state = enqueue_all();
   if (state && !captured_) track(state, std::move(work_.touched));
   return state;
@@ -160,7 +211,7 @@ std::shared_ptr<transfer_state> dispatch::run_or_start() {
   refuse_to_block_in_capture();
   const bool small =
       work_.segments.size() == 1 && work_.segments.front().bytes <= tuning::uninterruptible_bytes;
-  return small && driver::get().idle(stream_) && run_unstaged(true) ? nullptr : start();
+  return small && driver::get().idle(stream_) && run_unstaged(true) ? nullptr : start_after_files();
 }
 
 }  // namespace hostlink::detail

@@ -23,7 +23,7 @@ void abandon(bound_stream stream, lane& through, job& staged, const std::excepti
     // Only a dead context takes other streams' jobs with it.
     failure.sticky() ? through.abort(std::current_exception()) : through.retire();
   }
-  workers::get().finish(through, staged);
+  workers::finish_failed(through, staged);
 }
 
 }  // namespace
@@ -62,7 +62,7 @@ bool engine::check_for_dead_contexts() {
 }
 
 std::shared_ptr<transfer_state> engine::start(staged_request request, bound_stream stream) {
-  auto lease = by_device_.at(stream.device).acquire(driver::get().stream_id(stream));
+  auto lease = by_device_.at(stream.device).acquire(driver::get().stream_id(stream), request.kind);
   if (!lease) {
     copy_without_lane(request, stream);
     return nullptr;
@@ -70,18 +70,20 @@ std::shared_ptr<transfer_state> engine::start(staged_request request, bound_stre
   lane& through = lease->get();
   if (transfer_state* predecessor = lease->predecessor()) predecessor->wait_on(stream);
 
+  const std::size_t piece = request.work->max_piece_bytes();
   const protocol terms{.way = request.way,
                        .plan = request.way == direction::host_to_host
-                                   ? plan_without_slots(request.bytes)
-                                   : through.plan_next(request.bytes),
+                                   ? plan_without_slots(request.bytes, piece)
+                                   : through.plan_next(request.bytes, piece),
                        .gated = request.way == direction::download || through.busy() ||
-                                lease->predecessor() != nullptr || !driver::get().idle(stream)};
+                                lease->predecessor() != nullptr || !driver::get().idle(stream),
+                       .kind = request.kind};
   const auto staged = std::make_shared<job>(terms, std::move(request.work));
   auto state = std::make_shared<transfer_state>(stream.device, through, staged);
 
   // The workers come first: enqueueing may block until they have made progress.
   through.submit(staged);
-  workers::get().notice_job();
+  if (request.kind == work_kind::memory) workers::get().notice_job();
   try {
     enqueue_device_side(request, stream, through, *staged);
     state->record(stream);

@@ -21,7 +21,7 @@ class engine {
 
   /// Hands the host's side to the workers, then enqueues the whole device side in `stream`. If it
   /// throws, nothing touches either end any more. Returns null if nothing could be pinned, in which
-  /// case it has done the copy itself.
+  /// case it has done the copy itself. With a file, it returns once the host's side has succeeded.
   std::shared_ptr<transfer_state> start(staged_request request, bound_stream stream);
 
  private:

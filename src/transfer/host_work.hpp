@@ -2,6 +2,8 @@
 
 #include <cstddef>
 
+#include "base/tuning.hpp"
+
 namespace hostlink::detail {
 
 /// What workers do to a slot: the one thing that varies between staged transfers.
@@ -16,6 +18,9 @@ class host_work {
   /// from host to host. Runs on many threads at once, on disjoint pieces in any order, and must
   /// make no CUDA call. Throwing fails the transfer.
   virtual void run(std::size_t offset, std::byte* slot, std::size_t bytes) const = 0;
+
+  /// The largest piece that suits the work. A power of two.
+  [[nodiscard]] virtual std::size_t max_piece_bytes() const { return tuning::max_piece_bytes; }
 };
 
 }  // namespace hostlink::detail

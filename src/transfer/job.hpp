@@ -21,9 +21,8 @@ class job {
 
   /// Whether the workers have left the caller's memory for good.
   [[nodiscard]] bool finished() const { return finished_.load(std::memory_order_acquire); }
-  /// Call it once `finished()`.
   void rethrow_failure() const {
-    if (failure_) std::rethrow_exception(failure_);
+    if (failed_.load()) std::rethrow_exception(failure_);
   }
 
  private:

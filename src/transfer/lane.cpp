@@ -43,8 +43,19 @@ std::optional<counter_value> lane::host_counter_at(const job& owner,
   return counter_value{mapped_counters_ + counter_spacing, after(owner.host_base_, *value)};
 }
 
-slot_plan lane::plan_next(std::size_t bytes) {
-  const slot_plan plan = plan_slots(bytes, ring_.size(), ring_used_to_);
+bool lane::reached(const job& owner, std::size_t steps) const {
+  const std::uint32_t count = host_counter_.load(std::memory_order_acquire);
+  return static_cast<std::int32_t>(count - after(owner.host_base_, steps)) >= 0;
+}
+
+std::size_t lane::claimed_bytes(const job& owner) const {
+  const std::uint64_t pieces =
+      std::max(next_piece_.load(), owner.first_piece_) - owner.first_piece_;
+  return std::min(pieces * owner.terms_.plan.piece_bytes, owner.terms_.plan.bytes);
+}
+
+slot_plan lane::plan_next(std::size_t bytes, std::size_t max_piece_bytes) {
+  const slot_plan plan = plan_slots(bytes, ring_.size(), ring_used_to_, max_piece_bytes);
   ring_used_to_ = plan.ring_offset(bytes);
   return plan;
 }
@@ -63,8 +74,8 @@ void lane::submit(const std::shared_ptr<job>& next) {
   advance();
 }
 
-bool lane::poll() {
-  if (!busy()) return false;
+bool lane::poll(work_kind wanted) {
+  if (!busy_with(wanted)) return false;
   if (device_counter_.load(std::memory_order_relaxed) != device_seen_.load()) {
     if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) advance();
   }
@@ -76,10 +87,12 @@ bool lane::behind() const {
          keeping_up_from_.load(std::memory_order_relaxed);
 }
 
-std::optional<lane::piece> lane::claim() {
-  if (!poll()) return std::nullopt;
+std::optional<lane::piece> lane::claim(work_kind wanted) {
+  if (!poll(wanted)) return std::nullopt;
   std::uint64_t number = next_piece_.load();
   for (std::uint64_t open = 0; number < (open = open_pieces_.load());) {
+    // Asked again, after the piece is known to be open: the first job may be another by now.
+    if (kind() != wanted) break;
     if (!next_piece_.compare_exchange_weak(number, number + 1)) continue;
     job* owner = head_.load();  // It cannot finish before this piece does.
     return piece{owner, number - owner->first_piece_,
@@ -136,6 +149,7 @@ void lane::advance() {
     jobs_.pop_front();
     published_steps_ = 0;
   }
+  if (!jobs_.empty()) kind_ = jobs_.front()->terms_.kind;
   head_ = jobs_.empty() ? nullptr : jobs_.front().get();
   if (!jobs_.empty()) open_steps(*jobs_.front(), device);
 }

@@ -34,12 +34,16 @@ class lane {
   [[nodiscard]] int numa_node() const { return numa_node_; }
 
   // For the one thread that is enqueueing
-  slot_plan plan_next(std::size_t bytes);
+  slot_plan plan_next(std::size_t bytes, std::size_t max_piece_bytes);
   void submit(const std::shared_ptr<job>& next);
   [[nodiscard]] std::optional<counter_value> device_counter_at(
       const job& owner, std::optional<std::size_t> value) const;
   [[nodiscard]] std::optional<counter_value> host_counter_at(
       const job& owner, std::optional<std::size_t> value) const;
+  /// Whether the workers have finished the job's first `steps` steps.
+  [[nodiscard]] bool reached(const job& owner, std::size_t steps) const;
+  /// How many of the job's bytes workers have taken on. It must be the newest job.
+  [[nodiscard]] std::size_t claimed_bytes(const job& owner) const;
 
   // For workers
   struct piece {
@@ -49,13 +53,16 @@ class lane {
   };
   /// Whether any job is unfinished.
   [[nodiscard]] bool busy() const { return head_.load() != nullptr; }
-  /// Looks at the device's counter, and returns whether a piece is open.
-  bool poll();
+  /// That of the first unfinished job, or else of the last one.
+  [[nodiscard]] work_kind kind() const { return kind_.load(); }
+  [[nodiscard]] bool busy_with(work_kind wanted) const { return busy() && kind() == wanted; }
+  /// Looks at the device's counter, and returns whether a piece of that kind is open.
+  bool poll(work_kind wanted);
   /// Whether the job could use more workers: as a rule, when more than a slot is open and
   /// unclaimed.
   [[nodiscard]] bool behind() const;
   /// Takes an open piece, which must then be run.
-  std::optional<piece> claim();
+  std::optional<piece> claim(work_kind wanted);
   void run(piece claimed);
 
   // A failed job runs to its end without touching memory or heeding the device, which releases
@@ -89,6 +96,7 @@ class lane {
   alignas(cache_line_bytes) std::atomic<std::uint64_t> open_pieces_{0};
   std::atomic<std::uint64_t> keeping_up_from_{0};
   std::atomic<job*> head_{nullptr};
+  std::atomic<work_kind> kind_{work_kind::memory};
   std::atomic<std::uint32_t> device_seen_{first_count};
   /// For each slot, the pieces of its current step that are done.
   alignas(cache_line_bytes) std::array<std::atomic<std::size_t>, tuning::max_slots> done_{};

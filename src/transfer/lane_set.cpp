@@ -15,15 +15,20 @@ lane_set::entry::entry(pinned_claim claim, int device)
               static_cast<std::byte*>(driver::get().mapped_address(device, memory.data())),
               driver::get().traits(device).numa_node) {}
 
-lane_set::lease::lease(lane_set& owner, entry& held, std::uint64_t stream_id,
+lane_set::lease::lease(lane_set& owner, entry& held, std::uint64_t stream_id, work_kind kind,
                        std::shared_ptr<transfer_state> predecessor)
-    : owner_(owner), held_(held), stream_id_(stream_id), predecessor_(std::move(predecessor)) {}
+    : owner_(owner),
+      held_(held),
+      stream_id_(stream_id),
+      kind_(kind),
+      predecessor_(std::move(predecessor)) {}
 
 lane& lane_set::lease::get() const { return held_.staging; }
 
 lane_set::lease::~lease() {
   const std::lock_guard lock(owner_.mutex_);
   held_.held = false;
+  if (kind_ == work_kind::file) --owner_.with_files_;
   if (last_) {
     held_.stream_id = stream_id_;
     std::swap(held_.last, last_);
@@ -79,26 +84,48 @@ lane_set::entry* lane_set::grow(std::unique_lock<std::mutex>& lock) {
   return &entries_.back();
 }
 
-std::optional<lane_set::lease> lane_set::acquire(std::uint64_t stream_id) {
-  const auto lend = [&](entry& held, std::shared_ptr<transfer_state> predecessor = nullptr) {
-    return std::optional<lease>(std::in_place, *this, held, stream_id, std::move(predecessor));
-  };
-  std::unique_lock lock(mutex_);
+/// Takes a lane, if there is any, and says whether another stream's transfer is still in it.
+std::pair<lane_set::entry*, bool> lane_set::find(std::uint64_t stream_id,
+                                                 std::unique_lock<std::mutex>& lock) {
   for (bool may_grow = true;;) {
     if (entry* own = take([&](entry& e) { return e.last && e.stream_id == stream_id; })) {
-      return lend(*own);
+      return {own, false};
     }
-    if (entry* idle = take([](entry& e) { return !e.last || e.last->ended(); })) return lend(*idle);
+    if (entry* idle = take([](entry& e) { return !e.last || e.last->ended(); })) {
+      return {idle, false};
+    }
     if (may_grow && entries_.size() + growing_ < tuning::lanes_per_device &&
         clock::now() >= next_attempt_) {
-      if (entry* fresh = grow(lock)) return lend(*fresh);
+      if (entry* fresh = grow(lock)) return {fresh, false};
       may_grow = false;
       continue;
     }
-    if (entry* oldest = take([](entry&) { return true; })) return lend(*oldest, oldest->last);
-    if (growing_ == 0 && std::ranges::none_of(entries_, &entry::held)) return std::nullopt;
+    if (entry* oldest = take([](entry&) { return true; })) return {oldest, true};
+    if (growing_ == 0 && std::ranges::none_of(entries_, &entry::held)) return {nullptr, false};
     changed_.wait(lock);
   }
+}
+
+std::optional<lane_set::lease> lane_set::acquire(std::uint64_t stream_id, work_kind kind) {
+  std::unique_lock lock(mutex_);
+  const std::size_t files = kind == work_kind::file ? 1 : 0;
+  changed_.wait(lock, [&] { return with_files_ + files <= tuning::file_lanes_per_device; });
+  with_files_ += files;
+  const auto give_up = [&] {
+    with_files_ -= files;
+    changed_.notify_all();
+  };
+  try {
+    if (const auto [held, in_use] = find(stream_id, lock); held != nullptr) {
+      return std::optional<lease>(std::in_place, *this, *held, stream_id, kind,
+                                  in_use ? held->last : nullptr);
+    }
+  } catch (...) {
+    give_up();
+    throw;
+  }
+  give_up();
+  return std::nullopt;
 }
 
 std::vector<std::shared_ptr<transfer_state>> lane_set::unfinished() {

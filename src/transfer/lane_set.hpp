@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "base/backoff.hpp"
@@ -23,7 +24,7 @@ class lane_set {
   /// Exclusive use of a lane for enqueueing.
   class lease {
    public:
-    lease(lane_set& owner, entry& held, std::uint64_t stream_id,
+    lease(lane_set& owner, entry& held, std::uint64_t stream_id, work_kind kind,
           std::shared_ptr<transfer_state> predecessor);
     lease(const lease&) = delete;
     lease& operator=(const lease&) = delete;
@@ -39,6 +40,7 @@ class lane_set {
     lane_set& owner_;
     entry& held_;
     std::uint64_t stream_id_;
+    work_kind kind_;
     std::shared_ptr<transfer_state> predecessor_;
     std::shared_ptr<transfer_state> last_;
   };
@@ -47,8 +49,9 @@ class lane_set {
 
   /// In order of preference: the stream's own lane, an idle one, a new one, the one that was
   /// enqueued longest ago. Blocks only while other threads hold them all. Empty if there is no
-  /// lane and none can be pinned.
-  std::optional<lease> acquire(std::uint64_t stream_id);
+  /// lane and none can be pinned. Work on files holds its lane throughout, and so may take
+  /// only some of them.
+  std::optional<lease> acquire(std::uint64_t stream_id, work_kind kind);
 
   /// The newest transfer of each lane that has unfinished jobs.
   std::vector<std::shared_ptr<transfer_state>> unfinished();
@@ -66,6 +69,7 @@ class lane_set {
 
   template <class Predicate>
   entry* take(Predicate predicate);
+  std::pair<entry*, bool> find(std::uint64_t stream_id, std::unique_lock<std::mutex>& lock);
   entry* grow(std::unique_lock<std::mutex>& lock);
 
   int device_;
@@ -73,6 +77,7 @@ class lane_set {
   std::condition_variable changed_;
   std::list<entry> entries_;  // In the order in which they were last returned.
   std::size_t growing_ = 0;
+  std::size_t with_files_ = 0;
   clock::time_point next_attempt_;
 };
 

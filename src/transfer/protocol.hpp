@@ -9,6 +9,7 @@
 //              host:   steps drained
 //
 // Host to host is an upload of one step, for which the device copies nothing.
+// With a file, the calling thread waits for `host` in the stream's place.
 #pragma once
 
 #include <algorithm>
@@ -20,11 +21,15 @@
 
 namespace hostlink::detail {
 
+/// Work on a file can block for long, so it has workers of its own.
+enum class work_kind { memory, file };
+
 struct protocol {
   direction way = direction::upload;
   slot_plan plan;
   /// False if the stream and the lane are known to be idle, so that workers may start at once.
   bool gated = true;
+  work_kind kind = work_kind::memory;
 
   struct handshake {
     std::optional<std::size_t> write_device;

@@ -23,6 +23,7 @@ inline direction direction_of(endpoint dst, endpoint src) {
 }
 
 inline route choose_route(endpoint dst, endpoint src, std::size_t bytes, bool blocking) {
+  if (dst.file != nullptr || src.file != nullptr) return route::staged;
   // Between two host ends the driver blocks the caller, even if both are pinned.
   if (dst.on_host() && src.on_host()) {
     return blocking && bytes <= tuning::inline_host_bytes ? route::inline_host : route::staged;

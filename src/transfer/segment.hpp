@@ -22,6 +22,9 @@ struct segment {
   /// Where it begins in a staged transfer's packed bytes.
   std::size_t offset = 0;
 
+  /// The file at either end, or null.
+  [[nodiscard]] const storage* file() const { return to.file != nullptr ? to.file : from.file; }
+
   /// Whether only a kernel can read or write an end that is on the device.
   [[nodiscard]] bool needs_kernel() const {
     if (!layout) return false;

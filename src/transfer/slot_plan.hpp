@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "base/bytes.hpp"
+#include "base/tuning.hpp"
 
 namespace hostlink::detail {
 
@@ -33,9 +34,11 @@ struct slot_plan {
 /// Slots scaled to a copy of `bytes`, which is not 0, within a ring. They begin after `used_to`,
 /// where the previous copy ended, since what lies there has had the longest to leave the cores'
 /// caches.
-slot_plan plan_slots(std::size_t bytes, std::size_t ring_bytes, std::size_t used_to);
+slot_plan plan_slots(std::size_t bytes, std::size_t ring_bytes, std::size_t used_to,
+                     std::size_t max_piece_bytes = tuning::max_piece_bytes);
 
 /// One step that covers everything, for work that needs no ring.
-slot_plan plan_without_slots(std::size_t bytes);
+slot_plan plan_without_slots(std::size_t bytes,
+                             std::size_t max_piece_bytes = tuning::max_piece_bytes);
 
 }  // namespace hostlink::detail

@@ -34,7 +34,7 @@ bool transfer_state::device_done(bool block) {
   } catch (...) {
     if (job_) {
       lane_->abort(std::current_exception());
-      workers::get().finish(*lane_, *job_);
+      workers::finish_failed(*lane_, *job_);
     }
     throw;
   }

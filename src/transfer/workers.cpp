@@ -7,34 +7,25 @@
 #include <utility>
 
 #include "base/backoff.hpp"
-#include "base/numa.hpp"
 #include "base/process.hpp"
 #include "base/settings.hpp"
+#include "transfer/placement.hpp"
 
 namespace hostlink::detail {
+
 namespace {
 
 /// The kernel's default would stretch every nap by 50 microseconds.
 constexpr unsigned long timer_slack_ns = 2000;
 
-/// Keeps one thread near the memory that it works on.
-class placement {
- public:
-  // A new thread has its creator's mask, which may be a single core.
-  explicit placement(int threads) : threads_(threads) { run_near(no_node, threads); }
-
-  void prefer(int node) {
-    if (node == node_ || clock::now() < stay_until_) return;
-    run_near(node, threads_);
-    node_ = node;
-    stay_until_ = clock::now() + tuning::node_dwell;
+/// For a job that has failed, whose pieces cost nothing whatever their kind.
+void serve_any(lane& from, const backoff& pace) {
+  if (const auto claimed = from.claim(from.kind())) {
+    from.run(*claimed);
+  } else {
+    pace.pause();
   }
-
- private:
-  int threads_;
-  int node_ = no_node;
-  clock::time_point stay_until_;
-};
+}
 
 }  // namespace
 
@@ -112,7 +103,7 @@ void workers::wake(shift& which, std::size_t awake_wanted) {
 }
 
 bool workers::serve(lane& from) {
-  const auto claimed = from.claim();
+  const auto claimed = from.claim(work_kind::memory);
   if (!claimed) return false;
   const std::size_t useful = claimed->bytes_left / tuning::bytes_per_woken_worker;
   wake(regulars_, useful);
@@ -123,10 +114,8 @@ bool workers::serve(lane& from) {
   return true;
 }
 
-void workers::finish(lane& from, const job& awaited) {
-  for (backoff pace; !awaited.finished();) {
-    if (!serve(from)) pace.pause();
-  }
+void workers::finish_failed(lane& from, const job& awaited) {
+  for (const backoff pace; !awaited.finished();) serve_any(from, pace);
 }
 
 lane* workers::serve_next(const shift& own, std::size_t& cursor) {
@@ -167,9 +156,10 @@ void workers::rest(shift& own) {
       --own.tickets;
       return;
     }
-    if (&own == &reserves_ || has_poller_ || !any_lane([](lane& each) { return each.busy(); })) {
+    if (&own == &reserves_ || has_poller_ ||
+        !any_lane([](lane& each) { return each.busy_with(work_kind::memory); })) {
       own.woken.wait(lock);
-    } else if (any_lane([](lane& each) { return each.poll(); })) {
+    } else if (any_lane([](lane& each) { return each.poll(work_kind::memory); })) {
       ++own.awake;
       return;
     } else {
@@ -183,9 +173,7 @@ void workers::rest(shift& own) {
 void workers::abort_all(const std::exception_ptr& cause) {
   any_lane([&](lane& each) {
     each.abort(cause);
-    for (backoff pace; each.busy();) {
-      if (!serve(each)) pace.pause();
-    }
+    for (const backoff pace; each.busy();) serve_any(each, pace);
     return false;
   });
 }

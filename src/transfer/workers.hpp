@@ -11,9 +11,10 @@
 
 namespace hostlink::detail {
 
-/// The threads that fill and drain the slots of every lane. They make no CUDA call, and never wait
-/// on one lane. A write by the device cannot wake a thread, so while any job is unfinished one of
-/// them polls, and wakes the others when there is work. Otherwise all sleep. Thread-safe.
+/// The threads that fill and drain the slots of every lane, but for jobs on files. They make no
+/// CUDA call, and never wait on one lane. A write by the device cannot wake a thread, so while any
+/// job is unfinished one of them polls, and wakes the others when there is work. Otherwise all
+/// sleep. Thread-safe.
 class workers {
  public:
   static workers& get();
@@ -27,8 +28,8 @@ class workers {
   void notice_job();
   /// Runs one piece of `from` on the calling thread. Returns false if none was open.
   bool serve(lane& from);
-  /// Serves `from`, alongside the workers, until `awaited` is finished.
-  void finish(lane& from, const job& awaited);
+  /// Serves `from`, alongside the workers, until `awaited`, which has failed, is finished.
+  static void finish_failed(lane& from, const job& awaited);
 
   /// Fails every job and returns once no thread touches a caller's memory.
   void abort_all(const std::exception_ptr& cause);

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from .._array import Array
+from .._entry import Entry
 from .base import Framework
-from .builtin import BUFFERS, NUMPY, OWN
+from .builtin import BUFFERS, ENTRIES, NUMPY, OWN
 from .protocols import CUDA_ARRAY_INTERFACE, DLPACK
 
 _ARRAY_CLASSES = {"torch": "Tensor", "cupy": "ndarray", "jax": "Array"}
@@ -18,6 +19,7 @@ _ARRAY_CLASSES = {"torch": "Tensor", "cupy": "ndarray", "jax": "Array"}
 _by_type: dict[type, Framework | None] = {
     np.ndarray: NUMPY,
     Array: OWN,
+    Entry: ENTRIES,
     **dict.fromkeys((type(None), bool, int, float, complex, str, bytes)),
 }
 of_known_type = _by_type.get

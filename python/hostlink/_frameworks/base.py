@@ -5,7 +5,10 @@ import numpy as np
 
 from .. import _core, _dtypes
 from .._array import Array
+from .._error import Error
 from .._streams import HOST, LEGACY, Stream
+
+_POOL_ROUNDING = 512
 
 
 class Framework:
@@ -62,6 +65,37 @@ class Framework:
         array = Array._empty(like.shape, like.dtype, stream.device)
         return array, array._view
 
+    def add_slab(
+        self,
+        likes: list[_core.View],
+        stream: Stream,
+        explicit: bool,
+        arrays: list[Any],
+        views: list[_core.View],
+    ) -> None:
+        """Appends a new device array and its view for each of `likes`, from one allocation."""
+        try:
+            self.reserve(
+                sum(-(-like.nbytes // _POOL_ROUNDING) * _POOL_ROUNDING for like in likes), stream
+            )
+        except Exception as failure:  # The pieces may still fit in what the pool has.
+            if not self.is_out_of_memory(failure):
+                raise
+        for like in likes:
+            array, view = self.new_on_device(like, None, stream, explicit)
+            arrays.append(array)
+            views.append(view)
+            del array, view
+
+    def reserve(self, size: int, stream: Stream) -> None:
+        """Leaves a free block in its pool, from which the next arrays are then cut."""
+
+    def is_out_of_memory(self, failure: Exception) -> bool:
+        return isinstance(failure, Error) and failure.code == "out_of_device_memory"
+
+    def release_cache(self) -> None:
+        """Gives the device back what its pool does not use."""
+
     def adopt(self, array: Array) -> Any:
         """Its own array over the same memory."""
         return array
@@ -74,7 +108,7 @@ class Framework:
         return False
 
     def new_on_host(self, like: _core.View, source: Any) -> tuple[Any, _core.View]:
-        dtype = _dtypes.to_numpy(like.dtype)
+        dtype = _dtypes.on_host(like.dtype)
         if like.nbytes < _core.min_host_bytes:
             array = np.empty(like.shape, dtype)
         else:

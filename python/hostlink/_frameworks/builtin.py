@@ -1,4 +1,4 @@
-"""NumPy, the buffer protocol and hostlink's own arrays."""
+"""NumPy, the buffer protocol and hostlink's own arrays and entries."""
 
 import sys
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 
 from .. import _core, _dtypes
 from .._array import Array
+from .._entry import Entry
 from .._streams import Stream
 from .base import Framework
 
@@ -49,11 +50,30 @@ class Own(Framework):
             array._follow_writes(stream.handle)
         return array._view
 
+    def add_slab(
+        self,
+        likes: list[_core.View],
+        stream: Stream,
+        explicit: bool,
+        arrays: list[Any],
+        views: list[_core.View],
+    ) -> None:
+        memories = _core.allocate_slab(stream.device, [like.nbytes for like in likes])
+        for memory, like in zip(memories, likes, strict=True):
+            arrays.append(Array._over(memory, like.shape, like.dtype))
+            views.append(arrays[-1]._view)
+
     def note_write(self, array: Array, write: _core.Flight | None) -> None:
         if write is not None:
             array._note_write(write)
 
 
+class Entries(Framework):
+    def view(self, array: Entry, stream: Stream, explicit: bool) -> _core.View:
+        return array._view
+
+
 NUMPY = Numpy()
 BUFFERS = Buffers()
 OWN = Own()
+ENTRIES = Entries()

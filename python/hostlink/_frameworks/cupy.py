@@ -88,6 +88,16 @@ class Cupy(Framework):
                 )
         return array, self.view(array, stream, explicit)
 
+    def reserve(self, size: int, stream: Stream) -> None:
+        with cupy.cuda.Device(stream.device):
+            cupy.cuda.alloc(size)
+
+    def is_out_of_memory(self, failure: Exception) -> bool:
+        return isinstance(failure, cupy.cuda.memory.OutOfMemoryError)
+
+    def release_cache(self) -> None:
+        cupy.get_default_memory_pool().free_all_blocks()
+
     def adopt(self, array: Array) -> Any:
         address = array._memory.address
         return _over(address, array.nbytes, array, array.device, array.shape, array.dtype)

@@ -73,6 +73,9 @@ class Jax(Framework):
         exported = view_through_dlpack(array, stream.handle)
         return array, _core.view_like(exported, array.unsafe_buffer_pointer(), like)
 
+    def is_out_of_memory(self, failure: Exception) -> bool:
+        return "RESOURCE_EXHAUSTED" in str(failure) or super().is_out_of_memory(failure)
+
 
 class EmulatedJax(Jax):
     """On the emulated device, a device array is a CPU array over that device's memory."""

@@ -135,6 +135,15 @@ class Torch(Framework):
             )
         return tensor, _describe_new(tensor, like)
 
+    def reserve(self, size: int, stream: Stream) -> None:
+        torch.empty(size, dtype=torch.uint8, device=_gpu(stream.device))
+
+    def is_out_of_memory(self, failure: Exception) -> bool:
+        return isinstance(failure, torch.cuda.OutOfMemoryError) or super().is_out_of_memory(failure)
+
+    def release_cache(self) -> None:
+        torch.cuda.empty_cache()
+
     def adopt(self, array: Array) -> Any:
         return torch.from_dlpack(array)
 
@@ -162,6 +171,7 @@ class EmulatedTorch(Torch):
     has_streams = Framework.has_streams
     allocating_in = Framework.allocating_in
     hand_over = Framework.hand_over
+    reserve = Framework.reserve
 
     def device_of(self, array: Any) -> int:
         super().device_of(array)

@@ -70,6 +70,14 @@ class cuda_driver final : public driver {
     return {memory_kind::device, device, allocation, from_cuda_malloc == 0};
   }
 
+  std::size_t free_bytes(int device) override {
+    const scope in(contexts_, device);
+    std::size_t free = 0;
+    std::size_t total = 0;
+    check_status(cuda_.cuMemGetInfo_(&free, &total), "Asking for the device's free memory");
+    return free;
+  }
+
   void* allocate(int device, allocation_kind kind, std::size_t bytes) override {
     const scope in(contexts_, device);
     if (kind == allocation_kind::pinned || kind == allocation_kind::write_combined) {
@@ -84,11 +92,8 @@ class cuda_driver final : public driver {
                                 ? cuda_.cuMemAlloc_(&address, bytes)
                                 : cuda_.cuMemAllocManaged_(&address, bytes, CU_MEM_ATTACH_GLOBAL);
     if (status == CUDA_SUCCESS) return as_pointer(address);
-    std::size_t free = 0;
-    std::size_t total = 0;
-    cuda_.cuMemGetInfo_(&free, &total);
     throw status_error(status, text("Allocating {} on device {}, which has {} free,",
-                                    size_text(bytes), device, size_text(free)));
+                                    size_text(bytes), device, size_text(free_bytes(device))));
   }
 
   void free(int device, allocation_kind kind, void* pointer) override {

@@ -1,5 +1,6 @@
 #include "driver/emulated/address_space.hpp"
 
+#include <algorithm>
 #include <new>
 
 #include "base/text.hpp"
@@ -29,8 +30,14 @@ pointer_info address_space::inspect(const void* pointer) {
   return found != nullptr ? found->info : pointer_info{};
 }
 
+std::size_t address_space::free_bytes(int device) {
+  const std::lock_guard lock(mutex_);
+  return device_capacity - std::min(device_capacity, used_by_device_[device]);
+}
+
 void* address_space::allocate(int device, allocation_kind kind, std::size_t bytes) {
-  void* pointer = bytes <= device_capacity ? operator new(bytes, alignment, std::nothrow) : nullptr;
+  const std::size_t room = kind == allocation_kind::device ? free_bytes(device) : device_capacity;
+  void* pointer = bytes <= room ? operator new(bytes, alignment, std::nothrow) : nullptr;
   if (pointer == nullptr) {
     throw status_error(status::out_of_memory,
                        text("Allocating {} on device {}", size_text(bytes), device));
@@ -38,6 +45,7 @@ void* address_space::allocate(int device, allocation_kind kind, std::size_t byte
   const auto range = address_range::of(pointer, bytes);
   const std::lock_guard lock(mutex_);
   by_end_[range.end] = {{kind_made_by(kind), device, range}};
+  if (kind == allocation_kind::device) used_by_device_[device] += bytes;
   return pointer;
 }
 
@@ -49,6 +57,8 @@ void address_space::erase(const void* pointer, bool registered) {
     throw registered ? status_error(status::not_registered, "Unpinning")
                      : status_error(status::invalid_value, "Freeing memory");
   }
+  const pointer_info& info = found->info;
+  if (info.kind == memory_kind::device) used_by_device_[info.device] -= info.allocation.size();
   by_end_.erase(std::uintptr_t{found->info.allocation.end});
 }
 

@@ -17,6 +17,7 @@ class address_space {
   static constexpr std::size_t device_capacity = std::size_t{16} << 30;
 
   pointer_info inspect(const void* pointer);
+  std::size_t free_bytes(int device);
   void* allocate(int device, allocation_kind kind, std::size_t bytes);
   void free(void* pointer);
   void register_host(int device, const void* pointer, std::size_t bytes);
@@ -37,6 +38,7 @@ class address_space {
 
   std::mutex mutex_;
   std::map<std::uintptr_t, entry> by_end_;
+  std::map<int, std::size_t> used_by_device_;
 };
 
 }  // namespace hostlink::detail

@@ -57,6 +57,7 @@ class emulated_driver final : public driver {
   void with_device(int device, const std::function<void()>& action) override;
 
   pointer_info inspect(const void* pointer) override { return memory_.inspect(pointer); }
+  std::size_t free_bytes(int device) override { return memory_.free_bytes(device); }
   void* allocate(int device, allocation_kind kind, std::size_t bytes) override;
   void free(int device, allocation_kind kind, void* pointer) override;
   void register_host(int device, const void* pointer, std::size_t bytes) override;

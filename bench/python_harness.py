@@ -1,0 +1,71 @@
+"""Timing and reporting, for the benchmarks in Python."""
+
+import mmap
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+GIB = 1 << 30
+_missed = False
+
+
+class Timing(NamedTuple):
+    first: float
+    median: float
+
+    def __str__(self) -> str:
+        return f"{GIB / self.median / 1e9:.1f} GB/s (first call {GIB / self.first / 1e9:.1f})"
+
+
+def measure(
+    action: Callable[[], Any],
+    check: Callable[[Any], bool],
+    repeats: int = 5,
+    keep: bool = False,
+    prepare: Callable[[], None] = lambda: None,
+) -> Timing:
+    """Times a call that returns when its bytes have arrived, and checks every result."""
+    seconds, kept = [], []
+    for _ in range(1 + repeats):
+        prepare()
+        begin = time.perf_counter()
+        result = action()
+        seconds.append(time.perf_counter() - begin)
+        if not check(result):
+            raise SystemExit("A copy delivered wrong bytes.")
+        if keep:
+            kept.append(result)
+        del result
+    return Timing(seconds[0], statistics.median(seconds[1:] or seconds))
+
+
+def start() -> None:
+    print(f"{torch.cuda.get_device_name()}\n\n| Work | Measured | Target | |\n|---|---|---|---|")
+
+
+def report(work: str, measured: str, target: str, met: bool) -> None:
+    global _missed
+    _missed = _missed or not met
+    verdict = "" if not target else "met" if met else "MISSED"
+    print(f"| {work} | {measured} | {target} | {verdict} |", flush=True)
+
+
+def finish() -> None:
+    sys.exit(_missed)
+
+
+def small_pages() -> Any:
+    """1 GiB in ordinary 4 KiB pages, where NumPy would ask for huge ones."""
+    memory = mmap.mmap(-1, GIB, flags=mmap.MAP_PRIVATE)
+    memory.madvise(mmap.MADV_NOHUGEPAGE)
+    return np.frombuffer(memory, np.int32)
+
+
+def synchronized(result: Any) -> Any:
+    torch.cuda.synchronize()
+    return result

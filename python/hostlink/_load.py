@@ -1,0 +1,152 @@
+import contextlib
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from . import _core, _dtypes, _frameworks
+from ._batch import Batch
+from ._error import Error
+from ._file import Path, Progress, checked_direct, checked_progress, checked_text
+from ._frameworks.base import Framework
+from ._frameworks.builtin import OWN
+from ._operands import Operands, frameworks_by_name
+from ._streams import parse_device
+
+_CUDA_OUT_OF_MEMORY = 2
+
+
+def _listed(names: Iterable[str] | None) -> list[str] | None:
+    if isinstance(names, str | bytes):
+        raise TypeError(f"names is the one string {names!r}. Give a list of them.")
+    return None if names is None else [checked_text(name, "A name") for name in names]
+
+
+def _allocate(target: Framework, batch: Batch, path: Path) -> list[Any]:
+    """Makes an array for each of the batch's sources."""
+    arrays: list[Any] = []
+    sizes = [source.nbytes for source in batch.src]
+    try:
+        with target.allocating_in(batch.stream) if batch.explicit else contextlib.nullcontext():
+            for length in _core.slab_lengths(sizes):
+                likes = batch.src[len(arrays) : len(arrays) + length]
+                target.add_slab(likes, batch.stream, batch.explicit, arrays, batch.dst)
+        return arrays
+    except Exception as failure:
+        # A traceback that the caller keeps must not keep them.
+        arrays.clear()
+        batch.dst.clear()
+        if not target.is_out_of_memory(failure):
+            raise
+    target.release_cache()
+    raise Error(
+        _core.does_not_fit(os.fsencode(path), sum(sizes), batch.stream.device),
+        "out_of_device_memory",
+        _CUDA_OUT_OF_MEMORY,
+    )
+
+
+def _load_new(
+    sources: list[_core.View], path: Path, batch: Batch, framework: str | None, progress: Progress
+) -> list[Any]:
+    target = OWN if framework is None else _frameworks.named(framework)
+    batch.settle(target)
+    batch.src = sources
+    arrays = _allocate(target, batch, path)
+    try:
+        batch.run(progress)
+    except BaseException:
+        arrays.clear()
+        batch.dst.clear()
+        raise
+    for array in arrays if batch.explicit else ():
+        target.hand_over(array)
+    return arrays
+
+
+def _fill(
+    into: Mapping[str, Any],
+    file: _core.TensorFile,
+    names: list[str] | None,
+    stream: Any,
+    progress: Progress,
+) -> None:
+    if not isinstance(into, Mapping):
+        raise TypeError(f"into is {type(into).__name__}. Give a dict, such as model.state_dict().")
+    chosen = into if names is None else {name: into[name] for name in names if name in into}
+    operands = Operands(list(chosen.values()), stream, frameworks_by_name(chosen))
+    views = {name: operands.writable_view(index) for index, name in enumerate(chosen)}
+    batch, matched = operands.batch, file.match_names(views, names)
+    for name in matched:
+        batch.dst.append(views[name])
+        batch.src.append(file.entry(name))
+        _dtypes.require_same(batch.dst[-1].dtype, batch.src[-1].dtype, f'For "{name}": ')
+    batch.run(progress, matched)
+    operands.note_writes(len(chosen), None)
+
+
+def load(
+    path: Path,
+    *,
+    device: Any = None,
+    names: Iterable[str] | None = None,
+    into: Mapping[str, Any] | None = None,
+    framework: str | None = None,
+    stream: Any = None,
+    progress: Progress = None,
+    direct: bool | None = None,
+) -> dict[str, Any]:
+    """Reads safetensors onto a GPU as one transfer, and returns when they have arrived.
+
+    Args:
+        path: A safetensors file, a shard index or a model's folder.
+        device: As for `to_device`.
+        names: The tensors to read. None is all of them.
+        into: Arrays in any memory to fill in place of new ones, such as `model.state_dict()`.
+            Every name, shape and type is checked before any is written. It and the file must have
+            the same names, or both have all of `names`; but the file may lack an array that is
+            tied to one that it has.
+        framework: "torch", "cupy" or "jax". None gives `hostlink.Array`s.
+        stream: As for `to_device`.
+        progress: Called with the bytes that are done and their total, about ten times a second.
+        direct: As for `open`.
+
+    Returns:
+        The arrays by name: new ones in the file's order, or those of `into` that were filled.
+
+    Raises:
+        ValueError: The file is malformed, or names or shapes do not match.
+        TypeError: Types do not match, or the framework lacks one.
+        OSError: The file cannot be read, or a shard is missing.
+        hostlink.Error: There is no GPU, or the tensors do not fit it.
+    """
+    wanted, progress = _listed(names), checked_progress(progress)
+    file = _core.open_tensors(os.fsencode(path), checked_direct(direct))
+    _core.enter()
+    if into is not None:
+        if device is not None or framework is not None:
+            raise ValueError("The arrays of into have a device and a framework. Give neither.")
+        _fill(into, file, wanted, stream, progress)
+        return {name: into[name] for name in (into if wanted is None else wanted)}
+    selected = file.select_names(wanted)
+    sources = [file.entry(name) for name in selected]
+    arrays = _load_new(sources, file.path, Batch(stream, parse_device(device)), framework, progress)
+    return dict(zip(selected, arrays, strict=True))
+
+
+def load_array(
+    path: Path,
+    *,
+    device: Any = None,
+    framework: str | None = None,
+    stream: Any = None,
+    progress: Progress = None,
+    direct: bool | None = None,
+) -> Any:
+    """Reads an .npy file into a new device array, row-major and in the device's byte order.
+
+    The arguments and errors are those of `load`.
+    """
+    progress = checked_progress(progress)
+    source = _core.open_array(os.fsencode(path), checked_direct(direct))
+    _core.enter()
+    return _load_new([source], path, Batch(stream, parse_device(device)), framework, progress)[0]

@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Fuzzes the parsers of files under ASan and UBSan. A finding is written to build/fuzz/.
+# Usage: fuzz.sh SECONDS [safetensors] [npy]
+set -euo pipefail
+cd "$(dirname "$0")/.."
+seconds=$1
+shift
+(($# > 0)) || set -- safetensors npy
+
+flags=(-std=c++20 -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
+  -DFMT_HEADER_ONLY -Iinclude -Isrc -Itests)
+sources=(src/array/{array_ref,dtype,geometry}.cpp src/base/{error,text}.cpp
+  src/io/{json,npy,safetensors,shard_index,sniff,stored_array}.cpp)
+for format in "$@"; do
+  work=build/fuzz/$format
+  mkdir -p "$work/corpus"
+  clang++-22 "${flags[@]}" "tests/fuzz/${format}_fuzz.cpp" "${sources[@]}" -o "$work/fuzzer"
+  "$work/fuzzer" -max_total_time="$seconds" -timeout=10 -artifact_prefix="$work/" \
+    "$work/corpus" tests/fuzz/seeds
+done

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <sys/stat.h>
+
+#include <hostlink/error.hpp>
+
+#include <cerrno>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace hostlink::detail {
+
+/// The error for a failed system call. `action` completes "... failed".
+file_error io_error(const std::filesystem::path& path, std::string_view action, int number = errno);
+
+/// Makes a system call again for as long as signals interrupt it.
+template <class Call>
+auto uninterrupted(const Call& call) {
+  for (;;) {
+    const auto result = call();
+    if (result >= 0 || errno != EINTR) return result;
+  }
+}
+
+/// Owns a file descriptor, which no other program inherits.
+class descriptor {
+ public:
+  descriptor() = default;
+  /// Empty, with `errno` set, if the system refuses.
+  descriptor(const std::filesystem::path& path, int flags);
+  descriptor(descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  descriptor& operator=(descriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~descriptor();
+
+  /// Throws unless `path` is, or becomes, a regular file. Never waits for a pipe's other end.
+  static descriptor of_regular_file(const std::filesystem::path& path, int flags);
+
+  explicit operator bool() const { return number_ >= 0; }
+  [[nodiscard]] int get() const { return number_; }
+  /// A path to this very file, even after a rename or if it has no name.
+  [[nodiscard]] std::string alias() const;
+  [[nodiscard]] struct stat status(const std::filesystem::path& path) const;
+  /// Some file systems report a failed write only here.
+  void close(const std::filesystem::path& path);
+
+ private:
+  int number_ = -1;
+};
+
+/// Throws unless `status` is that of a regular file.
+void require_regular(const std::filesystem::path& path, const struct stat& status);
+
+/// Throws if the system would read `path` as another, shorter one.
+void require_whole_path(const std::filesystem::path& path);
+
+}  // namespace hostlink::detail

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <filesystem>
+#include <mutex>
+#include <optional>
+#include <span>
+
+#include "array/storage.hpp"
+#include "io/descriptor.hpp"
+
+namespace hostlink::detail {
+
+/// A file that is read, from the page cache where it is there and otherwise past it.
+class input_file final : public storage {
+ public:
+  /// `direct` is that of `open_options`. A file that `may_grow` is never taken to have changed.
+  input_file(std::filesystem::path path, std::optional<bool> direct, bool may_grow = false);
+  ~input_file() override;
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] std::uint64_t size() const { return opened_.st_size; }
+
+  void read(std::uint64_t offset, std::span<std::byte> dst) const override;
+  void write(std::uint64_t offset, std::span<const std::byte> src) const override;
+  [[nodiscard]] bool reads_directly(std::uint64_t offset) const override;
+  void check_unchanged() const override;
+
+ private:
+  void prepare_direct() const;
+  /// Returns how many bytes it has read, which may be none.
+  std::size_t read_directly(std::uint64_t offset, std::span<std::byte> dst) const;
+
+  std::filesystem::path path_;
+  descriptor buffered_;
+  struct stat opened_;
+  bool always_direct_;
+  bool may_grow_;
+
+  // Made on the first large read.
+  mutable std::once_flag prepared_;
+  mutable std::atomic<bool> direct_works_;
+  mutable descriptor direct_;
+  /// Never touched. It only lets `mincore` say what is cached.
+  mutable std::byte* map_ = nullptr;
+};
+
+}  // namespace hostlink::detail

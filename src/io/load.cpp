@@ -1,0 +1,106 @@
+#include "io/load.hpp"
+
+#include <hostlink/load.hpp>
+
+#include <numeric>
+#include <utility>
+
+#include "base/text.hpp"
+#include "driver/driver.hpp"
+#include "driver/status.hpp"
+#include "io/matching.hpp"
+#include "io/open.hpp"
+#include "memory/array_memory.hpp"
+#include "transfer/dispatch.hpp"
+
+namespace hostlink {
+namespace detail {
+namespace {
+
+std::vector<device_array> allocate_like(std::span<const array_ref> sources, int device,
+                                        const std::filesystem::path& path) {
+  std::vector<std::size_t> sizes;
+  for (const array_ref& each : sources) sizes.push_back(each.size_bytes());
+  try {
+    std::vector<device_array> arrays;
+    for (const std::size_t length : slab_lengths(sizes)) {
+      for (auto& memory :
+           new_device_slab(device, std::span(sizes).subspan(arrays.size(), length))) {
+        const array_ref& like = sources[arrays.size()];
+        arrays.emplace_back(std::move(memory), like.type(),
+                            array_ref::extents(like.shape().begin(), like.shape().end()));
+      }
+    }
+    return arrays;
+  } catch (const error& failure) {
+    if (failure.code() != errc::out_of_device_memory) throw;
+    throw does_not_fit(path, std::reduce(sizes.begin(), sizes.end()), device);
+  }
+}
+
+std::vector<device_array> load_new(std::span<const array_ref> sources,
+                                   const std::filesystem::path& path, const load_options& options) {
+  driver& gpu = driver::get();
+  const int device =
+      options.device ? gpu.choose_device(options.device) : gpu.bind(options.stream).device;
+  std::vector<device_array> arrays = allocate_like(sources, device, path);
+  const std::vector<array_ref> destinations(arrays.begin(), arrays.end());
+  dispatch(make_batch(destinations, sources), options.stream, device)
+      .reporting_to(options.progress)
+      .run();
+  return arrays;
+}
+
+std::vector<array_ref> entries_named(const tensor_file& file, const name_list& names) {
+  std::vector<array_ref> entries;
+  entries.reserve(names.size());
+  for (const std::string& name : names) entries.push_back(file[name]);
+  return entries;
+}
+
+}  // namespace
+
+error does_not_fit(const std::filesystem::path& path, std::size_t needed, int device) {
+  trim_recycled_device();
+  return {
+      errc::out_of_device_memory,
+      text("Loading {} needs {} on device {}, which has {} free. Free some, or load fewer "
+           "tensors with names.",
+           path.native(), size_text(needed), device, size_text(driver::get().free_bytes(device))),
+      status::out_of_memory};
+}
+
+}  // namespace detail
+
+std::map<std::string, device_array> load(const std::filesystem::path& path,
+                                         const load_options& options) {
+  const tensor_file file = detail::open_tensors(path, {options.direct});
+  const detail::name_list names = detail::select_names(file, options.names);
+  std::map<std::string, device_array> tensors;
+  for (auto& array : detail::load_new(detail::entries_named(file, names), file.path(), options)) {
+    tensors.emplace(names[tensors.size()], std::move(array));
+  }
+  return tensors;
+}
+
+void load(const named_arrays& into, const std::filesystem::path& path,
+          const load_options& options) {
+  const tensor_file file = detail::open_tensors(path, {options.direct});
+  const detail::name_list names = detail::match_names(file, into, options.names);
+  std::vector<array_ref> destinations;
+  destinations.reserve(names.size());
+  for (const std::string& name : names) destinations.push_back(into.at(name));
+  detail::dispatch(detail::make_batch(destinations, detail::entries_named(file, names), names),
+                   options.stream)
+      .reporting_to(options.progress)
+      .run();
+}
+
+device_array load_array(const std::filesystem::path& path, const load_options& options) {
+  if (options.names)
+    throw error(errc::invalid_argument, "An .npy file has no names to choose from.");
+  const array_ref source = detail::open_array(path, {options.direct});
+  return detail::load_new({&source, 1}, path, options).front();
+}
+
+}  // namespace hostlink

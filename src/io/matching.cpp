@@ -1,0 +1,141 @@
+#include "io/matching.hpp"
+
+#include <hostlink/error.hpp>
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <unordered_set>
+
+#include "array/geometry.hpp"
+#include "array/storage.hpp"
+#include "base/tuning.hpp"
+#include "io/stored_array.hpp"
+
+namespace hostlink::detail {
+namespace {
+
+/// Such as `"a", "b", "c" and 5 more`.
+std::string some_of(const name_list& names) {
+  constexpr std::size_t most = 3;
+  std::string list;
+  for (std::size_t index = 0; index < std::min(most, names.size()); ++index) {
+    list += text("{}{}", index > 0 ? ", " : "", excerpt(names[index]));
+  }
+  return names.size() > most ? text("{} and {} more", list, names.size() - most) : list;
+}
+
+[[noreturn]] void refuse(const tensor_file& file, const std::string& cause) {
+  throw error(errc::invalid_argument, text("{}: {}", file.path().native(), cause));
+}
+
+name_list present_among(const tensor_file& file, const std::optional<name_list>& names) {
+  std::unordered_set<std::string_view> wanted;
+  if (names) wanted.insert(names->begin(), names->end());
+  name_list present;
+  for (const tensor_file::entry& each : file.entries()) {
+    if (!names || wanted.contains(each.name)) present.push_back(each.name);
+  }
+  return present;
+}
+
+bool same_form(const array_ref& a, const array_ref& b) {
+  return a.type() == b.type() && std::ranges::equal(a.shape(), b.shape());
+}
+
+bool same_view(const array_ref& a, const array_ref& b) {
+  return a.data() == b.data() && same_form(a, b) && std::ranges::equal(a.strides(), b.strides());
+}
+
+/// Of two entries of one size, each without gaps.
+bool same_bytes(const array_ref& a, const array_ref& b) {
+  std::vector<std::byte> first(std::min(a.size_bytes(), tuning::file_scratch_bytes));
+  std::vector<std::byte> second(first.size());
+  for (std::size_t done = 0; done < a.size_bytes(); done += first.size()) {
+    const std::size_t count = std::min(first.size(), a.size_bytes() - done);
+    storage::of(a)->read(storage::offset_of(a.data()) + done, {first.data(), count});
+    storage::of(b)->read(storage::offset_of(b.data()) + done, {second.data(), count});
+    if (std::memcmp(first.data(), second.data(), count) != 0) return false;
+  }
+  return true;
+}
+
+/// The arrays that a load will write, by their lowest address.
+class written_arrays {
+ public:
+  using item = named_arrays::value_type;
+
+  void add(const item& next) {
+    if (next.second.size() > 0) by_address_.emplace(addresses_of(next.second).begin, &next);
+  }
+
+  /// One whose writing fills all of `array` too, or null.
+  [[nodiscard]] const item* covering(const array_ref& array) const {
+    if (array.size() == 0) return nullptr;
+    const address_range wanted = addresses_of(array);
+    const auto after = by_address_.upper_bound(wanted.begin);
+    if (after == by_address_.begin()) return nullptr;
+    const item* nearest = std::prev(after)->second;
+    const address_range hull = addresses_of(nearest->second);
+    const bool dense = hull.size() == nearest->second.size_bytes();
+    return same_view(nearest->second, array) || (dense && hull.contains(wanted)) ? nearest
+                                                                                 : nullptr;
+  }
+
+ private:
+  std::map<std::uintptr_t, const item*> by_address_;
+};
+
+}  // namespace
+
+name_list select_names(const tensor_file& file, const std::optional<name_list>& names) {
+  name_list missing = names.value_or(name_list());
+  std::erase_if(missing, [&](const std::string& name) { return file.find(name) != nullptr; });
+  if (!missing.empty()) refuse(file, text("It has no tensor {}.", some_of(missing)));
+  return present_among(file, names);
+}
+
+name_list match_names(const tensor_file& file, const named_arrays& into,
+                      const std::optional<name_list>& names) {
+  name_list to_read;
+  name_list unexpected;
+  written_arrays written;
+  for (const std::string& name : present_among(file, names)) {
+    const auto found = into.find(name);
+    if (found == into.end()) {
+      unexpected.push_back(name);
+      continue;
+    }
+    const auto* twin = written.covering(found->second);
+    const bool tied = twin != nullptr && same_view(twin->second, found->second) &&
+                      same_form(file[name], file[twin->first]);
+    if (!tied) {
+      written.add(*found);
+      to_read.push_back(name);
+    } else if (!same_bytes(file[name], file[twin->first])) {
+      refuse(file, text("Its tensors {} and {} differ, but are tied to one array. Untie them, or "
+                        "choose one with names.",
+                        excerpt(twin->first), excerpt(name)));
+    }
+  }
+
+  name_list missing;
+  const auto check_filled = [&](const std::string& name) {
+    const auto found = into.find(name);
+    const bool tied = found != into.end() && written.covering(found->second) != nullptr;
+    if (file.find(name) == nullptr && !tied) missing.push_back(name);
+  };
+  if (names) {
+    std::ranges::for_each(*names, check_filled);
+  } else {
+    for (const auto& each : into) check_filled(each.first);
+  }
+  if (missing.empty() && unexpected.empty()) return to_read;
+  refuse(file, text("{}{}To load only some tensors, list them in names.",
+                    missing.empty() ? "" : text("It has no tensor {}. ", some_of(missing)),
+                    unexpected.empty()
+                        ? ""
+                        : text("The destination has no array for its {}. ", some_of(unexpected))));
+}
+
+}  // namespace hostlink::detail

@@ -1,0 +1,127 @@
+#include "io/open.hpp"
+
+#include <memory>
+#include <system_error>
+#include <unordered_set>
+#include <utility>
+
+#include "io/input_file.hpp"
+#include "io/model_folder.hpp"
+#include "io/npy.hpp"
+#include "io/safetensors.hpp"
+#include "io/shard_index.hpp"
+#include "io/sniff.hpp"
+
+namespace hostlink {
+namespace detail {
+namespace {
+
+namespace fs = std::filesystem;
+using entries = std::vector<tensor_file::entry>;
+
+/// An open file whose format is known.
+class source {
+ public:
+  source(const fs::path& path, const open_options& options)
+      : file_(std::make_shared<input_file>(path, options.direct)), format_(parsed(sniff)) {}
+
+  [[nodiscard]] const fs::path& path() const { return file_->path(); }
+  [[nodiscard]] file_format format() const { return format_; }
+
+  template <class Result>
+  Result parsed(Result (*parse)(const file_bytes&)) const {
+    const auto read = [&](std::uint64_t offset, std::size_t count) {
+      std::string bytes(count, '\0');
+      file_->read(offset, std::as_writable_bytes(std::span(bytes)));
+      return bytes;
+    };
+    try {
+      return parse({file_->size(), read});
+    } catch (const malformed& cause) {
+      throw file_error(path(), cause.what());
+    }
+  }
+
+  [[nodiscard]] tensor_file::entry entry_of(stored_array stored) const {
+    return {std::move(stored.name),
+            storage::place(std::move(stored.form), file_, stored.offset, false)};
+  }
+
+ private:
+  std::shared_ptr<const input_file> file_;
+  file_format format_;
+};
+
+source open_source(const fs::path& path, const open_options& options) {
+  require_whole_path(path);
+  std::error_code ignored;  // Opening it will say.
+  return {fs::is_directory(path, ignored) ? weights_in(path) : path, options};
+}
+
+source open_shard(const fs::path& index, const std::string& name, const open_options& options) {
+  try {
+    source shard(index.parent_path() / name, options);
+    if (shard.format() == file_format::safetensors) return shard;
+    throw file_error(shard.path(), "It is named as a shard, but is not a safetensors file.");
+  } catch (const file_error& failure) {
+    if (failure.os_error() != ENOENT) throw;
+    throw file_error(failure.path(),
+                     text("This shard, which {} names, is missing", index.filename().native()),
+                     ENOENT);
+  }
+}
+
+tensor_file gather_shards(const source& index, const open_options& options) {
+  entries found;
+  file_metadata metadata;
+  for (const auto& [name, tensors] : index.parsed(parse_shard_index)) {
+    const source shard = open_shard(index.path(), name, options);
+    file_contents contents = shard.parsed(parse_safetensors);
+    std::unordered_set<std::string_view> wanted(tensors.begin(), tensors.end());
+    for (stored_array& each : contents.arrays) {
+      if (wanted.erase(each.name) > 0) found.push_back(shard.entry_of(std::move(each)));
+    }
+    if (!wanted.empty()) {
+      throw file_error(shard.path(),
+                       text("It lacks tensor {}, which {} says it holds.", excerpt(*wanted.begin()),
+                            index.path().filename().native()));
+    }
+    metadata.merge(contents.metadata);
+  }
+  return {index.path(), std::move(found), std::move(metadata)};
+}
+
+tensor_file list(const source& file, const open_options& options) {
+  if (file.format() == file_format::shard_index) return gather_shards(file, options);
+  file_contents contents =
+      file.parsed(file.format() == file_format::npy ? parse_npy : parse_safetensors);
+  entries found;
+  found.reserve(contents.arrays.size());
+  for (stored_array& each : contents.arrays) found.push_back(file.entry_of(std::move(each)));
+  return {file.path(), std::move(found), std::move(contents.metadata)};
+}
+
+}  // namespace
+
+tensor_file open_tensors(const fs::path& path, const open_options& options) {
+  const source file = open_source(path, options);
+  tensor_file listed = list(file, options);
+  if (file.format() != file_format::npy) return listed;
+  throw file_error(file.path(), "It is an .npy file, with one array and no names. Use load_array.");
+}
+
+array_ref open_array(const fs::path& path, const open_options& options) {
+  const source file(path, options);
+  if (file.format() == file_format::npy) return list(file, options)[npy_entry];
+  throw file_error(file.path(),
+                   "It is not an .npy file, or is cut off before its header. If it "
+                   "holds safetensors, use load.");
+}
+
+}  // namespace detail
+
+tensor_file open(const std::filesystem::path& path, const open_options& options) {
+  return detail::list(detail::open_source(path, options), options);
+}
+
+}  // namespace hostlink

@@ -1,0 +1,127 @@
+#include "io/output_file.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <random>
+#include <system_error>
+#include <utility>
+
+#include "base/text.hpp"
+#include "base/tuning.hpp"
+
+namespace hostlink::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Where a chain of symbolic links ends, whether or not a file is there yet.
+fs::path target_of(const fs::path& path) {
+  constexpr int most_links = 40;
+  std::error_code failure;
+  fs::path target = fs::absolute(path, failure);
+  if (failure) throw io_error(path, "Opening it", path.empty() ? ENOENT : failure.value());
+  for (int links = 0; fs::is_symlink(target, failure); ++links) {
+    target = target.parent_path() / fs::read_symlink(target, failure);
+    if (failure || links == most_links) throw io_error(path, "Following its link", ELOOP);
+  }
+  return target;
+}
+
+}  // namespace
+
+output_file::temporary_name::~temporary_name() {
+  if (!path.empty()) unlink(path.c_str());
+}
+
+output_file::output_file(fs::path path)
+    : path_(std::move(path)), file_(descriptor::of_regular_file(path_, O_WRONLY | O_CREAT)) {}
+
+output_file::output_file(fs::path path, std::uint64_t bytes) : path_(std::move(path)) {
+  require_whole_path(path_);
+  replaced_ = target_of(path_);
+  struct stat old{};
+  const bool exists = stat(replaced_.c_str(), &old) == 0;
+  if (!exists && errno != ENOENT) throw io_error(path_, "Opening it");
+  if (exists) require_regular(path_, old);
+  // A rename would not ask.
+  if (exists && faccessat(AT_FDCWD, replaced_.c_str(), W_OK, AT_EACCESS) != 0) {
+    throw io_error(path_, "Replacing it");
+  }
+  create_replacement();
+  if (exists) {
+    // Best effort: not every file system has modes, and only root may give a file away.
+    if (fchown(file_.get(), old.st_uid, old.st_gid) != 0) {
+      [[maybe_unused]] const int ignored = fchown(file_.get(), -1, old.st_gid);
+    }
+    fchmod(file_.get(), old.st_mode & ACCESSPERMS);
+  }
+  // A disk that is too full shows now, and not after most of the writing.
+  const int reserved =
+      uninterrupted([&] { return fallocate(file_.get(), 0, 0, static_cast<off_t>(bytes)); });
+  if (reserved != 0 && (errno == ENOSPC || errno == EDQUOT || errno == EFBIG)) {
+    const int cause = errno;
+    throw io_error(path_, text("Making room for {}", size_text(bytes)), cause);
+  }
+}
+
+fs::path output_file::new_name() const {
+  std::random_device random;
+  return replaced_.parent_path() / text(".hostlink-{:08x}{:08x}.tmp", random(), random());
+}
+
+// A file with no name leaves nothing behind if the process is killed.
+void output_file::create_replacement() {
+  file_ = descriptor(replaced_.parent_path(), O_WRONLY | O_TMPFILE);
+  if (file_ && access(file_.alias().c_str(), F_OK) == 0) return;
+  fs::path name = new_name();
+  descriptor named(name, O_WRONLY | O_CREAT | O_EXCL);
+  if (!named) throw io_error(path_, "Creating a file in its folder");
+  file_ = std::move(named);
+  temporary_.path = std::move(name);
+}
+
+void output_file::finish() {
+  if (replaced_.empty()) {
+    file_.close(path_);
+    return;
+  }
+  if (uninterrupted([&] { return fsync(file_.get()); }) != 0) throw io_error(path_, "Syncing it");
+  if (temporary_.path.empty()) {
+    fs::path name = new_name();
+    if (linkat(AT_FDCWD, file_.alias().c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) != 0) {
+      throw io_error(path_, "Naming the new file");
+    }
+    temporary_.path = std::move(name);
+  }
+  file_.close(path_);
+  if (rename(temporary_.path.c_str(), replaced_.c_str()) != 0)
+    throw io_error(path_, "Replacing it");
+  temporary_.path.clear();
+  // Not every folder can be opened or synced, and the file is in place either way.
+  const descriptor folder(replaced_.parent_path(), O_RDONLY | O_DIRECTORY);
+  if (folder && fsync(folder.get()) != 0 && errno == EIO)
+    throw io_error(path_, "Syncing its folder");
+}
+
+void output_file::read(std::uint64_t /*offset*/, std::span<std::byte> /*dst*/) const {
+  throw io_error(path_, "Reading it", EBADF);
+}
+
+void output_file::write(std::uint64_t offset, std::span<const std::byte> src) const {
+  for (std::size_t done = 0; done < src.size();) {
+    const ssize_t count = uninterrupted([&] {
+      return pwrite(file_.get(), &src[done], src.size() - done, static_cast<off_t>(offset + done));
+    });
+    if (count <= 0) throw io_error(path_, "Writing it", count < 0 ? errno : EIO);
+    done += count;
+  }
+  // The disk works while the rest is copied, which leaves the sync little to do.
+  if (!replaced_.empty() && src.size() >= tuning::min_direct_bytes) {
+    sync_file_range(file_.get(), static_cast<off_t>(offset), std::ssize(src),
+                    SYNC_FILE_RANGE_WRITE);
+  }
+}
+
+}  // namespace hostlink::detail

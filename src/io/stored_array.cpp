@@ -1,0 +1,41 @@
+#include "io/stored_array.hpp"
+
+#include <hostlink/error.hpp>
+
+#include "array/geometry.hpp"
+
+namespace hostlink::detail {
+
+array_ref form_of(dtype type, const array_ref::extents& shape, std::string_view what) {
+  try {
+    return {static_cast<const void*>(nullptr), type, shape};
+  } catch (const error&) {
+    throw malformed("The shape {} of {} overflows.", shape_text(shape), what);
+  }
+}
+
+std::string excerpt(std::string_view untrusted) {
+  constexpr std::size_t longest = 200;
+  std::string shown = "\"";
+  for (const char each : untrusted.substr(0, longest)) {
+    const auto code = static_cast<unsigned char>(each);
+    shown += code < ' ' || code == 0x7F ? text("\\x{:02x}", code) : std::string(1, each);
+  }
+  return shown.append(untrusted.size() > longest ? "...\"" : "\"");
+}
+
+std::uint64_t from_little_endian(std::string_view bytes) {
+  std::uint64_t value = 0;
+  for (std::size_t index = bytes.size(); index-- > 0;) {
+    value = (value << 8) | static_cast<unsigned char>(bytes[index]);
+  }
+  return value;
+}
+
+std::string to_little_endian(std::uint64_t value, std::size_t bytes) {
+  std::string result;
+  for (; result.size() < bytes; value >>= 8) result += static_cast<char>(value & 0xFF);
+  return result;
+}
+
+}  // namespace hostlink::detail

@@ -1,0 +1,63 @@
+// What the formats' parsers share. They see bytes, and know nothing of paths.
+#pragma once
+
+#include <hostlink/array_ref.hpp>
+#include <hostlink/file.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/text.hpp"
+
+namespace hostlink::detail {
+
+/// The reason that some bytes are not a valid file. Whoever knows the path adds it.
+class malformed : public std::runtime_error {
+ public:
+  template <class... Args>
+  explicit malformed(fmt::format_string<const Args&...> format, const Args&... arguments)
+      : std::runtime_error(text(format, arguments...)) {}
+};
+
+struct file_bytes {
+  std::uint64_t size = 0;
+  /// Given an offset and a count within `size`.
+  std::function<std::string(std::uint64_t, std::size_t)> read;
+};
+
+struct stored_array {
+  std::string name;
+  array_ref form;  ///< It has no address.
+  std::uint64_t offset = 0;
+};
+
+struct file_contents {
+  std::vector<stored_array> arrays;  ///< In the order of their offsets.
+  file_metadata metadata;
+};
+
+/// What comes before a new file's arrays, and where each of those goes, in order.
+struct file_layout {
+  std::string header;
+  std::vector<stored_array> arrays;
+};
+
+inline constexpr std::size_t max_stored_dims = 64;
+/// The safetensors format's limit, which serves for other headers and for indexes too.
+inline constexpr std::size_t max_header_bytes = 100'000'000;
+
+/// A row-major array with no address. `what` names it if its size overflows.
+array_ref form_of(dtype type, const array_ref::extents& shape, std::string_view what);
+
+/// Text from a file, in quotes, and short and plain enough for a message.
+std::string excerpt(std::string_view untrusted);
+
+std::uint64_t from_little_endian(std::string_view bytes);
+std::string to_little_endian(std::uint64_t value, std::size_t bytes);
+
+}  // namespace hostlink::detail
