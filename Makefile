@@ -10,6 +10,8 @@ export CMAKE_CXX_COMPILER_LAUNCHER ?= $(shell command -v ccache)
 VENV = build/venv
 
 CONFIGURE = cmake -S . -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
+# For builds that only check the code. The release build shows that each file stands alone.
+QUICK = -DHOSTLINK_UNITY=ON -DCMAKE_CUDA_ARCHITECTURES=75-virtual
 CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error
 
 .PHONY: help bench test test-cpp test-python asan tsan fuzz lint format clean
@@ -58,7 +60,7 @@ asan: SANITIZERS = address,undefined
 tsan: SANITIZERS = thread
 asan tsan:
 	@scripts/setup.sh build test
-	$(CONFIGURE) -B build/$@ -DHOSTLINK_SANITIZE=$(SANITIZERS) -DCMAKE_BUILD_TYPE=None \
+	$(CONFIGURE) -B build/$@ $(QUICK) -DHOSTLINK_SANITIZE=$(SANITIZERS) -DCMAKE_BUILD_TYPE=None \
 	  -DCMAKE_CXX_FLAGS="-O1 -g1"
 	cmake --build build/$@ -j $(JOBS) --target hostlink_tests
 	$(CTEST) --test-dir build/$@ -R '^emulated'
@@ -69,7 +71,7 @@ fuzz:
 
 lint: $(VENV)/ready
 	@scripts/setup.sh build test lint
-	$(CONFIGURE) -B build/lint -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
+	$(CONFIGURE) -B build/lint $(QUICK) -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
 	  -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
 	cmake --build build/lint --target hostlink_kernels
 	scripts/lint.sh check build/lint $(JOBS) $(VENV)/bin/python

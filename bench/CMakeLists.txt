@@ -2,3 +2,7 @@ add_executable(hostlink_targets harness.cpp occupy.cu pipeline_kernels.cu pipeli
   resources.cpp speed.cpp targets.cpp)
 target_link_libraries(hostlink_targets PRIVATE
   hostlink::hostlink CUDA::cudart_static CLI11::CLI11 fmt::fmt-header-only)
+
+# It forces each route in turn, and so reaches below the public interface.
+add_executable(hostlink_routes harness.cpp routes.cpp scatter_kernels.cu)
+target_link_libraries(hostlink_routes PRIVATE hostlink_core)

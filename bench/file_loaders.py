@@ -3,6 +3,7 @@
 import functools
 import itertools
 import json
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -34,6 +35,10 @@ def with_fastsafetensors() -> Settings:
     from fastsafetensors import SafeTensorsFileLoader
 
     def load(path: str, block: int = 16 << 30, **options: Any) -> dict[str, Any]:
+        # Left to itself it bypasses the page cache on a disk, even for a file that is cached.
+        os.environ.pop("FASTSAFETENSORS_ODIRECT", None)
+        if options:
+            os.environ["FASTSAFETENSORS_ODIRECT"] = "0"
         loader = SafeTensorsFileLoader(None, "cuda:0", **options)
         loader.add_filenames({0: [path]})
         buffer = loader.copy_files_to_device(max_copy_block_size=block)

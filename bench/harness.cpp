@@ -18,9 +18,10 @@ using hostlink::memory_kind;
 
 bool missed = false;
 
-/// Calls `action(offset, bytes)` for parts of `total`, on every CPU.
-void in_parallel(std::size_t total, const std::function<void(std::size_t, std::size_t)>& action) {
-  constexpr std::size_t part = 4 * MiB;
+}  // namespace
+
+void in_parallel(std::size_t total, const std::function<void(std::size_t, std::size_t)>& action,
+                 std::size_t part) {
   std::atomic<std::size_t> next{0};
   const std::size_t count =
       std::min<std::size_t>(std::thread::hardware_concurrency(), (total / part) + 1);
@@ -33,8 +34,6 @@ void in_parallel(std::size_t total, const std::function<void(std::size_t, std::s
     });
   }
 }
-
-}  // namespace
 
 std::string_view name_of(way which) { return which == way::upload ? "Upload" : "Download"; }
 

@@ -20,6 +20,10 @@ inline constexpr std::size_t GiB = 1024 * MiB;
 enum class way { upload, download };
 std::string_view name_of(way which);
 
+/// Calls `action(offset, bytes)` for parts of `total`, on every CPU.
+void in_parallel(std::size_t total, const std::function<void(std::size_t, std::size_t)>& action,
+                 std::size_t part = 4 * MiB);
+
 /// One way to copy, which returns once the bytes have arrived.
 using copier = std::function<void(void* dst, const void* src, std::size_t bytes)>;
 copier plain_cuda(cudaStream_t stream);

@@ -13,3 +13,6 @@ target_compile_definitions(hostlink_cli PRIVATE HOSTLINK_VERSION="${PROJECT_VERS
 target_link_libraries(hostlink_cli PRIVATE hostlink_core CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(hostlink_cli PROPERTIES
   OUTPUT_NAME hostlink RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+if(HOSTLINK_UNITY)
+  hostlink_unite(hostlink_cli)
+endif()

@@ -1,5 +1,6 @@
 option(BUILD_TESTING "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(HOSTLINK_WERROR "Treat warnings as errors" OFF)
+option(HOSTLINK_UNITY "Compile each folder as one file, which halves a clean build" OFF)
 set(HOSTLINK_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -24,3 +25,20 @@ if(HOSTLINK_SANITIZE)
     "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${HOSTLINK_SANITIZE};-fno-sanitize-recover=all>")
   add_link_options(-fsanitize=${HOSTLINK_SANITIZE})
 endif()
+
+# Compiles each folder of a target as one file. Further arguments name files that stay apart.
+function(hostlink_unite target)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "^[a-z].*\\.cpp$")
+  list(REMOVE_ITEM sources ${ARGN} "")
+  foreach(source IN LISTS sources)
+    string(REGEX MATCH "^[a-z]*/" folder ${source})
+    string(REPLACE "/" "" folder "${folder}")
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP in_${folder})
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP
+    UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
+  # GCC gives these falsely in united files.
+  target_compile_options(${target} PRIVATE
+    "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage;-Wno-maybe-uninitialized>")
+endfunction()

@@ -13,7 +13,19 @@ jobs=$3
 python=$4
 
 sources '*.cpp' '*.hpp' '*.cu' | xargs clang-format-22 --dry-run --Werror
-sources '*.cpp' ':!python' | xargs -P "$jobs" -n 1 clang-tidy-22 --quiet -p "$build"
+
+# The build unites each folder's files, so that their headers are read once. The fuzzers are not in
+# it, and borrow a neighbour's flags.
+tidy() {
+  local config=.clang-tidy
+  [[ $2 != tests/* && $2 != "$PWD"/tests/* && $2 != *"$1"/tests/* ]] || config=tests/.clang-tidy
+  clang-tidy-22 --quiet -p "$1" --config-file="$config" --extra-arg=-Wno-unknown-warning-option "$2"
+}
+export -f tidy
+{
+  sed -n 's/^ *"file": "\(.*\.c[px][px]\)",\?$/\1/p' "$build/compile_commands.json" | sort -ru
+  sources 'tests/fuzz/*.cpp'
+} | xargs -d '\n' -P "$jobs" -n 1 bash -c 'tidy "$@"' - "$build"
 
 # Clang cannot read nvcc's command lines, so kernels get their own.
 cuda=$(sed -n 's/^CUDAToolkit_BIN_DIR:PATH=//p' "$build/CMakeCache.txt")/..

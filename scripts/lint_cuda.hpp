@@ -8,9 +8,12 @@
 #define __host__ __attribute__((host))
 #define __device__ __attribute__((device))
 #define __global__ __attribute__((global))
+#define __shared__ __attribute__((shared))
+#define __launch_bounds__(threads)
 
 #include <cuda_runtime.h>
 
+__device__ void* memcpy(void*, const void*, size_t);
 __device__ unsigned long long atomicAdd(unsigned long long*, unsigned long long);
 template <class Kernel>
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, Kernel*);

@@ -3,18 +3,27 @@ set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 add_custom_command(OUTPUT ${generated}/kernels.inc
   COMMAND ${CMAKE_CUDA_COMPILER} -fatbin -std=c++20 -O3 ${HOSTLINK_GENCODE}
-          -I${CMAKE_CURRENT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/driver/cuda/kernels.cu
+          -I${PROJECT_SOURCE_DIR}/include -I${CMAKE_CURRENT_SOURCE_DIR}
+          ${CMAKE_CURRENT_SOURCE_DIR}/driver/cuda/kernels.cu
           -o kernels.fatbin
   COMMAND ${CUDAToolkit_BIN_DIR}/bin2c --const --static --type longlong --padd 0
           --name hostlink_kernels kernels.fatbin > ${generated}/kernels.inc
-  DEPENDS driver/cuda/kernels.cu base/strided.hpp)
+  DEPENDS driver/cuda/kernels.cu driver/cuda/kernel_shapes.hpp array/conversion.hpp array/scalar.hpp
+          array/strided.hpp)
 add_custom_target(hostlink_kernels DEPENDS ${generated}/kernels.inc)
 
 # The command and the tests link these objects directly, since they reach below the public interface.
 add_library(hostlink_core OBJECT
   array/array_ref.cpp
+  array/conversion.cpp
+  array/conversion_loops.cpp
+  array/copy_loops.cpp
   array/dtype.cpp
   array/geometry.cpp
+  array/host_copy.cpp
+  array/row_index.cpp
+  array/strided.cpp
+  array/vector_conversions.cpp
   base/error.cpp
   base/machine.cpp
   base/numa.cpp
@@ -22,15 +31,16 @@ add_library(hostlink_core OBJECT
   base/parse.cpp
   base/process.cpp
   base/settings.cpp
-  base/strided.cpp
   base/text.cpp
   driver/cuda/contexts.cpp
   driver/cuda/cuda_driver.cpp
+  driver/cuda/engine_copies.cpp
   driver/cuda/kernel_launch.cpp
   driver/cuda/library.cpp
   driver/driver.cpp
   driver/emulated/address_space.cpp
   driver/emulated/emulated_driver.cpp
+  driver/emulated/emulated_scatter.cpp
   driver/emulated/emulated_streams.cpp
   driver/emulated/work_queue.cpp
   driver/event.cpp
@@ -60,6 +70,7 @@ add_library(hostlink_core OBJECT
   memory/deferred_releases.cpp
   memory/host_pages.cpp
   memory/in_flight.cpp
+  memory/kernel_table.cpp
   memory/pin_guard.cpp
   memory/pinned_budget.cpp
   memory/pinned_pool.cpp
@@ -80,16 +91,24 @@ add_library(hostlink_core OBJECT
   transfer/engine.cpp
   transfer/file_copy.cpp
   transfer/file_workers.cpp
-  transfer/host_loops.cpp
   transfer/lane.cpp
   transfer/lane_set.cpp
   transfer/monitor.cpp
+  transfer/mover.cpp
   transfer/pacer.cpp
+  transfer/route.cpp
+  transfer/rows.cpp
+  transfer/segment_batch.cpp
+  transfer/segment_copy.cpp
   transfer/slot_plan.cpp
   transfer/transfer_state.cpp
   transfer/workers.cpp)
 target_include_directories(hostlink_core PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_include_directories(hostlink_core SYSTEM PRIVATE ${generated})
+if(HOSTLINK_UNITY)
+  # Highway's files include themselves.
+  hostlink_unite(hostlink_core array/copy_loops.cpp array/vector_conversions.cpp)
+endif()
 add_dependencies(hostlink_core hostlink_kernels)
 target_link_libraries(hostlink_core PUBLIC
   CUDA::cudart_static fmt::fmt-header-only hwy::hwy nlohmann_json::nlohmann_json

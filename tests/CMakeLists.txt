@@ -4,6 +4,8 @@ include(GoogleTest)
 
 add_executable(hostlink_tests
   ${PROJECT_SOURCE_DIR}/cli/bench/workspace.cpp
+  array/conversion_test.cpp
+  array/copy_loops_test.cpp
   array/geometry_test.cpp
   base/machine_test.cpp
   base/parse_test.cpp
@@ -26,24 +28,28 @@ add_executable(hostlink_tests
   support/cuda_rig.cu
   support/main.cpp
   support/memory.cpp
+  support/numbers.cpp
   support/rig.cpp
   support/support.cpp
   transfer/array_copy_test.cpp
   transfer/capture_test.cpp
   transfer/copy_test.cpp
   transfer/failure_test.cpp
-  transfer/host_loops_test.cpp
   transfer/order_test.cpp
   transfer/per_thread_build.cpp
   transfer/program.cpp
   transfer/property_test.cpp
-  transfer/route_test.cpp)
+  transfer/random_copy.cpp
+  transfer/route_test.cpp
+  transfer/rows_test.cpp
+  transfer/segments_test.cpp)
 target_include_directories(hostlink_tests PRIVATE . ${PROJECT_SOURCE_DIR}/cli)
 target_link_libraries(hostlink_tests PRIVATE
   hostlink_core GTest::gtest rapidcheck nlohmann_json::nlohmann_json)
 # For io/file_system.cpp.
 target_link_options(hostlink_tests PRIVATE LINKER:--wrap=open,--wrap=pread,--wrap=pwrite,--wrap=fsync)
 target_precompile_headers(hostlink_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<gtest/gtest.h$<ANGLE-R>>")
+hostlink_unite(hostlink_tests transfer/per_thread_build.cpp)
 # Beside the command, where the tests look for it.
 set_target_properties(hostlink_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_dependencies(hostlink_tests hostlink_cli)

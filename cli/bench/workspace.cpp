@@ -53,12 +53,7 @@ void workspace::plain_sync(const stream& in) const {
 
 void workspace::copy_by_kernel(void* dst, const void* src, std::size_t bytes,
                                CUstream_st* in) const {
-  const detail::strided_layout one_run{static_cast<std::byte*>(dst),
-                                       static_cast<const std::byte*>(src),
-                                       static_cast<std::int64_t>(bytes),
-                                       1,
-                                       {1}};
-  driver::get().copy_strided({device_, in}, one_run, {0, bytes});
+  driver::get().move_strided({device_, in}, detail::contiguous_part(dst, src, bytes), {});
 }
 
 std::size_t workspace::fill_at_random() {

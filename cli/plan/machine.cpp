@@ -13,7 +13,7 @@ namespace hostlink::cli {
 namespace {
 
 using detail::text;
-using nlohmann::json;
+using json = nlohmann::ordered_json;
 
 void use_preset(const model::gpu& preset, planned_machine& machine) {
   machine = {std::string(preset.name), model::find_link(preset.link),

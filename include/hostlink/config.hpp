@@ -14,6 +14,9 @@ struct config {
   /// The most host memory that hostlink pins, in bytes. Overrides `HOSTLINK_PINNED_LIMIT`.
   /// Memory that is already pinned stays so.
   std::optional<std::size_t> pinned_limit = std::nullopt;
+  /// Whether copies may launch kernels. Without them, scattered device ends are slower, and the
+  /// host does all converting. Overrides `HOSTLINK_KERNELS`.
+  std::optional<bool> kernels = std::nullopt;
 };
 
 /// Applies `changes`, all or none. Needs no GPU. Thread-safe, also while copies run.

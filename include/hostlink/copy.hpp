@@ -26,18 +26,38 @@ HOSTLINK_API void copy(void* dst, const void* src, std::size_t bytes, stream_ref
 HOSTLINK_API transfer copy_async(void* dst, const void* src, std::size_t bytes,
                                  stream_ref stream = {});
 
-/// `copy` and `copy_async` between arrays of one shape and type, with any strides and byte orders.
-/// The descriptions need not outlive the call. Only `copy` takes a source that is in a file.
-HOSTLINK_API void copy(const array_ref& dst, const array_ref& src, stream_ref stream = {});
-HOSTLINK_API transfer copy_async(const array_ref& dst, const array_ref& src,
-                                 stream_ref stream = {});
+/// Contiguous bytes, as one of a batch.
+struct segment {
+  void* dst = nullptr;
+  const void* src = nullptr;
+  std::size_t bytes = 0;
+};
 
-/// The same for two lists, as one transfer. Pairs are copied in no particular order, so no
-/// destination may overlap any other array. All are checked before any is written.
+/// `copy` and `copy_async` for many segments, as one transfer. They are copied in no particular
+/// order, so no destination may overlap any other end. All are checked before any is written. The
+/// list need not outlive the call.
+HOSTLINK_API void copy(std::span<const segment> segments, stream_ref stream = {});
+HOSTLINK_API transfer copy_async(std::span<const segment> segments, stream_ref stream = {});
+
+struct copy_options {
+  /// Allows the types to differ: among the four float types, among integers, or from an integer to
+  /// a float. An integer that does not fit is an error, so `copy_async` refuses where one might
+  /// not.
+  bool convert = false;
+};
+
+/// The same between arrays of one shape, with any strides and byte orders. The descriptions need
+/// not outlive the call. Only `copy` takes a source that is in a file.
+HOSTLINK_API void copy(const array_ref& dst, const array_ref& src, stream_ref stream = {},
+                       const copy_options& options = {});
+HOSTLINK_API transfer copy_async(const array_ref& dst, const array_ref& src, stream_ref stream = {},
+                                 const copy_options& options = {});
+
+/// The same for two lists, as one transfer, under the rules for segments.
 HOSTLINK_API void copy(std::span<const array_ref> dst, std::span<const array_ref> src,
-                       stream_ref stream = {});
+                       stream_ref stream = {}, const copy_options& options = {});
 HOSTLINK_API transfer copy_async(std::span<const array_ref> dst, std::span<const array_ref> src,
-                                 stream_ref stream = {});
+                                 stream_ref stream = {}, const copy_options& options = {});
 
 namespace detail {
 

@@ -16,6 +16,7 @@ class device_array : public array_ref {
       : array_ref(static_cast<void*>(memory.get()), type, std::move(shape)),
         memory_(std::move(memory)) {}
 
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): the same address, writable.
   [[nodiscard]] void* data() const noexcept { return memory_.get(); }
 
  private:

@@ -21,6 +21,7 @@ enum class errc {
   out_of_range,          ///< An index is outside its array.
   bad_file,              ///< A file is malformed, or changed while it was read. A `file_error`.
   io,                    ///< The system refused or failed a call on a file. A `file_error`.
+  overflow,              ///< An integer does not fit the type that it is converted to.
 };
 
 /// A position in source code. `place::here()` as a default argument gives the caller's.

@@ -16,6 +16,7 @@
 #include <hostlink/pinned_buffer.hpp>
 #include <hostlink/pipeline.hpp>
 #include <hostlink/pool.hpp>
+#include <hostlink/rows.hpp>
 #include <hostlink/save.hpp>
 #include <hostlink/stream.hpp>
 #include <hostlink/transfer.hpp>

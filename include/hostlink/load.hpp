@@ -26,6 +26,11 @@ struct load_options {
   std::optional<bool> direct = std::nullopt;
   stream_ref stream = {};
   progress_function progress = nullptr;
+  /// Converts new arrays to this. `load` converts floats only if it is a float type, and integers
+  /// only if it is an integer type.
+  std::optional<dtype> type = std::nullopt;
+  /// Lets existing arrays differ from the file in type, as in `copy_options`.
+  bool convert = false;
 };
 
 /// The tensors of a safetensors file, a shard index or a model's folder, as new device arrays.

@@ -17,6 +17,7 @@ from ._memory import Pin, configure, pin, pinned_empty, pool_stats, trim
 from ._move import to_device, to_host
 from ._pipeline import Chunk, pipeline
 from ._prefetch import prefetch
+from ._rows import copy_rows, copy_rows_async, gather
 from ._save import save, save_array
 from ._transfer import Transfer
 
@@ -34,6 +35,9 @@ __all__ = [
     "configure",
     "copy",
     "copy_async",
+    "copy_rows",
+    "copy_rows_async",
+    "gather",
     "load",
     "load_array",
     "open",

@@ -1,7 +1,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from . import _core
+from . import _core, _dtypes
 from ._frameworks.base import Framework
 from ._streams import HOST, Stream, parse_stream
 
@@ -13,7 +13,7 @@ class Batch:
     the transfer also follows the current streams of the others.
     """
 
-    __slots__ = ("_handle", "device", "dst", "explicit", "others", "src", "stream")
+    __slots__ = ("_handle", "device", "dst", "explicit", "others", "rows", "src", "stream")
 
     stream: Stream
     """Set by `settle`."""
@@ -25,6 +25,8 @@ class Batch:
         self.others: dict[tuple[Framework, int], Stream] = {}
         self.dst: list[_core.View] = []
         self.src: list[_core.View] = []
+        self.rows: tuple[_core.View | None, _core.View | None, int] | None = None
+        """The indices of the destinations and of the sources, and their axis."""
         if self.explicit:
             self._handle, own_device = parse_stream(stream)
             if device is None:
@@ -47,6 +49,12 @@ class Batch:
         if key not in self.others and framework.has_streams():
             self.others[key] = Stream(key[1], framework.current_stream(key[1]))
 
+    def add(self, dst: _core.View, src: _core.View, convert: bool, context: str = "") -> None:
+        if dst.dtype != src.dtype:
+            _dtypes.require_conversion(dst.dtype, src.dtype, convert, context)
+        self.dst.append(dst)
+        self.src.append(src)
+
     def wait_for_others(self) -> list[Stream]:
         """Makes the batch's stream wait for those that it follows, and returns them."""
         others = [other for other in self.others.values() if other != self.stream]
@@ -64,7 +72,10 @@ class Batch:
         if not self.src:
             return None
         others = self.wait_for_others()
-        flight = _core.start(self.dst, self.src, *self.stream, will_wait)
+        if self.rows is None:
+            flight = _core.start(self.dst, self.src, *self.stream, will_wait)
+        else:
+            flight = _core.start_rows(self.dst, self.src, *self.rows, *self.stream, will_wait)
         if flight is not None and not will_wait:
             for other in others:
                 flight.wait_on(*other)

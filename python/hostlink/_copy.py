@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from . import _core, _dtypes
+from . import _core
 from ._operands import Operands
 from ._transfer import Transfer
 
 
-def _as_lists(dst: Any, src: Any) -> tuple[Sequence[Any], Sequence[Any]]:
+def as_lists(dst: Any, src: Any) -> tuple[Sequence[Any], Sequence[Any]]:
     dst_is_list, src_is_list = isinstance(dst, list | tuple), isinstance(src, list | tuple)
     if dst_is_list != src_is_list:
         raise TypeError("Give two arrays or two lists of arrays, not one of each.")
@@ -21,16 +21,12 @@ def _as_lists(dst: Any, src: Any) -> tuple[Sequence[Any], Sequence[Any]]:
     return dst, src
 
 
-def _start(dst: Any, src: Any, stream: Any, will_wait: bool) -> Transfer:
+def _start(dst: Any, src: Any, stream: Any, convert: bool, will_wait: bool) -> Transfer:
     _core.enter()
-    dsts, srcs = _as_lists(dst, src)
+    dsts, srcs = as_lists(dst, src)
     operands = Operands([*dsts, *srcs], stream)
     operands.refuse_gradients()
-    batch = operands.batch
-    for index in range(len(dsts)):
-        batch.dst.append(operands.writable_view(index))
-        batch.src.append(operands.view(len(dsts) + index))
-        _dtypes.require_same(batch.dst[-1].dtype, batch.src[-1].dtype)
+    batch = operands.pair(len(dsts), convert)
     flight = batch.start(will_wait)
     operands.note_writes(len(dsts), flight)
     return Transfer(flight, operands.leader, batch.stream.device)
@@ -45,20 +41,23 @@ def copy(dst: Any, src: Any, *, stream: Any = None, convert: bool = False) -> No
             long as `dst`. Two lists move as one transfer. It may be the entry of a file.
         stream: The stream that orders the copy, and the only one. None is the current stream of
             the arrays' framework, or the legacy stream if it has none.
-        convert: Allows the types to differ where hostlink offers that conversion. It offers none.
+        convert: Allows the types to differ: among float64, float32, float16 and bfloat16, among
+            integers, or from an integer to a float.
 
     Raises:
         TypeError: Something is not a numeric array or not a stream, or the types differ.
-        ValueError: The shapes differ, or `dst` is read-only or overlaps another array.
+        ValueError: The shapes differ, `dst` is read-only or overlaps another array, or an
+            integer does not fit its new type.
         hostlink.Error: There is no GPU, or it failed.
     """
-    _start(dst, src, stream, True).wait()
+    _start(dst, src, stream, convert, True).wait()
 
 
 def copy_async(dst: Any, src: Any, *, stream: Any = None, convert: bool = False) -> Transfer:
     """Starts `copy`, and returns without waiting for the stream, whatever the memory.
 
     `src` is read and `dst` written after earlier work in the stream and before later work. Leave
-    both alone outside the stream until the transfer is done; you need not keep either alive.
+    both alone outside the stream until the transfer is done; you need not keep either alive. It
+    refuses what can fail on its data: a file, or integers that might not fit their new type.
     """
-    return _start(dst, src, stream, False)
+    return _start(dst, src, stream, convert, False)

@@ -22,6 +22,11 @@ class View:
     def shape(self) -> tuple[int, ...]: ...
     @property
     def nbytes(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    def reshape(self, shape: Sequence[int], /) -> View:
+        """Of a new row-major array."""
+
     def slice(self, axis: int, start: int, stop: int, step: int, /) -> View: ...
     def select(self, axis: int, index: int, /) -> View: ...
 
@@ -50,8 +55,10 @@ def enter() -> None:
     """Begins a public call: raises if there is no device, and releases ended transfers."""
 
 def emulated() -> bool: ...
+def converts(source: int, destination: int, /) -> bool: ...
+def loaded_type(stored: int, wanted: int, /) -> int: ...
 def parse_size(text: str, name: str, /) -> int: ...
-def configure(threads: int | None, pinned_limit: int | None) -> None: ...
+def configure(threads: int | None, pinned_limit: int | None, kernels: bool | None) -> None: ...
 def view_of_address(
     owner: object,
     address: int,
@@ -97,8 +104,19 @@ def occupy_emulated(device: int, handle: int, seconds: float, /) -> None:
 def start(
     dst: list[View], src: list[View], device: int, handle: int, will_wait: bool, /
 ) -> Flight | None:
-    """Starts a batch. None means that it is already done."""
+    """Starts a batch, converting where types differ. None means that it is already done."""
 
+def start_rows(
+    dst: list[View],
+    src: list[View],
+    dst_index: View | None,
+    src_index: View | None,
+    axis: int,
+    device: int,
+    handle: int,
+    will_wait: bool,
+    /,
+) -> Flight | None: ...
 def run(
     dst: list[View],
     src: list[View],

@@ -21,14 +21,14 @@ def _listed(names: Iterable[str] | None) -> list[str] | None:
     return None if names is None else [checked_text(name, "A name") for name in names]
 
 
-def _allocate(target: Framework, batch: Batch, path: Path) -> list[Any]:
-    """Makes an array for each of the batch's sources."""
+def _allocate(target: Framework, forms: list[_core.View], batch: Batch, path: Path) -> list[Any]:
+    """Makes an array of each form, as the batch's destinations."""
     arrays: list[Any] = []
-    sizes = [source.nbytes for source in batch.src]
+    sizes = [form.nbytes for form in forms]
     try:
         with target.allocating_in(batch.stream) if batch.explicit else contextlib.nullcontext():
             for length in _core.slab_lengths(sizes):
-                likes = batch.src[len(arrays) : len(arrays) + length]
+                likes = forms[len(arrays) : len(arrays) + length]
                 target.add_slab(likes, batch.stream, batch.explicit, arrays, batch.dst)
         return arrays
     except Exception as failure:
@@ -46,12 +46,17 @@ def _allocate(target: Framework, batch: Batch, path: Path) -> list[Any]:
 
 
 def _load_new(
-    sources: list[_core.View], path: Path, batch: Batch, framework: str | None, progress: Progress
+    sources: list[_core.View],
+    forms: list[_core.View],
+    path: Path,
+    batch: Batch,
+    framework: str | None,
+    progress: Progress,
 ) -> list[Any]:
     target = OWN if framework is None else _frameworks.named(framework)
     batch.settle(target)
     batch.src = sources
-    arrays = _allocate(target, batch, path)
+    arrays = _allocate(target, forms, batch, path)
     try:
         batch.run(progress)
     except BaseException:
@@ -69,6 +74,7 @@ def _fill(
     names: list[str] | None,
     stream: Any,
     progress: Progress,
+    convert: bool,
 ) -> None:
     if not isinstance(into, Mapping):
         raise TypeError(f"into is {type(into).__name__}. Give a dict, such as model.state_dict().")
@@ -77,9 +83,7 @@ def _fill(
     views = {name: operands.writable_view(index) for index, name in enumerate(chosen)}
     batch, matched = operands.batch, file.match_names(views, names)
     for name in matched:
-        batch.dst.append(views[name])
-        batch.src.append(file.entry(name))
-        _dtypes.require_same(batch.dst[-1].dtype, batch.src[-1].dtype, f'For "{name}": ')
+        batch.add(views[name], file.entry(name), convert, f'For "{name}": ')
     batch.run(progress, matched)
     operands.note_writes(len(chosen), None)
 
@@ -91,6 +95,8 @@ def load(
     names: Iterable[str] | None = None,
     into: Mapping[str, Any] | None = None,
     framework: str | None = None,
+    dtype: Any = None,
+    convert: bool = False,
     stream: Any = None,
     progress: Progress = None,
     direct: bool | None = None,
@@ -106,6 +112,8 @@ def load(
             the same names, or both have all of `names`; but the file may lack an array that is
             tied to one that it has.
         framework: "torch", "cupy" or "jax". None gives `hostlink.Array`s.
+        dtype: A float type converts the floats to it, and an integer type the integers.
+        convert: Lets the arrays of `into` differ from the file in type, as for `copy`.
         stream: As for `to_device`.
         progress: Called with the bytes that are done and their total, about ten times a second.
         direct: As for `open`.
@@ -123,13 +131,19 @@ def load(
     file = _core.open_tensors(os.fsencode(path), checked_direct(direct))
     _core.enter()
     if into is not None:
-        if device is not None or framework is not None:
-            raise ValueError("The arrays of into have a device and a framework. Give neither.")
-        _fill(into, file, wanted, stream, progress)
+        if device is not None or framework is not None or dtype is not None:
+            raise ValueError("The arrays of into have their own device, framework and dtype.")
+        _fill(into, file, wanted, stream, progress, convert)
         return {name: into[name] for name in (into if wanted is None else wanted)}
     selected = file.select_names(wanted)
     sources = [file.entry(name) for name in selected]
-    arrays = _load_new(sources, file.path, Batch(stream, parse_device(device)), framework, progress)
+    forms = sources
+    if dtype is not None:
+        asked = _dtypes.from_argument(dtype)
+        forms = [_dtypes.form(_core.loaded_type(each.dtype, asked), each.shape) for each in sources]
+    arrays = _load_new(
+        sources, forms, file.path, Batch(stream, parse_device(device)), framework, progress
+    )
     return dict(zip(selected, arrays, strict=True))
 
 
@@ -138,15 +152,19 @@ def load_array(
     *,
     device: Any = None,
     framework: str | None = None,
+    dtype: Any = None,
     stream: Any = None,
     progress: Progress = None,
     direct: bool | None = None,
 ) -> Any:
     """Reads an .npy file into a new device array, row-major and in the device's byte order.
 
-    The arguments and errors are those of `load`.
+    The arguments and errors are those of `load`, but `dtype` is as for `to_device`.
     """
     progress = checked_progress(progress)
     source = _core.open_array(os.fsencode(path), checked_direct(direct))
     _core.enter()
-    return _load_new([source], path, Batch(stream, parse_device(device)), framework, progress)[0]
+    forms = [_dtypes.form_for(source, dtype)]
+    return _load_new(
+        [source], forms, path, Batch(stream, parse_device(device)), framework, progress
+    )[0]

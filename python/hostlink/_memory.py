@@ -91,14 +91,23 @@ def trim() -> int:
     return _core.trim()
 
 
-def configure(*, threads: int | None = None, pinned_limit: int | str | None = None) -> None:
+def configure(
+    *,
+    threads: int | None = None,
+    pinned_limit: int | str | None = None,
+    kernels: bool | None = None,
+) -> None:
     """Changes the process's settings, all or none. It needs no GPU.
 
     Args:
         threads: Worker threads, 1 to 256. Overrides HOSTLINK_THREADS.
         pinned_limit: The most host memory that hostlink pins, in bytes or as text such as "2GiB".
             Overrides HOSTLINK_PINNED_LIMIT.
+        kernels: False keeps copies off the GPU's SMs, at a cost to scattered device ends.
+            Overrides HOSTLINK_KERNELS.
     """
+    if kernels is not None and not isinstance(kernels, bool):
+        raise TypeError(f"kernels is {kernels!r}, but must be True or False.")
     if isinstance(pinned_limit, str):
         pinned_limit = _core.parse_size(pinned_limit, "pinned_limit")
     for name, value, bits in (("threads", threads, 31), ("pinned_limit", pinned_limit, 63)):
@@ -108,4 +117,4 @@ def configure(*, threads: int | None = None, pinned_limit: int | str | None = No
             raise TypeError(f"{name} is {value!r}, but must be an integer.")
         if not 0 <= value < 2**bits:
             raise ValueError(f"{name} is {value}, which is out of range.")
-    _core.configure(threads, pinned_limit)
+    _core.configure(threads, pinned_limit, kernels)

@@ -38,10 +38,16 @@ def _map_argument(move: Callable[[Any, Framework], Any], tree: Any) -> Any:
     return move(tree, _frameworks.of(tree))
 
 
-def _unmoved(array: Any, dtype: int | None) -> Any:
-    if dtype is not None:
-        _dtypes.require_same(dtype, _dtypes.from_argument(array.dtype))
-    return array
+def _has_type(array: Any, dtype: Any) -> bool:
+    return dtype is None or _dtypes.from_argument(dtype) == _dtypes.from_argument(array.dtype)
+
+
+def _form(source: _core.View, array: Any, target: Framework, dtype: Any) -> tuple[_core.View, Any]:
+    """What a framework needs to make the result: its description, and an array to resemble."""
+    if dtype is None:
+        return source, array
+    like = _dtypes.form_for(source, dtype)
+    return like, target.template(like, array)
 
 
 class Upload:
@@ -49,7 +55,7 @@ class Upload:
 
     __slots__ = ("_contexts", "_dtype", "_entered", "_made", "_target", "batch")
 
-    def __init__(self, batch: Batch, target: Framework | None, dtype: int | None) -> None:
+    def __init__(self, batch: Batch, target: Framework | None, dtype: Any) -> None:
         self.batch = batch
         self._made: list[tuple[Framework, Any]] = []
         self._target = target
@@ -64,16 +70,16 @@ class Upload:
         if target not in self._entered:
             self._enter(target)
         if device != HOST or target is not framework:
-            if target is framework and device == batch.device and target.keeps_device_arrays:
-                return _unmoved(array, self._dtype)
+            in_place = target is framework and device == batch.device
+            if in_place and target.keeps_device_arrays and _has_type(array, self._dtype):
+                return array
             if not batch.explicit:
                 batch.follow(framework, device)
 
         stream, explicit = batch.stream, batch.explicit
         source = framework.view(array, stream, explicit)
-        if self._dtype is not None:
-            _dtypes.require_same(self._dtype, source.dtype)
-        result, view = target.new_on_device(source, array, stream, explicit)
+        like, model = _form(source, array, target, self._dtype)
+        result, view = target.new_on_device(like, model, stream, explicit)
         batch.dst.append(view)
         batch.src.append(source)
         if explicit:
@@ -137,7 +143,7 @@ def to_device(
             other leaves pass through. An array that is already in place is returned as it is.
         device: A number, "cuda:N" or a framework's device. None is the stream's device, or else
             the framework's current one.
-        dtype: The result's type. hostlink offers no conversion, so it must be the array's own.
+        dtype: Converts every array to this type, as `copy` can. None keeps each one's own.
         stream: The stream that orders the copy, and the only one. None is the framework's current
             stream, or the legacy stream if it has none.
         framework: "torch", "cupy" or "jax". None keeps the array's own, and gives a
@@ -148,7 +154,7 @@ def to_device(
 
     Raises:
         TypeError: An array is not numeric, or an argument is not of a kind that is listed.
-        ValueError: The device does not exist.
+        ValueError: The device does not exist, or an integer does not fit `dtype`.
         hostlink.Error: There is no GPU, or it failed.
     """
     _core.enter()
@@ -159,7 +165,7 @@ def to_device(
     upload = Upload(
         Batch(stream, parse_device(device)),
         None if framework is None else _frameworks.named(framework),
-        None if dtype is None else _dtypes.from_argument(dtype),
+        dtype,
     )
     try:
         result = _map_argument(upload.add, x)
@@ -179,22 +185,19 @@ def to_host(g: Any, *, dtype: Any = None, stream: Any = None) -> Any:
     anything else a NumPy array. The result is the caller's alone for as long as it is kept.
     """
     _core.enter()
-    wanted = None if dtype is None else _dtypes.from_argument(dtype)
     shared = None if stream is None else Batch(stream)
     batches: dict[int, Batch] = {}  # One for each device, unless the caller chose a stream.
 
     def move(array: Any, framework: Framework) -> Any:
-        if framework.is_host_result(array):
-            return _unmoved(array, wanted)
+        if framework.is_host_result(array) and _has_type(array, dtype):
+            return array
         device = framework.device_of(array)
         batch = shared or batches.get(device) or batches.setdefault(device, Batch(None))
         order = batch.settle(framework if device != HOST else OWN, device)
         if shared is None:
             batch.follow(framework, device)
         source = framework.view(array, order, batch.explicit)
-        if wanted is not None:
-            _dtypes.require_same(wanted, source.dtype)
-        result, view = framework.new_on_host(source, array)
+        result, view = framework.new_on_host(*_form(source, array, framework, dtype))
         batch.dst.append(view)
         batch.src.append(source)
         if framework.tracks_gradient(array):

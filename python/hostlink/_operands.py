@@ -28,7 +28,11 @@ class Operands:
     __slots__ = ("_arrays", "_frameworks", "batch", "leader")
 
     def __init__(
-        self, arrays: Sequence[Any], stream: Any, frameworks: list[Framework] | None = None
+        self,
+        arrays: Sequence[Any],
+        stream: Any,
+        frameworks: list[Framework] | None = None,
+        batch: Batch | None = None,
     ) -> None:
         self._arrays = arrays
         self._frameworks = frameworks or [_frameworks.of(array) for array in arrays]
@@ -39,7 +43,7 @@ class Operands:
         # An array on a device decides the stream, and a framework with streams before one without.
         on_device = [place for place in places if place[1] != HOST]
         self.leader = next((each for each, _ in on_device + places if each.has_streams()), NUMPY)
-        self.batch = Batch(stream)
+        self.batch = batch or Batch(stream)
         self.batch.settle(self.leader, on_device[0][1] if on_device else HOST)
         if not self.batch.explicit:
             for place in places:
@@ -61,6 +65,12 @@ class Operands:
     def writable_view(self, index: int) -> _core.View:
         array, batch = self._arrays[index], self.batch
         return self._frameworks[index].writable_view(array, batch.stream, batch.explicit)
+
+    def pair(self, count: int, convert: bool) -> Batch:
+        """The batch, with the first `count` arrays as destinations and the next as sources."""
+        for index in range(count):
+            self.batch.add(self.writable_view(index), self.view(count + index), convert)
+        return self.batch
 
     def ready(self) -> Stream:
         """The stream, once it follows the others, for a call that does not start the batch."""

@@ -32,9 +32,10 @@ named_arrays arrays_in(const nb::dict& views) {
 template <auto Open>
 auto opened(const nb::bytes& encoded, std::optional<bool> direct) {
   const fs::path path = path_of(encoded);
-  std::optional<decltype(Open(path, {}))> result;
-  without_gil([&] { result.emplace(Open(path, {direct})); });
-  return std::move(result).value();
+  using result = decltype(Open(path, {}));
+  std::unique_ptr<result> made;
+  without_gil([&] { made = std::make_unique<result>(Open(path, {direct})); });
+  return result(std::move(*made));
 }
 
 std::optional<view> find(const tensor_file& file, const nb::bytes& name) {
@@ -121,6 +122,10 @@ void bind_files(nb::module_& module) {
     std::string message;
     without_gil([&] { message = detail::does_not_fit(path, needed, device).what(); });
     return decoded_path(message);
+  });
+  module.def("loaded_type", [](int stored, int wanted) {
+    return static_cast<int>(
+        detail::loaded_type(static_cast<dtype>(stored), static_cast<dtype>(wanted)));
   });
   bind_writing(module);
 }

@@ -29,6 +29,7 @@ nb::object exception_for(const error& failure) {
   switch (failure.code()) {
     case errc::invalid_argument:
     case errc::bad_file:
+    case errc::overflow:
       return nb::handle(PyExc_ValueError)(message);
     case errc::out_of_range:
       return nb::handle(PyExc_IndexError)(message);
@@ -76,11 +77,12 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own names and parameters.
   module.def("parse_size", detail::parse_size);
   module.def(
       "configure",
-      [](std::optional<int> threads, std::optional<std::size_t> pinned_limit) {
-        without_gil([&] { configure({threads, pinned_limit}); });
+      [](std::optional<int> threads, std::optional<std::size_t> pinned_limit,
+         std::optional<bool> kernels) {
+        without_gil([&] { configure({threads, pinned_limit, kernels}); });
         release_ended_transfers();
       },
-      nb::arg("threads").none(), nb::arg("pinned_limit").none());
+      nb::arg("threads").none(), nb::arg("pinned_limit").none(), nb::arg("kernels").none());
 
   bind_views(module);
   bind_memory(module);

@@ -13,6 +13,7 @@
 #include "base/process.hpp"
 #include "bindings.hpp"
 #include "transfer/dispatch.hpp"
+#include "transfer/rows.hpp"
 
 namespace hostlink::python {
 namespace {
@@ -87,19 +88,41 @@ std::vector<array_ref> arrays_in(const nb::list& views) {
   return arrays;
 }
 
-std::shared_ptr<flight> start(const nb::list& dst_views, const nb::list& src_views, int device,
-                              std::uintptr_t handle, bool will_wait) {
+/// Python has checked that any conversion was asked for.
+template <class MakeBatch>
+std::shared_ptr<flight> start_batch(const nb::list& dst_views, const nb::list& src_views,
+                                    bound_stream stream, bool will_wait, const MakeBatch& make) {
   const std::vector<array_ref> dst = arrays_in(dst_views);
   const std::vector<array_ref> src = arrays_in(src_views);
-  const bound_stream stream = stream_of(device, handle);
   nb::object kept = nb::make_tuple(dst_views, src_views);
   std::shared_ptr<transfer_state> state;
   without_gil([&] {
-    detail::dispatch copies(detail::make_batch(dst, src), stream.handle, device);
+    detail::dispatch copies(make(dst, src), stream.handle, stream.device);
     copies.reporting_to(reporting_to(nb::handle(Py_None)));
     state = will_wait ? copies.run_or_start() : copies.start();
   });
   return keep(std::move(kept), std::move(state), stream);
+}
+
+std::shared_ptr<flight> start(const nb::list& dst_views, const nb::list& src_views, int device,
+                              std::uintptr_t handle, bool will_wait) {
+  return start_batch(dst_views, src_views, stream_of(device, handle), will_wait,
+                     [](const auto& dst, const auto& src) {
+                       return detail::make_batch(dst, src, {.convert = true});
+                     });
+}
+
+std::shared_ptr<flight> start_rows(const nb::list& dst_views, const nb::list& src_views,
+                                   const view* dst_index, const view* src_index, std::size_t axis,
+                                   int device, std::uintptr_t handle, bool will_wait) {
+  const bound_stream stream = stream_of(device, handle);
+  row_options options{.axis = axis, .convert = true, .stream = stream.handle};
+  if (dst_index != nullptr) options.dst_index = dst_index->array;
+  if (src_index != nullptr) options.src_index = src_index->array;
+  return start_batch(dst_views, src_views, stream, will_wait,
+                     [&](const auto& dst, const auto& src) {
+                       return detail::make_row_batch(dst, src, options, will_wait, device);
+                     });
 }
 
 // Reading the files is what takes time, and Ctrl-C gets in there.
@@ -109,7 +132,8 @@ void run(const nb::list& dst_views, const nb::list& src_views,
   const std::vector<array_ref> dst = arrays_in(dst_views);
   const std::vector<array_ref> src = arrays_in(src_views);
   without_gil([&] {
-    detail::dispatch(detail::make_batch(dst, src, names), stream_of(device, handle).handle, device)
+    detail::dispatch(detail::make_batch(dst, src, {true, names}), stream_of(device, handle).handle,
+                     device)
         .reporting_to(reporting_to(progress))
         .run();
   });
@@ -156,7 +180,10 @@ void bind_transfers(nb::module_& module) {
       .def("wait", &flight::wait)
       .def("wait_on", &flight::wait_on);
   module.def("start", start);
-  module.def("run", run, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+  const auto any = nb::arg();
+  const auto optional = nb::arg().none();
+  module.def("start_rows", start_rows, any, any, optional, optional, any, any, any, any);
+  module.def("run", run, any, any, any, any, any, optional);
   module.def("keep_until", keep_until);
 }
 

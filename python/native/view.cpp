@@ -80,6 +80,13 @@ void bind_views(nb::module_& module) {
       .def_prop_ro("dtype", [](const view& self) { return static_cast<int>(self.array.type()); })
       .def_prop_ro("shape", shape_of)
       .def_prop_ro("nbytes", [](const view& self) { return self.array.size_bytes(); })
+      .def_prop_ro("size", [](const view& self) { return self.array.size(); })
+      .def("reshape",
+           [](const view& self, extents shape) {
+             return view{
+                 {const_cast<void*>(self.array.data()), self.array.type(), std::move(shape)},
+                 self.owner};
+           })
       .def("slice",
            [](const view& self, std::size_t axis, std::int64_t start, std::int64_t stop,
               std::int64_t step) {
@@ -92,6 +99,9 @@ void bind_views(nb::module_& module) {
   module.def("view_of_elements", view_of_elements);
   module.def("view_like", view_like);
   module.def("view_of_ndarray", view_of_ndarray);
+  module.def("converts", [](int from, int to) {
+    return detail::converts(static_cast<dtype>(from), static_cast<dtype>(to));
+  });
   module.def("device_at", device_at);
 }
 

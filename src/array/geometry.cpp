@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <limits>
 #include <utility>
 #include <vector>
 
@@ -41,40 +40,57 @@ bool is_complex(dtype type) {
          type == dtype::clongdouble;
 }
 
-struct axis {
-  std::int64_t extent;
-  std::int64_t dst_stride;
-  std::int64_t src_stride;
-};
-
-/// The arrays' axes, then the bytes of an element as further axes. A change of byte order is one
-/// along which the source runs backwards.
-std::vector<axis> byte_axes(const array_ref& dst, const array_ref& src, strided_layout& layout) {
-  std::vector<axis> axes;
-  for (std::size_t index = 0; index < dst.shape().size(); ++index) {
-    axes.push_back({dst.shape()[index], dst.strides()[index], src.strides()[index]});
+void add_dim(strided_layout& layout, std::int64_t extent, std::int64_t dst_stride,
+             std::int64_t src_stride) {
+  if (extent == 1) return;
+  if (layout.dims == strided_layout::max_dims) {
+    throw error(errc::invalid_argument, "The array has more elements than any memory holds.");
   }
-  const std::int64_t parts = is_complex(dst.type()) ? 2 : 1;
-  const auto part_bytes = static_cast<std::int64_t>(size_of(dst.type())) / parts;
-  const bool swap = dst.byte_order() != src.byte_order();
-  if (swap) layout.src += part_bytes - 1;
-  axes.push_back({parts, part_bytes, part_bytes});
-  axes.push_back({part_bytes, 1, swap ? -1 : 1});
-  std::erase_if(axes, [](const axis& each) { return each.extent == 1; });
-  return axes;
+  layout.extents[layout.dims] = extent;
+  layout.dst.strides[layout.dims] = dst_stride;
+  layout.src.strides[layout.dims++] = src_stride;
 }
 
-std::vector<axis> merged(const std::vector<axis>& axes) {
-  std::vector<axis> result;
-  for (const axis& inner : axes) {
-    if (!result.empty() && result.back().dst_stride == inner.dst_stride * inner.extent &&
-        result.back().src_stride == inner.src_stride * inner.extent) {
-      result.back() = {result.back().extent * inner.extent, inner.dst_stride, inner.src_stride};
-    } else {
-      result.push_back(inner);
-    }
+bool is_swapped(const array_ref& array) {
+  return array.byte_order() != std::endian::native && size_of(array.type()) > 1;
+}
+
+/// Makes the layout's run one element.
+void add_element(strided_layout& layout, const array_ref& dst, const array_ref& src) {
+  const auto bytes = static_cast<std::int64_t>(size_of(src.type()));
+  const std::int64_t parts = is_complex(src.type()) ? 2 : 1;
+  const std::int64_t part_bytes = bytes / parts;
+  if (dst.type() != src.type()) {
+    layout.convert = conversion_between(src.type(), dst.type());
+  } else if (is_swapped(dst) == is_swapped(src)) {
+    layout.run = bytes;
+    return;
+  } else if (part_bytes <= 8) {
+    layout.convert = conversion_between(unsigned_type(part_bytes), unsigned_type(part_bytes));
+    layout.run = parts;
+  } else {
+    // No integer is that wide, so its bytes are a dimension along which the source runs backwards.
+    layout.src.base += part_bytes - 1;
+    add_dim(layout, parts, part_bytes, part_bytes);
+    add_dim(layout, part_bytes, 1, -1);
+    return;
   }
-  return result;
+  layout.convert.src_swapped = is_swapped(src);
+  layout.convert.dst_swapped = is_swapped(dst);
+}
+
+void add_rows(strided_layout& layout, const row_choice& rows, std::int64_t dst_stride,
+              std::int64_t src_stride) {
+  const auto choose_in = [&](strided_layout::end& end, std::span<const std::int64_t> index,
+                             std::int64_t stride) {
+    if (index.size() == 1) end.base += index.front() * stride;
+    if (index.size() <= 1) return;
+    end.index = index.data();
+    layout.indexed_dim = layout.dims;
+  };
+  choose_in(layout.dst, rows.dst, dst_stride);
+  choose_in(layout.src, rows.src, src_stride);
+  add_dim(layout, rows.count, dst_stride, src_stride);
 }
 
 }  // namespace
@@ -130,34 +146,18 @@ bool may_overlap(const array_ref& a, const array_ref& b) {
          std::ranges::none_of(b.strides(), separates);
 }
 
-strided_layout pair_up(const array_ref& dst, const array_ref& src, bool source_leads) {
-  strided_layout layout{.dst = static_cast<std::byte*>(const_cast<void*>(dst.data())),
-                        .src = static_cast<const std::byte*>(src.data())};
-  std::vector<axis> axes = byte_axes(dst, src, layout);
-  const auto lead = source_leads ? &axis::src_stride : &axis::dst_stride;
-  for (axis& each : axes) {
-    if (each.*lead >= 0) continue;
-    layout.dst += each.dst_stride * (each.extent - 1);
-    layout.src += each.src_stride * (each.extent - 1);
-    each = {each.extent, -each.dst_stride, -each.src_stride};
+strided_layout pair_up(const array_ref& dst, const array_ref& src,
+                       const std::optional<row_choice>& rows) {
+  strided_layout layout = contiguous_part(const_cast<void*>(dst.data()), src.data(), 1).layout;
+  for (std::size_t axis = 0; axis < dst.shape().size(); ++axis) {
+    if (rows && axis == rows->axis) {
+      add_rows(layout, *rows, dst.strides()[axis], src.strides()[axis]);
+    } else {
+      add_dim(layout, dst.shape()[axis], dst.strides()[axis], src.strides()[axis]);
+    }
   }
-  // A broadcast axis goes outermost, where it breaks no run.
-  std::ranges::sort(axes, std::greater(), [&](const axis& each) {
-    return each.*lead == 0 ? std::numeric_limits<std::int64_t>::max() : each.*lead;
-  });
-  axes = merged(axes);
-  if (!axes.empty() && axes.back().dst_stride == 1 && axes.back().src_stride == 1) {
-    layout.run = axes.back().extent;
-    axes.pop_back();
-  }
-  if (axes.size() > strided_layout::max_dims) {
-    throw error(errc::invalid_argument, "The array has more elements than any memory holds.");
-  }
-  for (const axis& each : axes) {
-    layout.extents[layout.dims] = each.extent;
-    layout.dst_strides[layout.dims] = each.dst_stride;
-    layout.src_strides[layout.dims++] = each.src_stride;
-  }
+  add_element(layout, dst, src);
+  simplify(layout);
   return layout;
 }
 

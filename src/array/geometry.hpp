@@ -3,12 +3,14 @@
 
 #include <hostlink/array_ref.hpp>
 
+#include <algorithm>
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <string>
 
+#include "array/strided.hpp"
 #include "base/bytes.hpp"
-#include "base/strided.hpp"
 
 namespace hostlink::detail {
 
@@ -19,6 +21,14 @@ std::string shape_text(std::span<const std::int64_t> shape);
 
 /// A row-major array with no address, and the shape and type of `like`.
 array_ref row_major_form(const array_ref& like, std::endian byte_order = std::endian::little);
+
+inline bool same_form(const array_ref& a, const array_ref& b) {
+  return a.type() == b.type() && std::ranges::equal(a.shape(), b.shape());
+}
+
+inline bool same_view(const array_ref& a, const array_ref& b) {
+  return a.data() == b.data() && same_form(a, b) && std::ranges::equal(a.strides(), b.strides());
+}
 
 // The arrays below are not empty.
 
@@ -41,8 +51,17 @@ bool may_overlap_itself(const array_ref& array);
 /// of one matrix, but says yes where it cannot prove no.
 bool may_overlap(const array_ref& a, const array_ref& b);
 
-/// Pairs the bytes of two arrays of one shape and type, in the fewest dimensions, and in the order
-/// in which the leading array lies in memory.
-strided_layout pair_up(const array_ref& dst, const array_ref& src, bool source_leads);
+/// `count` rows along an axis. An end with no indices has just that many.
+struct row_choice {
+  std::size_t axis = 0;
+  std::int64_t count = 0;
+  std::span<const std::int64_t> dst = {};
+  std::span<const std::int64_t> src = {};
+};
+
+/// Pairs the elements of two arrays of one shape, or those in some rows, in row-major order and in
+/// the fewest dimensions. The types are equal, or convert.
+strided_layout pair_up(const array_ref& dst, const array_ref& src,
+                       const std::optional<row_choice>& rows = std::nullopt);
 
 }  // namespace hostlink::detail

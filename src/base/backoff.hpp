@@ -23,10 +23,12 @@ inline void relax() noexcept {
 /// Paces a thread that polls: it spins briefly, then naps.
 class backoff {
  public:
+  explicit backoff(clock::duration spin_time = tuning::spin_time) : spin_time_(spin_time) {}
+
   /// Call after progress.
   void reset() { start_ = clock::now(); }
 
-  [[nodiscard]] bool spinning() const { return clock::now() - start_ < tuning::spin_time; }
+  [[nodiscard]] bool spinning() const { return clock::now() - start_ < spin_time_; }
 
   /// A fraction of the time waited so far, so that a nap adds little to any wait.
   [[nodiscard]] clock::duration nap() const {
@@ -43,6 +45,7 @@ class backoff {
   }
 
  private:
+  clock::duration spin_time_;
   clock::time_point start_ = clock::now();
 };
 

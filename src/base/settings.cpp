@@ -43,6 +43,15 @@ std::size_t initial_pinned_limit() {
   return value.empty() ? memory_budget() / 2 : parse_size(value, "HOSTLINK_PINNED_LIMIT");
 }
 
+bool initial_kernels() {
+  const auto value = variable("HOSTLINK_KERNELS");
+  const std::string word = lower_case(value);
+  if (word == "off" || word == "0" || word == "false" || word == "no") return false;
+  if (word.empty() || word == "on" || word == "1" || word == "true" || word == "yes") return true;
+  throw error(errc::invalid_argument,
+              text("HOSTLINK_KERNELS is \"{}\", but must be on or off.", value));
+}
+
 int initial_emulated_devices() {
   const auto value = variable("HOSTLINK_DEVICE");
   const std::string name = lower_case(value);
@@ -68,6 +77,7 @@ int default_workers(int cpu_budget) {
 settings::settings()
     : threads_(initial_threads()),
       pinned_limit_(initial_pinned_limit()),
+      kernels_(initial_kernels()),
       emulated_devices_(initial_emulated_devices()) {}
 
 settings& settings::get() {
@@ -78,6 +88,7 @@ settings& settings::get() {
 void settings::apply(const config& changes) {
   if (changes.threads) threads_ = checked_threads("threads", std::to_string(*changes.threads));
   if (changes.pinned_limit) pinned_limit_ = *changes.pinned_limit;
+  if (changes.kernels) kernels_ = *changes.kernels;
 }
 
 }  // namespace hostlink::detail

@@ -18,6 +18,7 @@ class settings {
 
   [[nodiscard]] int threads() const { return threads_; }
   [[nodiscard]] std::size_t pinned_limit() const { return pinned_limit_; }
+  [[nodiscard]] bool kernels() const { return kernels_; }
   /// How many devices to emulate; 0 selects CUDA.
   [[nodiscard]] int emulated_devices() const { return emulated_devices_; }
 
@@ -26,6 +27,7 @@ class settings {
 
   std::atomic<int> threads_;
   std::atomic<std::size_t> pinned_limit_;
+  std::atomic<bool> kernels_;
   int emulated_devices_;
 };
 

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 
 namespace hostlink::detail {
 
@@ -48,6 +49,8 @@ inline constexpr std::size_t max_piece_bytes = 256 * KiB;
 /// Up to these sizes a blocking pageable copy is faster through the driver than through a lane.
 inline constexpr std::size_t driver_upload_bytes = 256 * KiB;
 inline constexpr std::size_t driver_download_bytes = 256 * KiB;
+/// The same for one that the host must pack or convert, which the calling thread then does alone.
+inline constexpr std::size_t inline_packed_bytes = 64 * KiB;
 /// Up to this size a blocking host-to-host copy is faster on the calling thread alone.
 inline constexpr std::size_t inline_host_bytes = 256 * KiB;
 /// The device reads the shared cache fastest, memory next, and a core's own cache slowest. An
@@ -62,8 +65,50 @@ inline constexpr std::size_t streaming_store_bytes = 4 * MiB;
 inline constexpr std::size_t bounce_bytes = 4 * MiB;
 /// Up to this size a copy is over too soon for it to matter that Ctrl-C cannot interrupt it.
 inline constexpr std::size_t uninterruptible_bytes = 1 * MiB;
-/// The most blocks that a strided copy launches: its speed, against the share of the GPU it takes.
-inline constexpr std::size_t strided_kernel_blocks = 1024;
+
+// Scattered and strided ends
+
+/// From this size a block keeps the copy engine busy for as long as it takes to start the next.
+inline constexpr std::size_t engine_run_bytes = 1 * MiB;
+/// The same for the rows of one two-dimensional copy.
+inline constexpr std::size_t pitched_run_bytes = 64;
+/// With shorter runs or narrower words in pinned memory, the host packs faster than a kernel reads.
+inline constexpr std::size_t mover_min_run_bytes = 64;
+inline constexpr std::size_t mover_min_word_bytes = 8;
+/// The most blocks of threads that a kernel takes: enough to fill the link, against the SMs that
+/// the application loses. Narrow or converted elements take more instructions for each byte.
+inline constexpr std::size_t mover_blocks = 16;
+inline constexpr std::size_t mover_blocks_for_elements = 32;
+inline constexpr std::size_t mover_blocks_on_device = 1024;
+/// Fewer small blocks than this cost less as calls of the copy engine than as a kernel.
+inline constexpr std::size_t min_listed_blocks = 16;
+inline constexpr std::size_t min_batched_blocks = 4;
+/// A list is enqueued at this length: fewer launches, against starting the link sooner.
+inline constexpr std::size_t blocks_in_list = 4096;
+/// The most that one warp moves: evenly shared work, against the length of the list.
+inline constexpr std::size_t listed_block_bytes = 8 * KiB;
+/// A smaller part with runs at least this long joins a list, and saves a launch of its own.
+inline constexpr std::size_t listed_part_bytes = 512 * KiB;
+inline constexpr std::size_t listed_run_bytes = 2 * KiB;
+/// From this size a kernel transposes: the host's time, against a launch.
+inline constexpr std::size_t kernel_transpose_units = 256 * KiB;
+
+// The host's loops
+
+/// How far ahead a loop fetches: memory's latency, against lines that are evicted unused.
+inline constexpr std::size_t prefetch_bytes = 4 * KiB;
+inline constexpr std::int64_t prefetch_runs = 32;
+/// A shorter run that does not fill its cache lines is stored through the cache.
+inline constexpr std::size_t streamed_run_bytes = 1 * KiB;
+/// Shorter runs are packed before they are converted, which costs less than a call for each.
+inline constexpr std::int64_t converted_run_units = 64;
+/// A transpose's tile: rows that use up a cache line, and lines that fit one set of the cache.
+inline constexpr std::size_t tile_rows = 64;
+inline constexpr std::int64_t tile_columns = 32;
+/// Up to this size a transpose stays in the core's cache with no tiles.
+inline constexpr std::size_t untiled_bytes = 8 * KiB;
+/// A transposing worker's share: enough rows for a tile, against sharing a slot among many.
+inline constexpr std::size_t transposed_piece_bytes = 2 * MiB;
 
 // Threads
 
@@ -78,6 +123,8 @@ inline constexpr std::size_t bytes_per_woken_worker = 48 * KiB;
 inline constexpr std::chrono::milliseconds node_dwell{20};
 /// How long an idle thread spins before it sleeps: about one slot's time on the link.
 inline constexpr std::chrono::microseconds spin_time{200};
+/// The same for a caller that waits for the device alone, where CUDA itself would spin throughout.
+inline constexpr std::chrono::milliseconds device_spin_time{5};
 /// Naps while a transfer waits for its stream: latency when the gate opens, against CPU time.
 inline constexpr std::chrono::microseconds min_nap{10};
 inline constexpr std::chrono::microseconds max_nap{200};

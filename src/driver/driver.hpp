@@ -9,11 +9,12 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 
+#include "array/strided.hpp"
 #include "base/bytes.hpp"
 #include "base/numa.hpp"
-#include "base/strided.hpp"
 
 namespace hostlink::detail {
 
@@ -49,6 +50,12 @@ enum class allocation_kind { device, managed, pinned, write_combined };
 struct counter_value {
   void* counter = nullptr;
   std::uint32_t value = 0;
+};
+
+struct mover_options {
+  std::optional<side> host_end = std::nullopt;
+  /// Not null if the conversion can fail.
+  misfit* report = nullptr;
 };
 
 /// Every call is thread-safe, throws `error`, leaves the thread's current device as it was, and is
@@ -120,9 +127,15 @@ class driver {
   virtual void wait_event(bound_stream stream, CUevent_st* event) = 0;
   /// `cudaMemcpyAsync`, with all of its behaviour on pageable memory.
   virtual void copy(bound_stream stream, void* dst, const void* src, std::size_t bytes) = 0;
-  /// A kernel. Every end is memory that the stream's device can address.
-  virtual void copy_strided(bound_stream stream, const strided_layout& layout,
-                            const strided_part& part) = 0;
+  /// The same for blocks in any order, with no end pageable. False if the driver has no such call.
+  virtual bool copy_batch(bound_stream stream, std::span<const block_move> blocks) = 0;
+  /// The same for runs of bytes with no indices, and steps no smaller than they are.
+  virtual void copy_rows(bound_stream stream, const run_list& runs) = 0;
+  // Kernels. Every address, those of indices and of the list too, is one that the device can use.
+  virtual void move_strided(bound_stream stream, const strided_part& part,
+                            const mover_options& options) = 0;
+  virtual void move_blocks(bound_stream stream, std::span<const block_move> blocks,
+                           std::size_t total_bytes, const mover_options& options) = 0;
   /// Stores `write` once earlier work is visible to the host, then parks the stream until `wait`'s
   /// counter reaches its value, comparing cyclically. Either may be left out.
   virtual void write_then_wait(bound_stream stream, std::optional<counter_value> write,

@@ -17,16 +17,16 @@ namespace hostlink {
 namespace detail {
 namespace {
 
-std::vector<device_array> allocate_like(std::span<const array_ref> sources, int device,
+std::vector<device_array> allocate_like(std::span<const array_ref> forms, int device,
                                         const std::filesystem::path& path) {
   std::vector<std::size_t> sizes;
-  for (const array_ref& each : sources) sizes.push_back(each.size_bytes());
+  for (const array_ref& each : forms) sizes.push_back(each.size_bytes());
   try {
     std::vector<device_array> arrays;
     for (const std::size_t length : slab_lengths(sizes)) {
       for (auto& memory :
            new_device_slab(device, std::span(sizes).subspan(arrays.size(), length))) {
-        const array_ref& like = sources[arrays.size()];
+        const array_ref& like = forms[arrays.size()];
         arrays.emplace_back(std::move(memory), like.type(),
                             array_ref::extents(like.shape().begin(), like.shape().end()));
       }
@@ -39,13 +39,20 @@ std::vector<device_array> allocate_like(std::span<const array_ref> sources, int 
 }
 
 std::vector<device_array> load_new(std::span<const array_ref> sources,
+                                   dtype (*type_for)(dtype, dtype),
                                    const std::filesystem::path& path, const load_options& options) {
   driver& gpu = driver::get();
   const int device =
       options.device ? gpu.choose_device(options.device) : gpu.bind(options.stream).device;
-  std::vector<device_array> arrays = allocate_like(sources, device, path);
+  std::vector<array_ref> forms;
+  for (const array_ref& each : sources) {
+    forms.emplace_back(each.data(),
+                       options.type ? type_for(each.type(), *options.type) : each.type(),
+                       array_ref::extents(each.shape().begin(), each.shape().end()));
+  }
+  std::vector<device_array> arrays = allocate_like(forms, device, path);
   const std::vector<array_ref> destinations(arrays.begin(), arrays.end());
-  dispatch(make_batch(destinations, sources), options.stream, device)
+  dispatch(make_batch(destinations, sources, {.convert = true}), options.stream, device)
       .reporting_to(options.progress)
       .run();
   return arrays;
@@ -59,6 +66,14 @@ std::vector<array_ref> entries_named(const tensor_file& file, const name_list& n
 }
 
 }  // namespace
+
+dtype loaded_type(dtype stored, dtype wanted) {
+  if (family_of(wanted) == family::other) {
+    throw error(errc::invalid_argument,
+                text("hostlink offers no conversion to {}.", to_string(wanted)));
+  }
+  return converts(stored, wanted) && converts(wanted, stored) ? wanted : stored;
+}
 
 error does_not_fit(const std::filesystem::path& path, std::size_t needed, int device) {
   trim_recycled_device();
@@ -77,7 +92,8 @@ std::map<std::string, device_array> load(const std::filesystem::path& path,
   const tensor_file file = detail::open_tensors(path, {options.direct});
   const detail::name_list names = detail::select_names(file, options.names);
   std::map<std::string, device_array> tensors;
-  for (auto& array : detail::load_new(detail::entries_named(file, names), file.path(), options)) {
+  for (auto& array : detail::load_new(detail::entries_named(file, names), detail::loaded_type,
+                                      file.path(), options)) {
     tensors.emplace(names[tensors.size()], std::move(array));
   }
   return tensors;
@@ -86,11 +102,14 @@ std::map<std::string, device_array> load(const std::filesystem::path& path,
 void load(const named_arrays& into, const std::filesystem::path& path,
           const load_options& options) {
   const tensor_file file = detail::open_tensors(path, {options.direct});
+  if (options.type)
+    throw error(errc::invalid_argument, "Existing arrays have their types. Set convert.");
   const detail::name_list names = detail::match_names(file, into, options.names);
   std::vector<array_ref> destinations;
   destinations.reserve(names.size());
   for (const std::string& name : names) destinations.push_back(into.at(name));
-  detail::dispatch(detail::make_batch(destinations, detail::entries_named(file, names), names),
+  detail::dispatch(detail::make_batch(destinations, detail::entries_named(file, names),
+                                      {options.convert, names}),
                    options.stream)
       .reporting_to(options.progress)
       .run();
@@ -100,7 +119,9 @@ device_array load_array(const std::filesystem::path& path, const load_options& o
   if (options.names)
     throw error(errc::invalid_argument, "An .npy file has no names to choose from.");
   const array_ref source = detail::open_array(path, {options.direct});
-  return detail::load_new({&source, 1}, path, options).front();
+  return detail::load_new(
+             {&source, 1}, [](dtype, dtype wanted) { return wanted; }, path, options)
+      .front();
 }
 
 }  // namespace hostlink

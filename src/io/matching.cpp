@@ -39,14 +39,6 @@ name_list present_among(const tensor_file& file, const std::optional<name_list>&
   return present;
 }
 
-bool same_form(const array_ref& a, const array_ref& b) {
-  return a.type() == b.type() && std::ranges::equal(a.shape(), b.shape());
-}
-
-bool same_view(const array_ref& a, const array_ref& b) {
-  return a.data() == b.data() && same_form(a, b) && std::ranges::equal(a.strides(), b.strides());
-}
-
 /// Of two entries of one size, each without gaps.
 bool same_bytes(const array_ref& a, const array_ref& b) {
   std::vector<std::byte> first(std::min(a.size_bytes(), tuning::file_scratch_bytes));

@@ -16,14 +16,14 @@ namespace {
 
 constexpr std::size_t version_end = npy_magic.size() + 2;
 
-struct stored_type {
+struct npy_type {
   char kind;
   dtype type;
 
   [[nodiscard]] std::string code() const { return text("{}{}", kind, size_of(type)); }
 };
 
-constexpr auto stored_types = std::to_array<stored_type>({
+constexpr auto npy_types = std::to_array<npy_type>({
     {'b', dtype::boolean},
     {'i', dtype::int8},
     {'i', dtype::int16},
@@ -161,8 +161,8 @@ std::pair<dtype, std::endian> type_of(std::string_view descr) {
   if (code.starts_with('O')) {
     throw malformed("It holds pickled Python objects, which hostlink never runs.");
   }
-  const auto* found = std::ranges::find(stored_types, code, &stored_type::code);
-  if (found == stored_types.end()) throw malformed("Its type {} is not numeric.", excerpt(descr));
+  const auto* found = std::ranges::find(npy_types, code, &npy_type::code);
+  if (found == npy_types.end()) throw malformed("Its type {} is not numeric.", excerpt(descr));
   return {found->type, order};
 }
 
@@ -216,8 +216,8 @@ file_contents parse_npy(const file_bytes& file) {
 file_layout lay_out_npy(const array_ref& array) {
   constexpr std::size_t length_bytes = 2;
   constexpr std::size_t alignment = 64;
-  const auto* found = std::ranges::find(stored_types, array.type(), &stored_type::type);
-  if (found == stored_types.end()) {
+  const auto* found = std::ranges::find(npy_types, array.type(), &npy_type::type);
+  if (found == npy_types.end()) {
     throw error(errc::invalid_argument,
                 text("The .npy format has no type for {}. Use save, which writes safetensors.",
                      to_string(array.type())));

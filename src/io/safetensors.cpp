@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <array>
-#include <limits>
 #include <optional>
+#include <tuple>
 #include <utility>
 
 #include "array/geometry.hpp"
@@ -233,10 +233,10 @@ file_contents parse_safetensors(const file_bytes& file) {
   finish_claim();
 
   const auto place = [](const stored_array& each) {
-    return std::pair(each.offset, each.form.size() > 0);
+    return std::tuple(each.offset, each.form.size() > 0, std::string_view(each.name));
   };
   if (!std::ranges::is_sorted(contents.arrays, {}, place)) {
-    std::ranges::stable_sort(contents.arrays, {}, place);
+    std::ranges::sort(contents.arrays, {}, place);
   }
   check_tiling(contents.arrays, data_bytes);
   for (stored_array& each : contents.arrays) each.offset += data_begin;
@@ -249,8 +249,10 @@ file_layout lay_out_safetensors(const named_arrays& tensors, const file_metadata
     layout.arrays.push_back({name, row_major_form(array)});
   }
   // The widest types first, which aligns every tensor to its own.
-  std::ranges::stable_sort(layout.arrays, std::greater(),
-                           [](const stored_array& each) { return size_of(each.form.type()); });
+  std::ranges::sort(layout.arrays, [](const stored_array& a, const stored_array& b) {
+    return std::pair(size_of(b.form.type()), std::string_view(a.name)) <
+           std::pair(size_of(a.form.type()), std::string_view(b.name));
+  });
   std::string json = "{";
   const auto add = [&](const std::string& item) {
     json.append(json.back() == '{' ? "" : ",").append(item);

@@ -27,7 +27,9 @@ void write_file(const std::filesystem::path& path, const file_layout& layout,
     src.push_back(arrays.at(each.name));
     names.push_back(each.name);
   }
-  dispatch(make_batch(dst, src, names), options.stream).reporting_to(options.progress).run();
+  dispatch(make_batch(dst, src, {.names = names}), options.stream)
+      .reporting_to(options.progress)
+      .run();
   file->write(0, std::as_bytes(std::span(layout.header)));
   file->finish();
 }

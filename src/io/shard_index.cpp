@@ -43,22 +43,21 @@ std::string path_within_folder(std::string_view shard) {
 }  // namespace
 
 shard_tensors parse_shard_index(const file_bytes& file) {
-  using kind = json_value::kind;
   if (file.size > max_header_bytes) {
     throw malformed("It looks like JSON, but an index cannot be over 100 MB.");
   }
   shard_tensors index;
   bool found = false;
-  walk_json(as_utf8(file.read(0, file.size)), "The index",
-            [&](json_path path, const json_value& value) {
-              if (path.empty() || path[0] != "weight_map") return;
-              if (value.is != (path.size() == 1 ? kind::object : kind::string)) {
-                throw malformed(
-                    "The index's weight_map must map the names of tensors to those of files.");
-              }
-              found = true;
-              if (path.size() == 2) index[path_within_folder(value.text)].push_back(path[1]);
-            });
+  walk_json(
+      as_utf8(file.read(0, file.size)), "The index", [&](json_path path, const json_value& value) {
+        if (path.empty() || path[0] != "weight_map") return;
+        if (value.is != (path.size() == 1 ? json_value::kind::object : json_value::kind::string)) {
+          throw malformed(
+              "The index's weight_map must map the names of tensors to those of files.");
+        }
+        found = true;
+        if (path.size() == 2) index[path_within_folder(value.text)].push_back(path[1]);
+      });
   if (!found) throw malformed("It is JSON, but has no weight_map, and so is not a shard index.");
   return index;
 }

@@ -60,7 +60,15 @@ file_format sniff(const file_bytes& file) {
                      start.find('{') != std::string_view::npos;
   const bool utf8 = starts_object(start.substr(start.starts_with("\xEF\xBB\xBF") ? 3 : 0)) &&
                     start.substr(0, 8).find('\0') == std::string_view::npos;
-  return utf8 || utf16 ? file_format::shard_index : file_format::safetensors;
+  if (utf8 || utf16) return file_format::shard_index;
+  const auto printable = [](char each) {
+    return (each >= ' ' && each <= '~') || each == '\n' || each == '\r';
+  };
+  if (start.size() >= 8 && std::ranges::all_of(start.substr(0, 8), printable)) {
+    throw malformed("It is text that begins with {}, and not a JSON index.",
+                    excerpt(start.substr(0, 20)));
+  }
+  return file_format::safetensors;
 }
 
 }  // namespace hostlink::detail

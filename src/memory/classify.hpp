@@ -18,6 +18,7 @@ struct endpoint {
   std::uintptr_t allocation = 0;  ///< Where the allocation that holds it begins.
   const storage* file = nullptr;  ///< Not null for an end in a file, which counts as pageable.
 
+  bool operator==(const endpoint&) const = default;
   [[nodiscard]] bool on_host() const {
     return kind == memory_kind::pageable || kind == memory_kind::pinned;
   }

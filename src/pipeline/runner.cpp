@@ -205,8 +205,7 @@ void pipeline_runner::enqueue(const workload& work, const pipeline::any_body& bo
   const auto copy_stage = [&](stage which, const workload::copies& list, const event* previous) {
     if (list.bytes == 0) return previous;
     return enqueue_stage(which, into, previous, [&](CUstream_st* stream) {
-      into.copies.emplace_back(
-          dispatch(make_batch(list.dst, list.src), stream).start_after_files());
+      into.copies.emplace_back(dispatch(make_batch(list.dst, list.src), stream).start_once_safe());
     });
   };
   const event* uploaded = copy_stage(stage::upload, parts.uploads, nullptr);

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "array/geometry.hpp"
+#include "base/refuse.hpp"
 #include "base/text.hpp"
 #include "driver/driver.hpp"
 #include "memory/classify.hpp"
@@ -14,10 +15,6 @@ namespace hostlink::detail {
 namespace {
 
 constexpr std::size_t alignment = 256;
-
-[[noreturn]] void refuse(const std::string& message) {
-  throw error(errc::invalid_argument, message);
-}
 
 std::string name_of(const operand& each, std::size_t index) {
   constexpr std::array uses{"an input", "an output", "an in-out"};

@@ -1,13 +1,18 @@
 #pragma once
 
 #include <hostlink/array_ref.hpp>
+#include <hostlink/copy.hpp>
 
 #include <cstddef>
+#include <list>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "array/geometry.hpp"
 #include "base/bytes.hpp"
+#include "memory/kernel_table.hpp"
 #include "transfer/segment.hpp"
 
 namespace hostlink::detail {
@@ -16,11 +21,23 @@ namespace hostlink::detail {
 struct batch {
   segment_list segments;  ///< None of them is empty.
   std::vector<address_range> touched;
+  std::list<kernel_table> tables{};
+};
+
+struct batch_options {
+  bool convert = false;
+  /// What errors call the pairs, if not their numbers.
+  std::span<const std::string> names = {};
+  /// Copies only these rows of each pair.
+  std::optional<row_choice> rows = std::nullopt;
 };
 
 batch make_batch(void* dst, const void* src, std::size_t bytes);
-/// Errors call a pair by its name, if `names` are given.
+batch make_batch(std::span<const hostlink::segment> segments);
 batch make_batch(std::span<const array_ref> dst, std::span<const array_ref> src,
-                 std::span<const std::string> names = {});
+                 const batch_options& options = {});
+
+/// Throws unless there are as many of each.
+void check_partners(std::size_t destinations, std::size_t sources);
 
 }  // namespace hostlink::detail

@@ -25,21 +25,32 @@ transfer copy_async(void* dst, const void* src, std::size_t bytes, stream_ref st
   return transfer(dispatch(make_batch(dst, src, bytes), stream).start());
 }
 
-void copy(std::span<const array_ref> dst, std::span<const array_ref> src, stream_ref stream) {
-  dispatch(make_batch(dst, src), stream).run();
+void copy(std::span<const segment> segments, stream_ref stream) {
+  dispatch(make_batch(segments), stream).run();
+}
+
+transfer copy_async(std::span<const segment> segments, stream_ref stream) {
+  return transfer(dispatch(make_batch(segments), stream).start());
+}
+
+void copy(std::span<const array_ref> dst, std::span<const array_ref> src, stream_ref stream,
+          const copy_options& options) {
+  dispatch(make_batch(dst, src, {options.convert}), stream).run();
 }
 
 transfer copy_async(std::span<const array_ref> dst, std::span<const array_ref> src,
-                    stream_ref stream) {
-  return transfer(dispatch(make_batch(dst, src), stream).start());
+                    stream_ref stream, const copy_options& options) {
+  return transfer(dispatch(make_batch(dst, src, {options.convert}), stream).start());
 }
 
-void copy(const array_ref& dst, const array_ref& src, stream_ref stream) {
-  copy(std::span(&dst, 1), std::span(&src, 1), stream);
+void copy(const array_ref& dst, const array_ref& src, stream_ref stream,
+          const copy_options& options) {
+  copy(std::span(&dst, 1), std::span(&src, 1), stream, options);
 }
 
-transfer copy_async(const array_ref& dst, const array_ref& src, stream_ref stream) {
-  return copy_async(std::span(&dst, 1), std::span(&src, 1), stream);
+transfer copy_async(const array_ref& dst, const array_ref& src, stream_ref stream,
+                    const copy_options& options) {
+  return copy_async(std::span(&dst, 1), std::span(&src, 1), stream, options);
 }
 
 }  // namespace hostlink

@@ -8,6 +8,7 @@
 #include "driver/driver.hpp"
 #include "transfer/host_work.hpp"
 #include "transfer/lane.hpp"
+#include "transfer/mover.hpp"
 #include "transfer/route.hpp"
 #include "transfer/segment.hpp"
 
@@ -15,6 +16,7 @@ namespace hostlink::detail {
 
 /// A transfer for the staged route.
 struct staged_request {
+  mover& device;  ///< It knows the stream.
   direction way = direction::upload;
   std::size_t bytes = 0;
   std::unique_ptr<const host_work> work;
@@ -26,11 +28,10 @@ struct staged_request {
 };
 
 /// Enqueues every counter operation and copy of `staged`.
-void enqueue_device_side(const staged_request& request, bound_stream stream, lane& through,
-                         const job& staged);
+void enqueue_device_side(const staged_request& request, lane& through, const job& staged);
 
 /// Does both sides on the calling thread. With no pinned memory there are no counters, so this
 /// waits for the stream.
-void copy_without_lane(const staged_request& request, bound_stream stream);
+void copy_without_lane(const staged_request& request);
 
 }  // namespace hostlink::detail

@@ -7,7 +7,9 @@
 #include <cstring>
 #include <utility>
 
+#include "array/host_copy.hpp"
 #include "base/process.hpp"
+#include "base/settings.hpp"
 #include "base/text.hpp"
 #include "driver/status.hpp"
 #include "memory/in_flight.hpp"
@@ -27,34 +29,51 @@ int device_of(const segment_list& segments) {
   return std::max(segments.front().to.device, segments.front().from.device);
 }
 
+bound_stream stream_of(const segment_list& segments, stream_ref stream, std::optional<int> device) {
+  if (segments.empty()) return {};
+  if (device && is_default_stream(stream.get())) return {*device, stream.get()};
+  return driver::get().bind(stream, device_of(segments));
+}
+
 std::size_t bytes_in(const segment_list& segments) {
   std::size_t total = 0;
   for (const segment& each : segments) total += each.bytes;
   return total;
 }
 
-void check_reachable_by_kernel(endpoint end, int device) {
-  if (end.kind != memory_kind::device || end.device == device) return;
-  throw error(errc::invalid_argument,
-              text("A strided array on device {} cannot be copied in a stream of device {}. Use a "
-                   "stream of its own device, or make it contiguous first.",
-                   end.device, device));
+bool may_not_fit(const segment& each) { return each.layout && each.layout->convert.can_fail(); }
+
+/// For a segment that no kernel may serve.
+void check_without_kernel(const segment& each, int device) {
+  const strided_layout& layout = *each.layout;
+  const bool allowed = settings::get().kernels();
+  const bool needs_kernel = layout.convert.changes_bytes() && !each.host_converts;
+  for (const auto& [which, end] :
+       {std::pair(side::dst, each.to), std::pair(side::src, each.from)}) {
+    if (!allowed || end.kind != memory_kind::device || end.device == device) continue;
+    if (!needs_kernel &&
+        contiguous_bytes(layout, which) >= std::min(tuning::engine_run_bytes, layout.size()))
+      continue;
+    throw error(errc::invalid_argument,
+                text("A strided or converted array on device {} cannot be copied in a stream of "
+                     "device {}. Use a stream of its own device, or make it contiguous first.",
+                     end.device, device));
+  }
+  if (needs_kernel) {
+    throw error(errc::invalid_argument,
+                "Converting between two device arrays takes a kernel, and kernels are turned off.");
+  }
 }
 
 }  // namespace
 
 dispatch::dispatch(batch work, stream_ref stream, std::optional<int> device)
-    : work_(std::move(work)) {
-  if (work_.segments.empty()) return;
-  driver& gpu = driver::get();
-  stream_ = device && is_default_stream(stream.get()) ? bound_stream{*device, stream.get()}
-                                                      : gpu.bind(stream, device_of(work_.segments));
-  captured_ = gpu.capturing(stream_);
-  for (const segment& each : work_.segments) {
-    if (each.needs_kernel()) {
-      check_reachable_by_kernel(each.to, stream_.device);
-      check_reachable_by_kernel(each.from, stream_.device);
-    }
+    : work_(std::move(work)),
+      stream_(stream_of(work_.segments, stream, device)),
+      captured_(!work_.segments.empty() && driver::get().capturing(stream_)),
+      device_(stream_, captured_, work_.tables) {
+  for (segment& each : work_.segments) {
+    if (each.layout) plan(each);
     if (captured_ && route_of(each, false) == route::staged) {
       throw error(errc::capturing,
                   text("A copy from {} to {} memory needs hostlink's threads, which a CUDA graph "
@@ -65,8 +84,24 @@ dispatch::dispatch(batch work, stream_ref stream, std::optional<int> device)
   }
 }
 
+/// Settles the order of a layout's units, and which side converts them.
+void dispatch::plan(segment& each) const {
+  strided_layout& layout = *each.layout;
+  const route_policy policy = device_.policy_for(each.to, each.from);
+  reorder(layout, choose_leader(each.to, each.from, layout, policy));
+  each.dst = layout.dst.base;
+  each.src = layout.src.base;
+  each.host_converts = converts_on_host(each.to, each.from, layout.convert, policy);
+  each.bytes = layout.size() * unit_bytes(layout, each.packed_like());
+  if (!policy.kernels) check_without_kernel(each, stream_.device);
+  if (layout.plain()) each.layout = nullptr;
+}
+
 route dispatch::route_of(const segment& each, bool blocking) const {
-  if (each.layout) return choose_strided_route(each.to, each.from);
+  if (each.layout) {
+    return choose_strided_route(each.to, each.from, *each.layout,
+                                device_.policy_for(each.to, each.from));
+  }
   return choose_route(each.to, each.from, each.bytes, blocking && work_.segments.size() == 1);
 }
 
@@ -77,18 +112,43 @@ void dispatch::refuse_to_block_in_capture() const {
               "pinned or device memory.");
 }
 
-void dispatch::enqueue_direct(const segment& each) const {
+void dispatch::enqueue_direct(const segment& each) {
   if (each.layout) {
-    driver::get().copy_strided(stream_, *each.layout, {0, each.bytes});
+    device_.add(each.part(0, each.bytes), each.to, each.from);
   } else {
-    driver::get().copy(stream_, each.dst, each.src, each.bytes);
+    device_.add({each.dst, each.src, each.bytes}, each.to, each.from);
   }
+}
+
+/// Packs a small segment on this thread, and leaves the rest to the driver, if that is all it
+/// needs.
+bool dispatch::run_packed_here(const segment& only, bool stream_is_idle) {
+  if (only.bytes > tuning::inline_packed_bytes || only.file() != nullptr ||
+      route_of(only, true) != route::staged || policy_overrides().forced_route) {
+    return false;
+  }
+  const direction way = direction_of(only.to, only.from);
+  const bool slotted = way != direction::host_to_host;
+  if (slotted && !only.plain_on_device()) return false;
+  thread_local std::vector<std::byte> buffer(tuning::inline_packed_bytes);
+  std::byte* packed = slotted ? buffer.data() : nullptr;
+  const strided_part on_host = only.host_leg(0, only.bytes, packed);
+  driver& gpu = driver::get();
+  if (!stream_is_idle) gpu.drain(stream_);
+  if (way != direction::download) copy_on_host(on_host);
+  if (packed == nullptr) return true;
+  gpu.copy(stream_, way == direction::upload ? only.dst : packed,
+           way == direction::upload ? packed : only.src, only.bytes);
+  gpu.sync_stream(stream_);
+  if (way == direction::download) copy_on_host(on_host);
+  return true;
 }
 
 /// Copies a lone segment with no event and no lane. False, with nothing written, if it needs one.
 bool dispatch::run_unstaged(bool stream_is_idle) {
-  if (work_.segments.size() > 1) return false;
   const segment& only = work_.segments.front();
+  if (work_.segments.size() > 1) return false;
+  if (only.layout) return run_packed_here(only, stream_is_idle);
   const route chosen = route_of(only, true);
   if (chosen == route::staged) return false;
   driver& gpu = driver::get();
@@ -101,7 +161,7 @@ bool dispatch::run_unstaged(bool stream_is_idle) {
     return true;
   }
   try {
-    enqueue_direct(only);
+    gpu.copy(stream_, only.dst, only.src, only.bytes);
   } catch (const error& failure) {
     const bool partly_registered =
         chosen == route::driver_pageable && failure.cuda_status() == status::invalid_value;
@@ -112,21 +172,21 @@ bool dispatch::run_unstaged(bool stream_is_idle) {
   return true;
 }
 
-/// Segments that all go `way`, as one job. Null if nothing is left in flight.
-std::shared_ptr<transfer_state> dispatch::enqueue_staged(direction way, segment_list segments) {
+/// Segments that all go `way`, as one job.
+void dispatch::enqueue_staged(direction way, segment_list segments) {
   std::size_t total = 0;
   for (segment& each : segments) {
     each.offset = round_up(total, cache_line_bytes);
     total = each.offset + each.bytes;
   }
   const auto packed = std::make_shared<const segment_list>(std::move(segments));
-  return engine::get().start(
-      {way, total, std::make_unique<segment_copy>(way, packed, total), packed}, stream_);
+  auto state = engine::get().start(
+      {device_, way, total, std::make_unique<segment_copy>(way, packed, total), packed});
+  if (state) parts_.push_back(std::move(state));
 }
 
 /// The same for segments with an end in a file.
-std::shared_ptr<transfer_state> dispatch::enqueue_files(direction way, segment_list segments,
-                                                        progress_meter& meter) {
+void dispatch::enqueue_files(direction way, segment_list segments, progress_meter& meter) {
   auto work = std::make_unique<file_copy>(way, segments);
   const std::size_t total = work->packed_bytes();
   const std::size_t payload = bytes_in(segments);
@@ -135,57 +195,62 @@ std::shared_ptr<transfer_state> dispatch::enqueue_files(direction way, segment_l
     meter.note(payload - std::min(payload, total - done));
   };
   auto state =
-      engine::get().start({way, total, std::move(work), packed, work_kind::file, watch}, stream_);
+      engine::get().start({device_, way, total, std::move(work), packed, work_kind::file, watch});
+  if (state) parts_.push_back(std::move(state));
   const storage* checked = nullptr;
   for (const segment& each : *packed) {
     if (std::exchange(checked, each.file()) != each.file()) checked->check_unchanged();
   }
   meter.finish_part(payload);
-  return state;
 }
 
-/// Everything is in one stream, so the last part's end is the end of all.
-std::shared_ptr<transfer_state> dispatch::enqueue_all() {
+void dispatch::enqueue_by_route() {
   constexpr std::array ways{direction::upload, direction::download, direction::host_to_host};
+  std::array<segment_list, ways.size()> in_memory;
+  std::array<segment_list, ways.size()> in_files;
+  std::size_t file_bytes = 0;
+  bool any_direct = false;
+  for (const segment& each : work_.segments) {
+    if (route_of(each, false) == route::direct) {
+      enqueue_direct(each);
+      any_direct = true;
+      continue;
+    }
+    const auto way = static_cast<std::size_t>(direction_of(each.to, each.from));
+    (each.file() != nullptr ? in_files : in_memory).at(way).push_back(each);
+    if (each.file() != nullptr) file_bytes += each.bytes;
+  }
+  if (any_direct) device_.flush();
+  progress_meter meter(progress_, file_bytes);
+  for (const direction way : ways) {
+    segment_list& memory = in_memory.at(static_cast<std::size_t>(way));
+    segment_list& files = in_files.at(static_cast<std::size_t>(way));
+    if (!memory.empty()) enqueue_staged(way, std::move(memory));
+    if (!files.empty()) enqueue_files(way, std::move(files), meter);
+  }
+  if (parts_.empty() && any_direct) {
+    auto end = std::make_shared<transfer_state>(stream_.device, captured_);
+    end->record(stream_);
+    parts_.push_back(std::move(end));
+  }
+}
+
+void dispatch::enqueue_all() {
   try {
-    std::array<segment_list, ways.size()> in_memory;
-    std::array<segment_list, ways.size()> in_files;
-    std::size_t file_bytes = 0;
-    bool any_direct = false;
-    for (const segment& each : work_.segments) {
-      if (route_of(each, false) == route::direct) {
-        enqueue_direct(each);
-        any_direct = true;
-        continue;
-      }
-      const auto way = static_cast<std::size_t>(direction_of(each.to, each.from));
-      (each.file() != nullptr ? in_files : in_memory).at(way).push_back(each);
-      if (each.file() != nullptr) file_bytes += each.bytes;
-    }
-    std::shared_ptr<transfer_state> last;
-    progress_meter meter(progress_, file_bytes);
-    for (const direction way : ways) {
-      segment_list& memory = in_memory.at(static_cast<std::size_t>(way));
-      segment_list& files = in_files.at(static_cast<std::size_t>(way));
-      if (!memory.empty()) last = enqueue_staged(way, std::move(memory));
-      if (!files.empty()) last = enqueue_files(way, std::move(files), meter);
-    }
-    if (!last && any_direct) {
-      last = std::make_shared<transfer_state>(stream_.device, captured_);
-      last->record(stream_);
-    }
-    return last;
+    enqueue_by_route();
   } catch (...) {
     // The caller gets no handle, so what was enqueued must end before it hears of the error.
     if (!captured_) process::clean_up([&] { driver::get().sync_stream(stream_); });
+    for (const auto& each : parts_) each->wait_until_ended();
     throw;
   }
 }
 
-void dispatch::run() {
-  refuse_to_block_in_capture();
-  if (work_.segments.empty() || run_unstaged(false)) return;
-  if (const auto state = enqueue_all()) state->wait_until();
+void dispatch::wait_for_all() {
+  // Nothing may still be running when the first error is thrown.
+  for (const auto& each : parts_) each->wait_until_ended();
+  for (const auto& each : parts_) each->wait_until();
+  device_.check_fit();
 }
 
 dispatch& dispatch::reporting_to(progress_function progress) {
@@ -193,25 +258,46 @@ dispatch& dispatch::reporting_to(progress_function progress) {
   return *this;
 }
 
-std::shared_ptr<transfer_state> dispatch::start() {
-  if (std::ranges::any_of(work_.segments, &segment::file)) {
-    throw error(errc::invalid_argument,
-                "Reading a file can fail, so it has no asynchronous form. Use copy.");
-  }
-  return start_after_files();
+void dispatch::run() {
+  refuse_to_block_in_capture();
+  if (work_.segments.empty() || run_unstaged(false)) return;
+  enqueue_all();
+  wait_for_all();
 }
 
-std::shared_ptr<transfer_state> dispatch::start_after_files() {
-  auto state = enqueue_all();
-  if (state && !captured_) track(state, std::move(work_.touched));
-  return state;
+std::shared_ptr<transfer_state> dispatch::start() {
+  for (const segment& each : work_.segments) {
+    if (each.file() == nullptr && !may_not_fit(each)) continue;
+    const std::string work = each.file() != nullptr
+                                 ? "Reading a file"
+                                 : text("Converting {} to {}", to_string(each.layout->convert.from),
+                                        to_string(each.layout->convert.to));
+    throw error(errc::invalid_argument,
+                text("{} can fail, so it has no asynchronous form. Use the blocking call.", work));
+  }
+  return start_once_safe();
+}
+
+std::shared_ptr<transfer_state> dispatch::start_once_safe() {
+  if (work_.segments.empty()) return nullptr;
+  enqueue_all();
+  // A table that could not be pinned cannot defer its release.
+  if (std::ranges::any_of(work_.segments, may_not_fit) ||
+      !std::ranges::all_of(work_.tables, &kernel_table::pinned)) {
+    wait_for_all();
+    return nullptr;
+  }
+  if (parts_.empty()) return nullptr;
+  for (const kernel_table& each : work_.tables) work_.touched.push_back(each.addresses());
+  if (!captured_) track(parts_.back(), std::move(work_.touched));
+  return parts_.back();
 }
 
 std::shared_ptr<transfer_state> dispatch::run_or_start() {
   refuse_to_block_in_capture();
   const bool small =
       work_.segments.size() == 1 && work_.segments.front().bytes <= tuning::uninterruptible_bytes;
-  return small && driver::get().idle(stream_) && run_unstaged(true) ? nullptr : start_after_files();
+  return small && driver::get().idle(stream_) && run_unstaged(true) ? nullptr : start_once_safe();
 }
 
 }  // namespace hostlink::detail

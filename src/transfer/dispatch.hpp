@@ -4,9 +4,11 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "driver/driver.hpp"
 #include "transfer/batch.hpp"
+#include "transfer/mover.hpp"
 #include "transfer/progress_meter.hpp"
 #include "transfer/route.hpp"
 #include "transfer/transfer_state.hpp"
@@ -18,34 +20,44 @@ class dispatch {
  public:
   /// `device`, if given, is the one whose stream 0 is meant, in place of the current device.
   dispatch(batch work, stream_ref stream, std::optional<int> device = std::nullopt);
+  dispatch(const dispatch&) = delete;
+  dispatch& operator=(const dispatch&) = delete;
 
-  /// Blocks until the bytes have arrived.
-  void run();
   /// Has `progress` called on this thread, now and then, with the bytes of files that have been
   /// read or written and their total. If it throws, the transfer stops.
   dispatch& reporting_to(progress_function progress);
-  /// Does not wait for the stream. Null if nothing is left in flight. Refuses files.
+
+  /// Blocks until the bytes have arrived.
+  void run();
+  /// Does not wait for the stream. Null if nothing is left in flight. Refuses what can fail on its
+  /// data.
   std::shared_ptr<transfer_state> start();
-  /// The same, but with a file it blocks until that has been read or written without fault.
-  std::shared_ptr<transfer_state> start_after_files();
+  /// The same, but blocks until such work has succeeded.
+  std::shared_ptr<transfer_state> start_once_safe();
   /// For a caller who will wait, but in a way of its own: a small copy on an idle stream is done
   /// here and now, and any other is started.
   std::shared_ptr<transfer_state> run_or_start();
 
  private:
+  void plan(segment& each) const;
   [[nodiscard]] route route_of(const segment& each, bool blocking) const;
   void refuse_to_block_in_capture() const;
+  bool run_packed_here(const segment& only, bool stream_is_idle);
   bool run_unstaged(bool stream_is_idle);
-  void enqueue_direct(const segment& each) const;
-  std::shared_ptr<transfer_state> enqueue_staged(direction way, segment_list segments);
-  std::shared_ptr<transfer_state> enqueue_files(direction way, segment_list segments,
-                                                progress_meter& meter);
-  std::shared_ptr<transfer_state> enqueue_all();
+  void enqueue_direct(const segment& each);
+  void enqueue_staged(direction way, segment_list segments);
+  void enqueue_files(direction way, segment_list segments, progress_meter& meter);
+  void enqueue_by_route();
+  void enqueue_all();
+  void wait_for_all();
 
   batch work_;
   bound_stream stream_;
-  bool captured_ = false;
+  bool captured_;
+  mover device_;
   progress_function progress_;
+  /// In the stream's order, so the last one's end is the end of all.
+  std::vector<std::shared_ptr<transfer_state>> parts_;
 };
 
 }  // namespace hostlink::detail

@@ -61,10 +61,11 @@ bool engine::check_for_dead_contexts() {
   return any_unfinished;
 }
 
-std::shared_ptr<transfer_state> engine::start(staged_request request, bound_stream stream) {
+std::shared_ptr<transfer_state> engine::start(staged_request request) {
+  const bound_stream stream = request.device.stream();
   auto lease = by_device_.at(stream.device).acquire(driver::get().stream_id(stream), request.kind);
   if (!lease) {
-    copy_without_lane(request, stream);
+    copy_without_lane(request);
     return nullptr;
   }
   lane& through = lease->get();
@@ -85,7 +86,7 @@ std::shared_ptr<transfer_state> engine::start(staged_request request, bound_stre
   through.submit(staged);
   if (request.kind == work_kind::memory) workers::get().notice_job();
   try {
-    enqueue_device_side(request, stream, through, *staged);
+    enqueue_device_side(request, through, *staged);
     state->record(stream);
   } catch (...) {
     abandon(stream, through, *staged, std::current_exception());

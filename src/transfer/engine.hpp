@@ -19,10 +19,10 @@ class engine {
   /// Applies changed settings, if the engine has started.
   static void reconfigure();
 
-  /// Hands the host's side to the workers, then enqueues the whole device side in `stream`. If it
+  /// Hands the host's side to the workers, then enqueues the whole device side in the stream. If it
   /// throws, nothing touches either end any more. Returns null if nothing could be pinned, in which
   /// case it has done the copy itself. With a file, it returns once the host's side has succeeded.
-  std::shared_ptr<transfer_state> start(staged_request request, bound_stream stream);
+  std::shared_ptr<transfer_state> start(staged_request request);
 
  private:
   engine();

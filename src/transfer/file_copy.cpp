@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "array/host_copy.hpp"
 #include "array/storage.hpp"
 
 namespace hostlink::detail {
@@ -20,78 +21,87 @@ std::span<std::byte> scratch() {
   return buffer;
 }
 
-/// Where the packed byte at `position` is in the source, from the layout's `src`.
-std::size_t source_offset(const strided_layout& layout, std::size_t position) {
-  auto index = static_cast<std::int64_t>(position) / layout.run;
-  auto offset = static_cast<std::int64_t>(position) % layout.run;
+/// How many units in a row lie so close together in the source that one read should serve them.
+std::size_t dense_units(const strided_layout& layout) {
+  std::int64_t units = layout.run;
+  std::int64_t reach = layout.run * layout.convert.src_bytes;
   for (int dim = layout.dims - 1; dim >= 0; --dim) {
-    offset += (index % layout.extents[dim]) * layout.src_strides[dim];
-    index /= layout.extents[dim];
-  }
-  return static_cast<std::size_t>(offset);
-}
-
-/// How many packed bytes in a row lie so close together in the source that one read should serve.
-std::size_t dense_bytes(const strided_layout& layout) {
-  std::int64_t packed = layout.run;
-  std::int64_t reach = layout.run;
-  for (int dim = layout.dims - 1; dim >= 0; --dim) {
-    const std::int64_t gap = layout.src_strides[dim] - reach;
+    const std::int64_t gap = layout.src.strides[dim] - reach;
+    if (dim == layout.indexed_dim && layout.src.index != nullptr) break;
     if (gap < 0 || std::cmp_greater_equal(gap, tuning::bridged_gap_bytes)) break;
-    reach += layout.src_strides[dim] * (layout.extents[dim] - 1);
-    packed *= layout.extents[dim];
+    reach += layout.src.strides[dim] * (layout.extents[dim] - 1);
+    units *= layout.extents[dim];
   }
-  return static_cast<std::size_t>(packed);
+  return static_cast<std::size_t>(units);
 }
 
-/// Reads `part` of a layout whose source is in `file`.
-void read_strided(const storage& file, strided_layout layout, const strided_part& part) {
-  const std::uint64_t origin = storage::offset_of(layout.src);
-  const std::size_t dense = dense_bytes(layout);
-  for (std::size_t done = 0, bytes = 0; done < part.bytes; done += bytes) {
-    const std::size_t first = part.first + done;
-    const std::size_t begin = source_offset(layout, first);
-    const auto reach = [&] { return source_offset(layout, first + bytes - 1) + 1 - begin; };
-    std::byte* packed = part.packed_dst != nullptr ? part.packed_dst + done : nullptr;
-    bytes = std::min(part.bytes - done, dense - (first % dense));
-    if (packed != nullptr && reach() == bytes) {
-      file.read(origin + begin, {packed, bytes});
+/// Copies a part whose source is in `file`.
+void read_part(const storage& file, const strided_part& part) {
+  const strided_layout& layout = part.layout;
+  const std::size_t dense = dense_units(layout);
+  const auto run = static_cast<std::size_t>(layout.run);
+  strided_part some = part;
+  for (const std::size_t end = part.first + part.count; some.first < end;
+       some.first += some.count) {
+    const auto [dst, src] = layout.locate(some.first);
+    const auto reach = [&, begin = src] {
+      return static_cast<std::size_t>(layout.locate(some.first + some.count - 1).src - begin) +
+             layout.convert.src_bytes;
+    };
+    some.count = std::min(end - some.first, dense - (some.first % dense));
+    if (!layout.convert.changes_bytes() && some.count <= run - (some.first % run)) {
+      file.read(storage::offset_of(src), {dst, some.count});
       continue;
     }
-    while (reach() > scratch().size()) bytes /= 2;
-    file.read(origin + begin, scratch().first(reach()));
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): only what lies in the buffer is reached.
-    layout.src = reinterpret_cast<const std::byte*>(address_of(scratch().data()) - begin);
-    copy_strided(layout, {first, bytes, packed});
+    while (reach() > scratch().size()) some.count /= 2;
+    file.read(storage::offset_of(src), scratch().first(reach()));
+    some.layout.src.base = strided_layout::moved(scratch().data(), layout.src.base - src);
+    copy_on_host(some);
   }
 }
 
-/// Writes `part` of a layout whose destination is in `file`, and has no gaps.
-void write_strided(const storage& file, const strided_layout& layout, const strided_part& part) {
-  for (std::size_t done = 0; done < part.bytes; done += scratch().size()) {
-    const std::span buffer = scratch().first(std::min(scratch().size(), part.bytes - done));
-    copy_strided(layout, {part.first + done, buffer.size(), buffer.data()});
-    file.write(storage::offset_of(layout.dst) + part.first + done, buffer);
+/// Copies a part whose destination is in `file`, and has no gaps.
+void write_part(const storage& file, const strided_part& part) {
+  if (part.layout.plain()) {
+    file.write(storage::offset_of(part.start().dst), {part.start().src, part.count});
+    return;
   }
+  const std::size_t unit = part.layout.convert.dst_bytes;
+  strided_part some = part;
+  for (const std::size_t end = part.first + part.count; some.first < end;
+       some.first += some.count) {
+    some.count = std::min(end - some.first, scratch().size() / unit);
+    copy_on_host(through_buffer(some, side::dst, scratch().data(), true));
+    file.write(storage::offset_of(some.start().dst), scratch().first(some.count * unit));
+  }
+}
+
+/// Whether a slot holds the segment's bytes just as the file does.
+bool mirrors_file(const segment& of) {
+  if (!of.layout) return true;
+  const side in_file = of.from.file != nullptr ? side::src : side::dst;
+  // No slot may end inside an element that the device converts.
+  return !of.host_converts && is_packed(*of.layout, in_file) &&
+         (!of.layout->convert.changes_bytes() ||
+          (in_file == side::src && file_offset(of) % unit_bytes(*of.layout, in_file) == 0));
 }
 
 }  // namespace
 
 file_copy::file_copy(direction way, segment_list& segments) {
-  std::ranges::stable_sort(segments, [](const segment& a, const segment& b) {
+  std::ranges::sort(segments, [](const segment& a, const segment& b) {
     if (a.file() != b.file()) return std::less()(a.file(), b.file());
     return file_offset(a) < file_offset(b);
   });
   std::uint64_t previous_end = 0;
   for (segment& each : segments) {
-    if (way != direction::upload) {
-      add_exactly(each, way == direction::download);
-    } else if (!each.layout || each.layout->packed(each.layout->src_strides)) {
+    const bool mirrored = way != direction::host_to_host && mirrors_file(each);
+    if (mirrored && way == direction::upload) {
       // Two segments cannot share packed bytes, as the same entry given twice would.
       add_whole_blocks(each, file_offset(each) >= previous_end);
       previous_end = file_offset(each) + each.bytes;
     } else {
-      add_exactly(each, false);
+      add_exactly(each, mirrored);
     }
   }
 }
@@ -117,7 +127,7 @@ void file_copy::add_whole_blocks(segment& each, bool may_join) {
 
 void file_copy::add_exactly(segment& each, bool may_join) {
   segment* last = extents_.empty() ? nullptr : &extents_.back();
-  if (may_join && last != nullptr && last->file() == each.file() &&
+  if (may_join && last != nullptr && !last->layout && last->file() == each.file() &&
       file_offset(*last) + last->bytes == file_offset(each)) {
     each.offset = packed_bytes_;
     last->bytes += each.bytes;
@@ -136,8 +146,7 @@ void file_copy::run(std::size_t offset, std::byte* slot, std::size_t bytes) cons
     const storage& file = *of.file();
     const bool reading = of.from.file != nullptr;
     if (of.layout) {
-      reading ? read_strided(file, *of.layout, {first, count, packed})
-              : write_strided(file, *of.layout, {first, count});
+      (reading ? read_part : write_part)(file, of.host_leg(first, count, packed));
     } else if (reading) {
       file.read(file_offset(of) + first, {packed != nullptr ? packed : of.dst + first, count});
     } else {

@@ -29,8 +29,6 @@ class lane {
   lane(std::span<std::byte> memory, std::byte* mapped, int numa_node);
 
   [[nodiscard]] std::span<std::byte> ring() const { return ring_; }
-  /// The ring as a kernel sees it.
-  [[nodiscard]] std::byte* mapped_ring() const { return mapped_counters_ - ring_.size(); }
   [[nodiscard]] int numa_node() const { return numa_node_; }
 
   // For the one thread that is enqueueing

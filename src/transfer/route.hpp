@@ -1,20 +1,42 @@
+// Pure functions that choose how bytes travel. The thresholds are in base/tuning.hpp.
 #pragma once
 
 #include <cstddef>
+#include <optional>
 
+#include "array/strided.hpp"
 #include "base/tuning.hpp"
 #include "memory/classify.hpp"
 
 namespace hostlink::detail {
 
 enum class route {
-  direct,           ///< The driver's asynchronous copy, which keeps stream order by itself.
+  direct,           ///< Work in the stream alone, which keeps stream order by itself.
   driver_pageable,  ///< Wait for the stream, then let the driver stage a small copy.
   inline_host,      ///< Wait for the stream, then copy on the calling thread.
   staged,           ///< Through a lane.
 };
 
+/// How the device moves bytes: all of a direct copy, or its share of a staged one.
+enum class method {
+  copies,  ///< One call of the copy engine for each run, or one batch of them.
+  rows,    ///< Its two-dimensional copy.
+  kernel,
+};
+
 enum class direction { upload, download, host_to_host };
+
+/// What a choice may rest on, beyond the copy itself.
+struct route_policy {
+  /// Whether a kernel may run, and can reach both ends.
+  bool kernels = true;
+  /// For benchmarks and tests: these are taken wherever they can serve at all.
+  std::optional<method> forced_method = std::nullopt;
+  std::optional<route> forced_route = std::nullopt;
+};
+
+/// The process's overrides. Change them only while no copy is being started.
+route_policy& policy_overrides();
 
 /// For a copy with at least one end on the host.
 inline direction direction_of(endpoint dst, endpoint src) {
@@ -22,6 +44,13 @@ inline direction direction_of(endpoint dst, endpoint src) {
   return src.on_host() ? direction::host_to_host : direction::download;
 }
 
+/// The end that is on the host, if just one is.
+inline std::optional<side> host_side(endpoint dst, endpoint src) {
+  if (dst.on_host() == src.on_host()) return std::nullopt;
+  return dst.on_host() ? side::dst : side::src;
+}
+
+/// For contiguous bytes.
 inline route choose_route(endpoint dst, endpoint src, std::size_t bytes, bool blocking) {
   if (dst.file != nullptr || src.file != nullptr) return route::staged;
   // Between two host ends the driver blocks the caller, even if both are pinned.
@@ -34,10 +63,21 @@ inline route choose_route(endpoint dst, endpoint src, std::size_t bytes, bool bl
   return blocking && bytes <= small ? route::driver_pageable : route::staged;
 }
 
-/// For ends that are not both contiguous and in the same order: workers pack the host's end, and a
-/// kernel the device's.
-inline route choose_strided_route(endpoint dst, endpoint src) {
-  return dst.on_host() || src.on_host() ? route::staged : route::direct;
-}
+/// The end in whose order the units should be packed.
+side choose_leader(endpoint dst, endpoint src, const strided_layout& layout,
+                   const route_policy& policy);
+
+/// Whether a conversion is the host's to do. It goes where it puts fewer bytes on the link.
+bool converts_on_host(endpoint dst, endpoint src, const conversion& how,
+                      const route_policy& policy);
+
+/// For anything else: direct or staged.
+route choose_strided_route(endpoint dst, endpoint src, const strided_layout& layout,
+                           const route_policy& policy);
+
+method choose_method(const strided_layout& layout, bool over_link, const route_policy& policy);
+
+/// For one contiguous block among many.
+method choose_block_method(std::size_t bytes, const route_policy& policy);
 
 }  // namespace hostlink::detail

@@ -5,8 +5,9 @@
 #include <memory>
 #include <vector>
 
-#include "base/strided.hpp"
+#include "array/strided.hpp"
 #include "memory/classify.hpp"
+#include "transfer/route.hpp"
 
 namespace hostlink::detail {
 
@@ -14,26 +15,63 @@ namespace hostlink::detail {
 struct segment {
   std::byte* dst = nullptr;
   const std::byte* src = nullptr;
+  /// Its size on the link, or in a slot.
   std::size_t bytes = 0;
   endpoint to{};
   endpoint from{};
-  /// Null where both ends are contiguous and in the same order.
-  std::shared_ptr<const strided_layout> layout{};
+  /// Null for contiguous bytes.
+  std::shared_ptr<strided_layout> layout{};
   /// Where it begins in a staged transfer's packed bytes.
   std::size_t offset = 0;
+  bool host_converts = false;
 
   /// The file at either end, or null.
   [[nodiscard]] const storage* file() const { return to.file != nullptr ? to.file : from.file; }
 
-  /// Whether only a kernel can read or write an end that is on the device.
-  [[nodiscard]] bool needs_kernel() const {
-    if (!layout) return false;
-    if (to.on_host()) return !from.on_host() && !layout->packed(layout->src_strides);
-    return !from.on_host() || !layout->packed(layout->dst_strides);
+  /// The end whose type the packed bytes have.
+  [[nodiscard]] side packed_like() const {
+    return from.on_host() == host_converts ? side::dst : side::src;
+  }
+
+  /// Whether the device's share of staging it is one contiguous copy.
+  [[nodiscard]] bool plain_on_device() const {
+    return !layout || (is_packed(*layout, from.on_host() ? side::dst : side::src) &&
+                       (host_converts || !layout->convert.changes_bytes()));
+  }
+
+  /// `count` of the packed bytes, from `first` on. There must be a layout.
+  [[nodiscard]] strided_part part(std::size_t first, std::size_t count) const {
+    const std::size_t unit = unit_bytes(*layout, packed_like());
+    return {*layout, first / unit, count / unit};
+  }
+
+  /// What the host does with those, between its end and `slot`. That is null from host to host.
+  [[nodiscard]] strided_part host_leg(std::size_t first, std::size_t count, std::byte* slot) const {
+    if (slot == nullptr) return part(first, count);
+    return through_buffer(part(first, count), from.on_host() ? side::dst : side::src, slot,
+                          host_converts);
+  }
+
+  /// What the device does with them, between `slot` and its end.
+  [[nodiscard]] strided_part device_leg(std::size_t first, std::size_t count,
+                                        std::byte* slot) const {
+    return through_buffer(part(first, count), from.on_host() ? side::src : side::dst, slot,
+                          !host_converts);
   }
 };
 
 using segment_list = std::vector<segment>;
+
+/// Adds `next`, as part of the last segment if it continues that one at both ends.
+inline void append(segment_list& segments, segment next) {
+  segment* last = segments.empty() ? nullptr : &segments.back();
+  if (last != nullptr && !last->layout && !next.layout && next.dst == last->dst + last->bytes &&
+      next.src == last->src + last->bytes && next.to == last->to && next.from == last->from) {
+    last->bytes += next.bytes;
+  } else {
+    segments.push_back(std::move(next));
+  }
+}
 
 /// Calls `visit(segment, first, count, at)` for each segment that has bytes among the packed
 /// `bytes` from `offset` on: `count` of them, from `first` in the segment and from `at` in that

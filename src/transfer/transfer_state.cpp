@@ -67,7 +67,8 @@ bool transfer_state::wait_until(clock::time_point deadline) {
   if (arrived_.load()) return true;
   require_waitable();
   if (job_ && !wait_for_job(deadline)) return done();
-  for (const backoff pace; !device_done(deadline == clock::time_point::max()); pace.pause()) {
+  for (const backoff pace(tuning::device_spin_time);
+       !device_done(deadline == clock::time_point::max()); pace.pause()) {
     if (clock::now() >= deadline) return false;
   }
   if (job_) job_->rethrow_failure();

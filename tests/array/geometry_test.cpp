@@ -45,11 +45,12 @@ TEST(geometry, pairs_equal_layouts_as_one_run) {
   std::array<float, 24> a{};
   std::array<float, 24> b{};
   const array_options reversed_and_transposed{{-4, 8, 24}};
-  const auto layout = detail::pair_up(array_ref(&a[1], {2, 3, 4}, reversed_and_transposed),
-                                      array_ref(&b[1], {2, 3, 4}, reversed_and_transposed), false);
+  auto layout = detail::pair_up(array_ref(&a[1], {2, 3, 4}, reversed_and_transposed),
+                                array_ref(&b[1], {2, 3, 4}, reversed_and_transposed));
+  detail::reorder(layout, detail::side::dst);
   EXPECT_EQ(layout.dims, 0);
   EXPECT_EQ(layout.run, 96);
-  EXPECT_EQ(static_cast<void*>(layout.dst), a.data());
+  EXPECT_EQ(static_cast<void*>(layout.dst.base), a.data());
 }
 
 TEST(geometry, never_calls_arrays_apart_that_share_a_byte) {

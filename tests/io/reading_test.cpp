@@ -19,7 +19,7 @@ using request = file_system::request;
 class reading : public testing::Test {
  protected:
   static constexpr std::int64_t rows = 600;
-  static constexpr std::int64_t columns = 16 * 1024 + 3;
+  static constexpr std::int64_t columns = (16 * 1024) + 3;
 
   void SetUp() override {
     save(path, {{"a", {small.data(), {3}}},

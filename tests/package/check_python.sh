@@ -28,7 +28,8 @@ check() {
 
 check "$wheel"
 if git -C "$root" rev-parse --quiet --verify HEAD >/dev/null 2>&1; then
-  check "git+file://$root"
+  # Only the installing is in question here, so the build is the quickest that there is.
+  SKBUILD_CMAKE_BUILD_TYPE=None CUDAARCHS=75-virtual check "git+file://$root"
 else
   echo "SKIPPED: installing from a git URL, since this is not a git checkout."
 fi

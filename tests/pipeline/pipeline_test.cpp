@@ -16,13 +16,7 @@ using target = std::span<std::uint8_t>;
 
 /// A copy in the chunk's stream, by the plain driver.
 void copy_in_body(const chunk& rows, void* dst, const void* src, std::size_t size) {
-  gpu().copy_strided(gpu().bind(rows.stream),
-                     {static_cast<std::byte*>(dst),
-                      static_cast<const std::byte*>(src),
-                      static_cast<std::int64_t>(size),
-                      1,
-                      {1}},
-                     {0, size});
+  gpu().move_strided(gpu().bind(rows.stream), detail::contiguous_part(dst, src, size), {});
 }
 
 void triple_plus_one(const chunk& rows, source from, target to) {

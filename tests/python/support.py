@@ -114,5 +114,5 @@ def run_python(code, **variables):
         text=True,
         timeout=240,
     )
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.stderr) == (0, ""), result.stderr
     return result.stdout

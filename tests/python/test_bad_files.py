@@ -71,6 +71,7 @@ BAD = [
     *[(pickle.dumps({"a": 1}, protocol), "pickle") for protocol in (2, 3, 4, 5)],
     (zipped(), "pickle"),
     (b"<!DOCTYPE html><html>", "web page"),
+    (b'// Weights\n{"weight_map": {}}', 'text that begins with "// Weights'),
     (b'{"architectures": []}', "no weight_map"),
     (b'{"weight_map": {"a": "x", "a": "y"}}', '"a" twice'),
     (b'{"weight_map": {"a": ', "not valid JSON"),

@@ -20,7 +20,7 @@ def read_only(array):
         (np.ones((3, 2), "f4"), {}, ValueError, ["(2, 3)", "(3, 2)"]),
         (np.ones(3, "f4"), {}, ValueError, ["(2, 3)", "(3,)"]),
         (np.ones((2, 3), "i4"), {}, TypeError, ["float32", "int32"]),
-        (np.ones((2, 3), "i4"), {"convert": True}, TypeError, ["no conversion"]),
+        (np.ones((2, 3), "c8"), {"convert": True}, TypeError, ["no conversion"]),
         (np.ones((2, 3), object), {}, TypeError, ["object"]),
         (np.ones((2, 3), "U1"), {}, TypeError, ["str"]),
         (np.ma.ones((2, 3), "f4"), {}, TypeError, ["mask"]),
@@ -75,7 +75,7 @@ def test_devices_as_people_name_them(device):
         ({"device": "cuda:x"}, ValueError, "not a CUDA device"),
         ({"device": 0.0}, TypeError, "float is not a device"),
         ({"framework": "tensorflow"}, ValueError, '"torch", "cupy", "jax"'),
-        ({"dtype": np.float16}, TypeError, "float16 and the source is float64"),
+        ({"dtype": "int16"}, TypeError, "int16 and the source is float64"),
     ],
 )
 def test_to_device_names_a_bad_argument(options, error, phrase):

@@ -140,6 +140,7 @@ def test_a_wait_releases_the_gil_and_ctrl_c_interrupts_it_without_freeing():
         import os, signal, threading, weakref
         import numpy as np, hostlink, support
 
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         on_device = hostlink.to_device(np.ones(1_000_000))
         for size in (1, 1_000_000):
             base = np.ones(size)

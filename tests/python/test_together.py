@@ -50,7 +50,9 @@ def test_the_python_in_the_readme_runs():
 
 
 @needs_gpu
-@pytest.mark.parametrize("name", ["train_with_prefetch", "offload_layers", "pipeline_scores"])
+@pytest.mark.parametrize(
+    "name", ["train_with_prefetch", "offload_layers", "pipeline_scores", "swap_kv_cache"]
+)
 def test_an_example_agrees_with_plain_pytorch(name):
     framework("torch")
     path = ROOT / "examples" / f"{name}.py"

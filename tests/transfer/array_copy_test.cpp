@@ -1,107 +1,68 @@
 #include <algorithm>
-#include <deque>
-#include <numeric>
 #include <random>
 
 #include "support/support.hpp"
+#include "transfer/random_copy.hpp"
+#include "transfer/route.hpp"
 
 namespace hostlink::test {
 namespace {
 
-using extents = array_ref::extents;
+using detail::method;
+using detail::route;
 
-/// An array with shuffled axes, gaps, reversals and an odd start, inside `total` bytes.
-struct placement {
-  placement(const extents& shape, std::size_t element, bool may_broadcast, std::mt19937& random)
-      : strides(shape.size()), order(random() % 4 == 0 ? std::endian::big : std::endian::little) {
-    const bool plain = random() % 3 == 0;
-    const auto sometimes = [&] { return !plain && random() % 4 == 0; };
-    std::vector<std::size_t> axes(shape.size());
-    std::iota(axes.rbegin(), axes.rend(), 0);
-    if (!plain) std::ranges::shuffle(axes, random);
-    start = sometimes() ? 3 : 16;
-    auto stride = static_cast<std::int64_t>(element);
-    for (const std::size_t axis : axes) {
-      if (may_broadcast && sometimes()) continue;
-      if (sometimes()) stride *= 2;
-      strides[axis] = sometimes() ? -stride : stride;
-      if (strides[axis] < 0) start += stride * (shape[axis] - 1);
-      stride *= shape[axis];
-    }
-    total = stride + 32;
-  }
-
-  [[nodiscard]] std::int64_t offset_of(const extents& shape, std::int64_t index) const {
-    std::int64_t offset = start;
-    for (std::size_t axis = 0; axis < shape.size(); index /= shape[axis++]) {
-      offset += index % shape[axis] * strides[axis];
-    }
-    return offset;
-  }
-
-  extents strides;
-  std::endian order;
-  std::int64_t start;
-  std::size_t total;
-};
-
-/// Copies batches of random arrays behind a busy stream, and compares with a loop over elements.
-void check_random_batches(int rounds, std::int64_t most_elements) {
-  constexpr std::array types{dtype::uint8, dtype::bfloat16, dtype::float32, dtype::complex64,
-                             dtype::complex128};
-  std::mt19937 random(1);
+/// Makes random copies behind a busy stream, and returns how many were refused for want of a
+/// kernel.
+int check_random_copies(int rounds, std::int64_t most_elements, unsigned seed = 1) {
+  std::mt19937 random(seed);
   const stream s;
-  for (int round = 0; round < rounds; ++round) {
-    std::deque<memory> memories;
-    std::vector<array_ref> dsts;
-    std::vector<array_ref> srcs;
-    std::vector<bytes> expected;
-    for (std::size_t pairs = 1 + (random() % 4); pairs > 0; --pairs) {
-      extents shape(random() % 5);
-      std::int64_t count = 1;
-      for (auto& extent : shape)
-        count *= extent = 1 + (random() % (1 + (most_elements / count / 3)));
-      const dtype type = types.at(random() % types.size());
-      const std::size_t element = size_of(type);
-      const std::size_t part = element >= 8 ? element / 2 : element;
-      const placement to(shape, element, false, random);
-      const placement from(shape, element, true, random);
-
-      const bytes source = pattern(from.total, round);
-      bytes& result = expected.emplace_back(pattern(to.total, round + 1000));
-      const memory& dst = memories.emplace_back(all_kinds.at(random() % 4), result);
-      const memory& src = memories.emplace_back(all_kinds.at(random() % 4), source);
-      for (std::int64_t index = 0; index < count; ++index) {
-        std::uint8_t* at = &result[to.offset_of(shape, index)];
-        std::copy_n(&source[from.offset_of(shape, index)], element, at);
-        for (std::size_t done = 0; to.order != from.order && done < element; done += part) {
-          std::reverse(at + done, at + done + part);
-        }
-      }
-      dsts.emplace_back(dst.data() + to.start, type, shape, array_options{to.strides, to.order});
-      srcs.emplace_back(src.data() + from.start, type, shape,
-                        array_options{from.strides, from.order});
-    }
+  int refused = 0;
+  for (int round = 0; round < rounds && !testing::Test::HasFailure(); ++round) {
+    const random_copy one(random, most_elements);
     rig::get().spin(s, nullptr, 200us);
-    round % 2 == 0 ? hostlink::copy(dsts, srcs, s) : copy_async(dsts, srcs, s).wait();
-    for (std::size_t index = 0; index < expected.size(); ++index) {
-      ASSERT_TRUE(same(memories[2 * index].read(), expected[index])) << "in round " << round;
+    try {
+      one.run(s, round % 2 == 0);
+      EXPECT_TRUE(one.arrived()) << " in round " << round;
+    } catch (const error& failure) {
+      EXPECT_TRUE(holds(failure.what(), "kernels are turned off")) << " in round " << round;
+      ++refused;
     }
   }
+  return refused;
 }
 
-TEST(array_copy, of_any_strides_and_byte_orders_equals_a_loop_over_elements) {
-  check_random_batches(300, 500);
+TEST(array_copy, of_any_strides_rows_types_and_byte_orders_equals_a_loop_over_elements) {
+  EXPECT_EQ(check_random_copies(400, 500), 0);
+  EXPECT_EQ(check_random_copies(20, 600'000), 0);
+}
+
+TEST(array_copy, is_right_by_every_route) {
+  unsigned seed = 1;
+  for (const method how : {method::kernel, method::rows, method::copies}) {
+    for (const route way : {route::direct, route::staged}) {
+      detail::policy_overrides() = {.forced_method = how, .forced_route = way};
+      EXPECT_EQ(check_random_copies(40, 1000, ++seed), 0);
+    }
+  }
+  detail::policy_overrides() = {};
+}
+
+TEST(array_copy, is_right_and_launches_nothing_with_kernels_off) {
+  IN_NEW_PROCESS("HOSTLINK_KERNELS=off");
+  EXPECT_LT(check_random_copies(150, 500), 100);
+  if (emulated()) {
+    EXPECT_EQ(emulator().launches(), 0);
+  }
 }
 
 TEST(array_copy, is_right_where_slots_cut_through_elements) {
   IN_NEW_PROCESS("HOSTLINK_PINNED_LIMIT=2M");
-  check_random_batches(40, 20'000);
+  EXPECT_EQ(check_random_copies(40, 40'000), 0);
 }
 
 TEST(array_copy, is_right_with_no_lanes) {
   IN_NEW_PROCESS("HOSTLINK_PINNED_LIMIT=0");
-  check_random_batches(60, 500);
+  EXPECT_EQ(check_random_copies(80, 500), 0);
 }
 
 TEST(array_copy, joins_neighbours_on_the_device_and_spares_the_gaps_between_others) {

@@ -25,6 +25,35 @@ TEST(capture, pinned_copies_replay_with_the_bytes_of_the_moment) {
   }
 }
 
+TEST(capture, strided_converted_and_many_small_copies_replay_but_rows_are_refused) {
+  pinned_buffer<std::uint8_t> input(4096);
+  const memory device(memory_kind::device, bytes(4096));
+  const array_ref columns(input.data(), {16, 128}, {{256, 1}});
+  std::vector<segment> odd_bytes;
+  odd_bytes.reserve(32);
+  for (std::size_t at = 0; at < 32; ++at)
+    odd_bytes.push_back({device.data() + 2048 + at, input.data() + (2 * at) + 1, 1});
+  const stream s;
+  rig::get().begin_capture(s);
+  copy_async({device.data(), {16, 128}}, columns, s);
+  copy_async(odd_bytes, s);
+  copy_async({static_cast<void*>(device.data() + 4094), dtype::uint16, {1}},
+             {input.data() + 5, {1}}, s, {.convert = true});
+  EXPECT_TRUE(fails(errc::capturing, {"rows"},
+                    [&] { copy_rows_async({device.data(), {16, 128}}, columns, {.stream = s}); }));
+  const auto launch = rig::get().end_capture(s);
+
+  const bytes values = pattern(4096, 1);
+  std::ranges::copy(values, input.begin());
+  launch();
+  s.sync();
+  bytes expected(4096);
+  for (std::size_t at = 0; at < 2048; ++at) expected[at] = values[(at / 128 * 256) + (at % 128)];
+  for (std::size_t at = 0; at < 32; ++at) expected[2048 + at] = values[(2 * at) + 1];
+  expected[4094] = values[5];
+  EXPECT_TRUE(same(device.read(), expected));
+}
+
 TEST(capture, staged_and_blocking_copies_are_refused_and_the_capture_survives) {
   const memory device(memory_kind::device, bytes(16, 1));
   const memory pinned(memory_kind::pinned, bytes(16, 7));

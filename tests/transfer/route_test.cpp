@@ -1,5 +1,6 @@
 #include "transfer/route.hpp"
 
+#include "array/geometry.hpp"
 #include "support/support.hpp"
 #include "transfer/slot_plan.hpp"
 
@@ -34,6 +35,45 @@ TEST(route, pageable_memory_reaches_the_driver_only_when_small_and_blocking) {
 TEST(route, host_to_host_never_reaches_the_driver) {
   EXPECT_EQ(route_of(memory_kind::pinned, memory_kind::pinned, 1, true), route::inline_host);
   EXPECT_EQ(route_of(memory_kind::pinned, memory_kind::pinned, 1, false), route::staged);
+}
+
+/// 1,000 runs, packed on the device and twice as far apart on the host.
+detail::strided_layout columns(std::int64_t width) {
+  static std::array<std::uint64_t, 2> anywhere;
+  const array_ref host(static_cast<void*>(anywhere.data()), dtype::uint8, {1000, width},
+                       {{2 * width, 1}});
+  return detail::pair_up({static_cast<void*>(anywhere.data()), dtype::uint8, {1000, width}}, host);
+}
+
+TEST(route, from_pinned_memory_only_short_runs_are_packed_by_the_host) {
+  const auto route_for = [](memory_kind host, std::int64_t width) {
+    return detail::choose_strided_route({memory_kind::device}, {host}, columns(width), {});
+  };
+  EXPECT_EQ(route_for(memory_kind::pinned, 4096), route::direct);
+  EXPECT_EQ(route_for(memory_kind::pinned, 3), route::staged);
+  EXPECT_EQ(route_for(memory_kind::pageable, 4096), route::staged);
+}
+
+TEST(route, the_copy_engine_takes_what_it_keeps_up_with_and_all_with_kernels_off) {
+  using detail::method;
+  EXPECT_EQ(detail::choose_method(columns(4096), true, {}), method::rows);
+  EXPECT_EQ(detail::choose_method(columns(8), true, {}), method::kernel);
+  EXPECT_EQ(detail::choose_method(columns(8), true, {.kernels = false}), method::rows);
+  EXPECT_EQ(detail::choose_block_method(4 * KiB, {}), method::kernel);
+  EXPECT_EQ(detail::choose_block_method(4 * MiB, {}), method::copies);
+  EXPECT_EQ(detail::choose_block_method(4 * KiB, {.kernels = false}), method::copies);
+}
+
+TEST(route, a_conversion_goes_where_it_puts_fewer_bytes_on_the_link) {
+  const detail::endpoint host;
+  const detail::endpoint device{memory_kind::device};
+  const auto narrowing = detail::conversion_between(dtype::float32, dtype::bfloat16);
+  const auto widening = detail::conversion_between(dtype::uint8, dtype::float32);
+  EXPECT_TRUE(detail::converts_on_host(device, host, narrowing, {}));
+  EXPECT_FALSE(detail::converts_on_host(host, device, narrowing, {}));
+  EXPECT_FALSE(detail::converts_on_host(device, host, widening, {}));
+  EXPECT_TRUE(detail::converts_on_host(host, device, widening, {}));
+  EXPECT_TRUE(detail::converts_on_host(device, host, widening, {.kernels = false}));
 }
 
 TEST(slot_plan, fits_its_ring_and_covers_the_copy) {

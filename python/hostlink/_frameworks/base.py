@@ -65,6 +65,9 @@ class Framework:
         array = Array._empty(like.shape, like.dtype, stream.device)
         return array, array._view
 
+    def template(self, like: _core.View, source: Any = None) -> Any:
+        """What stands for `source` in making a result whose type or shape differs from it."""
+
     def add_slab(
         self,
         likes: list[_core.View],

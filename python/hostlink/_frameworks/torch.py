@@ -135,6 +135,11 @@ class Torch(Framework):
             )
         return tensor, _describe_new(tensor, like)
 
+    def template(self, like: _core.View, source: Any = None) -> Any:
+        if isinstance(source, torch.Tensor):
+            return torch.empty_like(source, dtype=_to_torch(like.dtype), device="meta")
+        return torch.empty(like.shape, dtype=_to_torch(like.dtype), device="meta")
+
     def reserve(self, size: int, stream: Stream) -> None:
         torch.empty(size, dtype=torch.uint8, device=_gpu(stream.device))
 

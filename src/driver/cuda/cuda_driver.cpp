@@ -1,9 +1,12 @@
 #include "driver/cuda/cuda_driver.hpp"
 
 #include <array>
+#include <map>
+#include <mutex>
 
 #include "base/text.hpp"
 #include "driver/cuda/contexts.hpp"
+#include "driver/cuda/engine_copies.hpp"
 #include "driver/cuda/kernel_launch.hpp"
 #include "driver/cuda/library.hpp"
 #include "driver/pooled_event.hpp"
@@ -239,10 +242,37 @@ class cuda_driver final : public driver {
                  "Copying");
   }
 
-  void copy_strided(bound_stream stream, const strided_layout& layout,
-                    const strided_part& part) override {
+  bool copy_batch(bound_stream stream, std::span<const block_move> blocks) override {
+    if (!has_batch_copy(cuda_)) return false;
     const scope in(contexts_, stream.device);
-    launch_copy_strided(cuda_, stream.handle, layout, part);
+    if (!is_stream(stream.handle, default_stream::legacy)) {
+      enqueue_batch(cuda_, stream.handle, blocks);
+      return true;
+    }
+    // The call refuses the legacy stream, so that one forks to another and joins it again.
+    const bound_stream legacy = stream;
+    const bound_stream fork = legacy_fork(stream.device);
+    wait_stream(fork, legacy);
+    enqueue_batch(cuda_, fork.handle, blocks);
+    wait_stream(legacy, fork);
+    return true;
+  }
+
+  void copy_rows(bound_stream stream, const run_list& runs) override {
+    const scope in(contexts_, stream.device);
+    enqueue_rows(cuda_, stream.handle, runs);
+  }
+
+  void move_strided(bound_stream stream, const strided_part& part,
+                    const mover_options& options) override {
+    const scope in(contexts_, stream.device);
+    launch_strided(cuda_, stream.handle, part, options);
+  }
+
+  void move_blocks(bound_stream stream, std::span<const block_move> blocks, std::size_t total_bytes,
+                   const mover_options& options) override {
+    const scope in(contexts_, stream.device);
+    launch_blocks(cuda_, stream.handle, blocks, total_bytes, options);
   }
 
   void write_then_wait(bound_stream stream, std::optional<counter_value> write,
@@ -280,6 +310,15 @@ class cuda_driver final : public driver {
     return value;
   }
 
+  bound_stream legacy_fork(int device) {
+    const std::lock_guard lock(forks_mutex_);
+    CUstream& fork = legacy_forks_[device];
+    if (fork == nullptr) fork = create_stream(device, 0);
+    return {device, fork};
+  }
+
+  std::mutex forks_mutex_;
+  std::map<int, CUstream> legacy_forks_;
   cuda_library cuda_ = load_cuda_library();
   contexts contexts_{cuda_};
 };

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <utility>
 
 #include "base/bytes.hpp"
 #include "base/tuning.hpp"
+#include "driver/cuda/kernel_shapes.hpp"
 #include "driver/status.hpp"
 
 // Defines `hostlink_kernels`, the fat binary of kernels.cu.
@@ -14,43 +16,86 @@
 namespace hostlink::detail {
 namespace {
 
-constexpr unsigned block_threads = 256;
-constexpr std::size_t widest_word = 16;
+struct kernels {
+  CUkernel words = nullptr;
+  CUkernel elements = nullptr;
+  CUkernel blocks = nullptr;
+};
 
-CUkernel load_kernel(const cuda_library& cuda, const char* name) {
-  CUlibrary library = nullptr;
-  CUkernel kernel = nullptr;
-  check_status(
-      cuda.cuLibraryLoadData_(&library, hostlink_kernels, nullptr, nullptr, 0, nullptr, nullptr, 0),
-      "Loading hostlink's kernels");
-  check_status(cuda.cuLibraryGetKernel_(&kernel, library, name), "Loading hostlink's kernels");
-  return kernel;
+const kernels& loaded(const cuda_library& cuda) {
+  static const kernels all = [&] {
+    constexpr std::string_view loading = "Loading hostlink's kernels";
+    CUlibrary library = nullptr;
+    check_status(cuda.cuLibraryLoadData_(&library, hostlink_kernels, nullptr, nullptr, 0, nullptr,
+                                         nullptr, 0),
+                 loading);
+    const auto find = [&](const char* name) {
+      CUkernel kernel = nullptr;
+      check_status(cuda.cuLibraryGetKernel_(&kernel, library, name), loading);
+      return kernel;
+    };
+    return kernels{find("hostlink_move_words"), find("hostlink_move_elements"),
+                   find("hostlink_move_blocks")};
+  }();
+  return all;
 }
 
-unsigned word_bytes_for(const strided_layout& layout, const strided_part& part) {
-  std::size_t bits = widest_word | layout.run | part.first | part.bytes;
-  const auto add_end = [&](const void* packed, const void* base, const std::int64_t* strides) {
-    bits |= address_of(packed != nullptr ? packed : base);
-    for (int dim = 0; packed == nullptr && dim < layout.dims; ++dim) bits |= strides[dim];
-  };
-  add_end(part.packed_dst, layout.dst, layout.dst_strides);
-  add_end(part.packed_src, layout.src, layout.src_strides);
-  return 1U << std::countr_zero(bits);
+template <class... Arguments>
+void launch(const cuda_library& cuda, CUstream stream, CUkernel kernel, std::size_t blocks,
+            Arguments&&... arguments) {
+  std::array<void*, sizeof...(Arguments)> pointers{static_cast<void*>(&arguments)...};
+  check_status(cuda.cuLaunchKernel_(reinterpret_cast<CUfunction>(kernel), blocks, 1, 1,
+                                    mover_threads, 1, 1, 0, stream, pointers.data(), nullptr),
+               "Launching a copy's kernel");
+}
+
+std::size_t grid_for(std::size_t bytes, std::size_t over_link, const mover_options& options) {
+  return std::min(options.host_end ? over_link : tuning::mover_blocks_on_device,
+                  ceil_div(bytes, mover_tile_bytes));
+}
+
+/// Makes each element of `bytes` bytes a unit.
+void group_bytes(strided_part& part, std::size_t bytes) {
+  part.layout.convert = conversion_between(unsigned_type(bytes), unsigned_type(bytes));
+  part.layout.run /= static_cast<std::int64_t>(bytes);
+  part.first /= bytes;
+  part.count /= bytes;
 }
 
 }  // namespace
 
-void launch_copy_strided(const cuda_library& cuda, CUstream stream, const strided_layout& layout,
-                         const strided_part& part) {
-  static CUkernel kernel = load_kernel(cuda, "hostlink_copy_strided");
-  unsigned word_bytes = word_bytes_for(layout, part);
-  const std::size_t blocks =
-      std::min(tuning::strided_kernel_blocks, ceil_div(part.bytes / word_bytes, block_threads));
-  std::array<void*, 3> arguments{const_cast<strided_layout*>(&layout),
-                                 const_cast<strided_part*>(&part), &word_bytes};
-  check_status(cuda.cuLaunchKernel_(reinterpret_cast<CUfunction>(kernel), blocks, 1, 1,
-                                    block_threads, 1, 1, 0, stream, arguments.data(), nullptr),
-               "Launching a strided copy");
+void launch_strided(const cuda_library& cuda, CUstream stream, strided_part part,
+                    const mover_options& options) {
+  bool small = std::in_range<std::uint32_t>(part.layout.size());
+  if (!part.layout.convert.changes_bytes()) {
+    const std::size_t word = std::min<std::size_t>(common_alignment(part), mover_word_bytes);
+    if (word == mover_word_bytes) {
+      launch(cuda, stream, loaded(cuda).words, grid_for(part.count, tuning::mover_blocks, options),
+             part, small);
+      return;
+    }
+    group_bytes(part, word);
+  }
+  auto tiled = tiled_end::none;
+  if (options.host_end && is_packed(part.layout, *options.host_end)) {
+    tiled = *options.host_end == side::dst ? tiled_end::dst : tiled_end::src;
+  }
+  const std::size_t bytes =
+      part.count * unit_bytes(part.layout, tiled == tiled_end::dst ? side::dst : side::src);
+  misfit* report = options.report;
+  launch(cuda, stream, loaded(cuda).elements,
+         grid_for(bytes, tuning::mover_blocks_for_elements, options), part, small, tiled, report);
+}
+
+void launch_blocks(const cuda_library& cuda, CUstream stream, std::span<const block_move> blocks,
+                   std::size_t total_bytes, const mover_options& options) {
+  constexpr std::size_t warp = 32;
+  const block_move* list = blocks.data();
+  std::size_t count = blocks.size();
+  auto team =
+      static_cast<unsigned>(std::min(warp, std::bit_ceil(total_bytes / count / mover_word_bytes)));
+  const std::size_t grid = grid_for(count * team * mover_word_bytes, tuning::mover_blocks, options);
+  launch(cuda, stream, loaded(cuda).blocks, grid, list, count, team);
 }
 
 }  // namespace hostlink::detail

@@ -1,12 +1,16 @@
 #pragma once
 
-#include "base/strided.hpp"
+#include <span>
+
 #include "driver/cuda/library.hpp"
+#include "driver/driver.hpp"
 
 namespace hostlink::detail {
 
-/// Launches the strided copy in the current context, loading the kernel on first use.
-void launch_copy_strided(const cuda_library& cuda, CUstream stream, const strided_layout& layout,
-                         const strided_part& part);
+// The kernels of `driver`. The stream's context must be current.
+void launch_strided(const cuda_library& cuda, CUstream stream, strided_part part,
+                    const mover_options& options);
+void launch_blocks(const cuda_library& cuda, CUstream stream, std::span<const block_move> blocks,
+                   std::size_t total_bytes, const mover_options& options);
 
 }  // namespace hostlink::detail

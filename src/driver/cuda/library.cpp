@@ -52,6 +52,10 @@ cuda_library load_cuda_library() {
   HOSTLINK_CUDA_FUNCTIONS(HOSTLINK_LOAD)
 #undef HOSTLINK_LOAD
   library.cuCtxRecordEvent_ = symbol<decltype(library.cuCtxRecordEvent_)>("cuCtxRecordEvent");
+#if CUDA_VERSION >= 12080
+  if (installed_driver_version() >= 12080)
+    load("cuMemcpyBatchAsync", 12080, library.cuMemcpyBatchAsync_);
+#endif
   return library;
 }
 

@@ -35,6 +35,7 @@ namespace hostlink::detail {
   X(cuLibraryGetKernel, 12000)                \
   X(cuLaunchKernel, 4000)                     \
   X(cuMemcpyAsync, 4000)                      \
+  X(cuMemcpy2DAsync, 3020)                    \
   X(cuStreamCreateWithPriority, 5050)         \
   X(cuStreamDestroy, 4000)                    \
   X(cuStreamGetCtx, 9020)                     \
@@ -63,6 +64,10 @@ struct cuda_library {
 
   /// Null before CUDA 12.5.
   CUresult (*cuCtxRecordEvent_)(CUcontext, CUevent) = nullptr;
+#if CUDA_VERSION >= 12080
+  /// Null before CUDA 12.8.
+  PFN_cuMemcpyBatchAsync_v12080 cuMemcpyBatchAsync_ = nullptr;
+#endif
 };
 
 /// Loads and initialises the driver, or throws `errc::no_device` with the cause.

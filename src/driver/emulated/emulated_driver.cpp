@@ -12,7 +12,7 @@ namespace hostlink::detail {
 namespace {
 
 thread_local std::optional<int> thread_device;
-emulated_driver* instance = nullptr;
+emulated_driver* only_driver = nullptr;
 
 /// The real driver takes a pageable upload up to this size during the call.
 constexpr std::size_t eager_upload_bytes = 64 * KiB;
@@ -27,8 +27,8 @@ emulated_driver::emulated_driver(int devices) : devices_(devices) {
   for (int device = 0; device < devices; ++device) {
     devices_[device].legacy_id = add_stream(device, 0, false);
   }
-  instance = this;
-  process::at_exit([] { const std::unique_lock last_access(instance->touching_memory_); });
+  only_driver = this;
+  process::at_exit([] { const std::unique_lock last_access(only_driver->touching_memory_); });
 }
 
 void emulated_driver::emulate(const emulation& wanted) {
@@ -121,21 +121,6 @@ void emulated_driver::copy(bound_stream stream, void* dst, const void* src, std:
     copied.wait();
     check_alive();
   }
-}
-
-void emulated_driver::copy_strided(bound_stream stream, const strided_layout& layout,
-                                   const strided_part& part) {
-  maybe_refuse();
-  const auto reachable = [&](const void* packed, const void* strided) {
-    const pointer_info end = inspect(packed != nullptr ? packed : strided);
-    return end.kind == memory_kind::device ? end.device == stream.device
-                                           : end.kind != memory_kind::pageable;
-  };
-  if (!reachable(part.packed_dst, layout.dst) || !reachable(part.packed_src, layout.src)) {
-    enqueue(stream, [this] { kill(status::illegal_address); });
-    return;
-  }
-  enqueue(stream, [=, this] { touch_memory([&] { detail::copy_strided(layout, part); }); });
 }
 
 }  // namespace hostlink::detail

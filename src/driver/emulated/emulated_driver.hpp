@@ -49,6 +49,8 @@ class emulated_driver final : public driver {
   void emulate(const emulation& wanted);
   /// Kills the context, as a faulting kernel does: nothing more runs, and every call fails.
   void kill(int cuda_status) { fault_ = cuda_status; }
+  /// Of the mover's kernels.
+  [[nodiscard]] std::size_t launches() const { return launches_; }
   std::size_t allocated_bytes(memory_kind kind) { return memory_.bytes_of(kind); }
 
   int device_count() override { return static_cast<int>(devices_.size()); }
@@ -85,8 +87,12 @@ class emulated_driver final : public driver {
   void record(bound_stream stream, CUevent_st* event) override;
   void wait_event(bound_stream stream, CUevent_st* event) override;
   void copy(bound_stream stream, void* dst, const void* src, std::size_t bytes) override;
-  void copy_strided(bound_stream stream, const strided_layout& layout,
-                    const strided_part& part) override;
+  bool copy_batch(bound_stream stream, std::span<const block_move> blocks) override;
+  void copy_rows(bound_stream stream, const run_list& runs) override;
+  void move_strided(bound_stream stream, const strided_part& part,
+                    const mover_options& options) override;
+  void move_blocks(bound_stream stream, std::span<const block_move> blocks, std::size_t total_bytes,
+                   const mover_options& options) override;
   void write_then_wait(bound_stream stream, std::optional<counter_value> write,
                        std::optional<counter_value> wait) override;
 
@@ -130,11 +136,14 @@ class emulated_driver final : public driver {
   void check_alive() const;
   void maybe_refuse();
   void check_pinning();
+  /// Whether a kernel on `device` can use all of those addresses but the null ones.
+  bool reachable(int device, std::initializer_list<const void*> addresses);
   /// Runs `access` unless the process is exiting, when the application's memory may be gone.
   void touch_memory(const work_queue::operation& access);
 
   address_space memory_;
   std::atomic<int> fault_{0};
+  std::atomic<std::size_t> launches_{0};
   std::shared_mutex touching_memory_;
 
   std::mutex mutex_;

@@ -1,4 +1,4 @@
-#include "transfer/host_loops.hpp"
+#include "array/copy_loops.hpp"
 
 #include <hwy/targets.h>
 
@@ -19,7 +19,7 @@ void expect_exact(store kind, std::size_t size, std::size_t dst_skew, std::size_
   EXPECT_TRUE(same(result, expected)) << size << " bytes, skews " << dst_skew << ", " << src_skew;
 }
 
-TEST(host_loops, copy_exactly_on_every_target_that_this_cpu_has) {
+TEST(copy_loops, copy_exactly_on_every_target_that_this_cpu_has) {
   for (const auto target : hwy::SupportedAndGeneratedTargets()) {
     SCOPED_TRACE(hwy::TargetName(target));
     hwy::SetSupportedTargetsForTest(target);

@@ -1,0 +1,92 @@
+// The emulated device's copies of many runs, and its kernels.
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
+#include "array/host_copy.hpp"
+#include "driver/emulated/emulated_driver.hpp"
+#include "driver/status.hpp"
+
+namespace hostlink::detail {
+namespace {
+
+void move_all(std::span<const block_move> blocks) {
+  for (const block_move& each : blocks) std::memcpy(each.dst, each.src, each.bytes);
+}
+
+}  // namespace
+
+bool emulated_driver::reachable(int device, std::initializer_list<const void*> addresses) {
+  return std::ranges::all_of(addresses, [&](const void* address) {
+    const pointer_info end = inspect(address);
+    return end.kind == memory_kind::device
+               ? end.device == device
+               : end.kind != memory_kind::pageable || address == nullptr;
+  });
+}
+
+bool emulated_driver::copy_batch(bound_stream stream, std::span<const block_move> blocks) {
+  for (const block_move& each : blocks) {
+    if (memory_.kind_of_end(address_range::of(each.dst, each.bytes)) == memory_kind::pageable ||
+        memory_.kind_of_end(address_range::of(each.src, each.bytes)) == memory_kind::pageable) {
+      throw status_error(status::invalid_value, "Copying a batch");
+    }
+  }
+  if (capturing(stream)) throw status_error(status::capture_unsupported, "Copying a batch");
+  maybe_refuse();
+  enqueue(stream, [this, list = std::vector(blocks.begin(), blocks.end())] {
+    touch_memory([&] { move_all(list); });
+  });
+  return true;
+}
+
+void emulated_driver::copy_rows(bound_stream stream, const run_list& runs) {
+  for (const auto& [start, pitch] :
+       {std::pair<const void*, std::int64_t>(runs.dst, runs.dst_step), {runs.src, runs.src_step}}) {
+    if (std::cmp_less(pitch, runs.units) || pitch > std::numeric_limits<int>::max()) {
+      throw status_error(status::invalid_value, "Copying rows");
+    }
+    memory_.kind_of_end(address_range::of(start, (pitch * (runs.count - 1)) + runs.units));
+  }
+  maybe_refuse();
+  enqueue(stream, [=, this] { touch_memory([&] { copy_runs(runs, store::cached); }); });
+}
+
+void emulated_driver::move_strided(bound_stream stream, const strided_part& part,
+                                   const mover_options& options) {
+  maybe_refuse();
+  ++launches_;
+  enqueue(stream, [=, this] {
+    touch_memory([&] {
+      if (!reachable(stream.device,
+                     {part.layout.dst.index, part.layout.src.index, options.report}) ||
+          !reachable(stream.device, {part.start().dst, part.start().src})) {
+        kill(status::illegal_address);
+        return;
+      }
+      try {
+        copy_on_host(part);
+      } catch (const misfit_error& failure) {
+        options.report->value = failure.widened();
+      }
+    });
+  });
+}
+
+void emulated_driver::move_blocks(bound_stream stream, std::span<const block_move> blocks,
+                                  std::size_t /*total_bytes*/, const mover_options& /*options*/) {
+  maybe_refuse();
+  ++launches_;
+  enqueue(stream, [=, this] {
+    touch_memory([&] {
+      const auto usable = [&](const block_move& each) {
+        return reachable(stream.device, {each.dst, each.src});
+      };
+      reachable(stream.device, {blocks.data()}) && std::ranges::all_of(blocks, usable)
+          ? move_all(blocks)
+          : kill(status::illegal_address);
+    });
+  });
+}
+
+}  // namespace hostlink::detail

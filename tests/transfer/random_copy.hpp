@@ -1,0 +1,41 @@
+// A copy between arrays with random shapes, strides, types, rows and kinds of memory.
+#pragma once
+
+#include <deque>
+#include <random>
+#include <vector>
+
+#include "support/support.hpp"
+
+namespace hostlink::test {
+
+class random_copy {
+ public:
+  /// The result to expect is worked out here, an element at a time.
+  random_copy(std::mt19937& random, std::int64_t most_elements);
+
+  void run(stream_ref stream, bool blocking) const;
+  [[nodiscard]] testing::AssertionResult arrived() const;
+
+ private:
+  struct placement;
+  void choose_rows();
+  void add_pair(std::int64_t most_elements);
+  std::pair<dtype, dtype> choose_types();
+  array_ref::extents choose_shape(std::int64_t most_elements);
+
+  std::mt19937& random_;
+  bool by_rows_;
+  std::size_t axis_ = 0;
+  std::int64_t row_count_ = 0;
+  std::vector<std::int32_t> dst_index_;
+  std::vector<std::int64_t> src_index_;
+  bool may_not_fit_ = false;
+
+  std::deque<memory> memories_;
+  std::vector<array_ref> dsts_;
+  std::vector<array_ref> srcs_;
+  std::vector<bytes> expected_;
+};
+
+}  // namespace hostlink::test
