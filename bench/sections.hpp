@@ -17,6 +17,9 @@ void pipelines();
 /// Where `pipelines` writes the balanced run's timeline, if anywhere.
 inline std::string trace_path;
 
+// managed.cpp
+void managed_memory();
+
 // resources.cpp
 /// Must come before any other use of hostlink in the process.
 void start_up();

@@ -28,9 +28,10 @@ int main(int argc, char** argv) try {
       {"medium", bench::medium_copies},  {"small", bench::small_copies},
       {"enqueueing", bench::enqueueing}, {"pinning", bench::pinning},
       {"footprint", bench::footprint},   {"10GiB", bench::ten_gibibytes},
-      {"pipelines", bench::pipelines},   {"two-cores", bench::two_cores}};
-  std::vector<std::string> chosen{"start-up", "large",     "medium", "small",    "enqueueing",
-                                  "pinning",  "footprint", "10GiB",  "pipelines"};
+      {"pipelines", bench::pipelines},   {"two-cores", bench::two_cores},
+      {"managed", bench::managed_memory}};
+  std::vector<std::string> chosen{"start-up", "large",     "medium", "small",     "enqueueing",
+                                  "pinning",  "footprint", "10GiB",  "pipelines", "managed"};
   CLI::App app("Measures hostlink against its targets. Run two-cores by itself.");
   app.add_option("sections", chosen)->check(CLI::IsMember(sections))->capture_default_str();
   app.add_option("--trace", bench::trace_path, "Write a pipeline's timeline to this file");

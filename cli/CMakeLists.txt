@@ -1,6 +1,7 @@
 add_executable(hostlink_cli
   bench/command.cpp
   bench/measure.cpp
+  bench/memory_kinds.cpp
   bench/report.cpp
   bench/workspace.cpp
   host_description.cpp

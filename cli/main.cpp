@@ -47,7 +47,7 @@ void add_bench(CLI::App& app, cli::bench_options& options) {
   CLI::App* bench = app.add_subcommand(
       "bench", "Measure plain CUDA and hostlink side by side, checking every byte");
   bench->add_option("FILE", options.file, "Use this file's bytes in place of random data");
-  bench->add_option("--device", options.device, "The GPU to measure")->capture_default_str();
+  bench->add_option("--device", options.device, "The one GPU to use [0, and all for peers]");
   bench->add_option("--max-size", options.max_size, "The largest copy [1GiB, or the whole FILE]")
       ->transform(converted_by(as_bytes))
       ->type_name("SIZE");

@@ -14,6 +14,7 @@
 #include <cuda_runtime.h>
 
 __device__ void* memcpy(void*, const void*, size_t);
+__device__ void __threadfence_system();
 __device__ unsigned long long atomicAdd(unsigned long long*, unsigned long long);
 template <class Kernel>
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, Kernel*);

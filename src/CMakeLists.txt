@@ -24,8 +24,10 @@ add_library(hostlink_core OBJECT
   array/row_index.cpp
   array/strided.cpp
   array/vector_conversions.cpp
+  base/descriptor.cpp
   base/error.cpp
   base/machine.cpp
+  base/mappings.cpp
   base/numa.cpp
   base/parallel.cpp
   base/parse.cpp
@@ -34,21 +36,25 @@ add_library(hostlink_core OBJECT
   base/text.cpp
   driver/cuda/contexts.cpp
   driver/cuda/cuda_driver.cpp
+  driver/cuda/cufile.cpp
   driver/cuda/engine_copies.cpp
   driver/cuda/kernel_launch.cpp
   driver/cuda/library.cpp
+  driver/cuda/traits.cpp
   driver/driver.cpp
   driver/emulated/address_space.cpp
   driver/emulated/emulated_driver.cpp
   driver/emulated/emulated_scatter.cpp
   driver/emulated/emulated_streams.cpp
+  driver/emulated/emulated_unified.cpp
+  driver/emulated/profiles.cpp
+  driver/emulated/residency.cpp
   driver/emulated/work_queue.cpp
   driver/event.cpp
   driver/pooled_event.cpp
   driver/status.cpp
   driver/stream.cpp
   io/byte_range.cpp
-  io/descriptor.cpp
   io/input_file.cpp
   io/json.cpp
   io/load.cpp
@@ -63,11 +69,13 @@ add_library(hostlink_core OBJECT
   io/sniff.cpp
   io/stored_array.cpp
   io/tensor_file.cpp
+  memory/advice.cpp
   memory/array_memory.cpp
   memory/block_list.cpp
   memory/buffers.cpp
   memory/classify.cpp
   memory/deferred_releases.cpp
+  memory/device_view.cpp
   memory/host_pages.cpp
   memory/in_flight.cpp
   memory/kernel_table.cpp
@@ -75,6 +83,8 @@ add_library(hostlink_core OBJECT
   memory/pinned_budget.cpp
   memory/pinned_pool.cpp
   memory/pinned_region.cpp
+  memory/shared_buffer.cpp
+  memory/shared_pages.cpp
   model/hardware.cpp
   model/overlap.cpp
   pipeline/pipeline.cpp
@@ -96,11 +106,14 @@ add_library(hostlink_core OBJECT
   transfer/monitor.cpp
   transfer/mover.cpp
   transfer/pacer.cpp
+  transfer/prefetch.cpp
+  transfer/relay.cpp
   transfer/route.cpp
   transfer/rows.cpp
   transfer/segment_batch.cpp
   transfer/segment_copy.cpp
   transfer/slot_plan.cpp
+  transfer/storage_route.cpp
   transfer/transfer_state.cpp
   transfer/workers.cpp)
 target_include_directories(hostlink_core PUBLIC ${PROJECT_SOURCE_DIR}/include .)

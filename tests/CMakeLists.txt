@@ -15,13 +15,18 @@ add_executable(hostlink_tests
   driver/conformance_test.cpp
   driver/status_test.cpp
   driver/stream_test.cpp
+  driver/traits_test.cpp
   io/file_system.cpp
   io/reading_test.cpp
+  io/storage_route_test.cpp
   io/writing_test.cpp
   memory/array_memory_test.cpp
   memory/block_list_test.cpp
   memory/buffers_test.cpp
+  memory/device_view_test.cpp
+  memory/managed_test.cpp
   memory/pin_guard_test.cpp
+  memory/shared_buffer_test.cpp
   model/model_test.cpp
   pipeline/pipeline_test.cpp
   pipeline/tuner_test.cpp
@@ -34,6 +39,7 @@ add_executable(hostlink_tests
   transfer/array_copy_test.cpp
   transfer/capture_test.cpp
   transfer/copy_test.cpp
+  transfer/devices_test.cpp
   transfer/failure_test.cpp
   transfer/order_test.cpp
   transfer/per_thread_build.cpp
@@ -60,6 +66,20 @@ gtest_discover_tests(hostlink_tests TEST_PREFIX emulated. TEST_FILTER -large_cop
   DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES ${emulated})
 gtest_discover_tests(hostlink_tests TEST_PREFIX emulated. TEST_FILTER large_copy.*
   DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES ${emulated} RESOURCE_LOCK memory)
+
+# What depends on a machine's traits, on each kind of machine.
+set(by_traits conformance.* machine.* managed.* view_of_host.* storage_route.by_default*
+  bench_command.measures* random_programs.match_a_serial_run array_copy.is_right_by_every_route)
+list(JOIN by_traits : by_traits)
+set(machines grace,wsl,hmm,pcie nvlink,nvlink,nvlink,nvlink)
+if(NOT HOSTLINK_SANITIZE)
+  list(APPEND machines wsl pcie hmm grace 4)
+endif()
+foreach(machine IN LISTS machines)
+  add_test(NAME emulated.machine.${machine} COMMAND hostlink_tests --gtest_filter=${by_traits})
+  set_tests_properties(emulated.machine.${machine} PROPERTIES
+    ENVIRONMENT HOSTLINK_DEVICE=emulated:${machine} TIMEOUT 300)
+endforeach()
 
 # The same tests on a GPU, in one process, since starting CUDA is slow.
 add_test(NAME gpu.all COMMAND hostlink_tests)

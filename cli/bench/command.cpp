@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <filesystem>
 #include <fstream>
+#include <numeric>
 #include <stdexcept>
 #include <system_error>
 #include <vector>
@@ -16,6 +17,7 @@
 #include "base/text.hpp"
 #include "base/tuning.hpp"
 #include "bench/measure.hpp"
+#include "bench/memory_kinds.hpp"
 #include "bench/report.hpp"
 #include "bench/workspace.hpp"
 #include "driver/driver.hpp"
@@ -90,7 +92,7 @@ bench_results collect(const bench_options& options) {
   detail::driver& gpu = detail::driver::get();
   bench_results results;
   results.emulated = emulated();
-  results.device = gpu.choose_device(options.device);
+  results.device = gpu.choose_device(options.device.value_or(0));
   results.device_name = gpu.traits(results.device).name;
   results.host = describe_host();
   results.file = options.file;
@@ -104,6 +106,10 @@ bench_results collect(const bench_options& options) {
       throw std::runtime_error(text("Reading \"{}\" failed.", options.file.value_or("")));
     results.file_cut_short = options.file && file.peek() != std::ifstream::traits_type::eof();
     measure_all(space, results, progress);
+    results.memory = measure_memory_kinds(space, progress);
+    std::vector<int> devices(options.device ? 1 : gpu.device_count());
+    std::iota(devices.begin(), devices.end(), results.device);
+    results.peers = measure_peers(space, devices, progress);
   } catch (const error& failure) {
     if (failure.code() != errc::out_of_device_memory) throw;
     throw std::runtime_error(text("{} Try a smaller --max-size.", failure.what()));

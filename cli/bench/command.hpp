@@ -8,7 +8,8 @@ namespace hostlink::cli {
 
 struct bench_options {
   std::optional<std::string> file;
-  int device = 0;
+  /// Left empty, device 0, and every device in the matrix of peers.
+  std::optional<int> device;
   std::optional<std::size_t> max_size;
   bool json = false;
 };

@@ -2,6 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
+#include <utility>
+
 #include "base/text.hpp"
 
 namespace hostlink::cli {
@@ -59,11 +62,65 @@ std::string table_of(const bench_results& results, flow what) {
   return table + "\n";
 }
 
+std::string_view title_of(std::string_view group) {
+  if (group == "managed") return "The first kernel over managed memory that the host wrote";
+  if (group == "pinned") return "Pinned memory, copied or read in place by a kernel";
+  if (group == "random_access") return "A kernel reads rows of 128 B at random from host memory";
+  return "A kernel's result, until the host has read it";
+}
+
+std::string memory_table(const bench_results& results) {
+  std::string table;
+  std::string_view group;
+  for (const memory_row& row : results.memory) {
+    if (std::exchange(group, row.group) != row.group) {
+      table += text("\n{}: {}\n{:>39}{:>9}{}\n", title_of(group), size_text(row.bytes), "time",
+                    "GB/s", row.host_seconds ? "   host writes, GB/s" : "");
+    }
+    std::string name(row.method);
+    std::ranges::replace(name, '_', ' ');
+    if (row.refusal) {
+      table += text("{:>26}   {}\n", name, *row.refusal);
+      continue;
+    }
+    table += text(
+        "{:>26}{:>13}{:>9.2f}{}\n", name, time_text(row.seconds), gb_per_s(row.bytes, row.seconds),
+        row.host_seconds ? text("{:>20.2f}", gb_per_s(row.bytes, *row.host_seconds)) : "");
+  }
+  return table;
+}
+
+std::string peer_table(const std::vector<peer_row>& peers) {
+  std::string table = text("\nBetween devices: {}, in GB/s; * is through the host\n{:>10}",
+                           size_text(peers.front().bytes), "from \\ to");
+  for (const peer_row& each : peers) {
+    if (each.from == peers.front().from) table += text("{:>9} ", each.to);
+  }
+  for (const peer_row& each : peers) {
+    if (each.to == peers.front().to) table += text("\n{:>10}", each.from);
+    table += text("{:>9.1f}{}", gb_per_s(each.bytes, each.seconds),
+                  each.p2p || each.from == each.to ? ' ' : '*');
+  }
+  return table + "\n";
+}
+
+json json_of(const memory_row& row) {
+  const auto unless_refused = [&](double value) { return row.refusal ? json() : json(value); };
+  return {{"group", row.group},
+          {"method", row.method},
+          {"bytes", row.bytes},
+          {"seconds", unless_refused(row.seconds)},
+          {"gb_per_s", unless_refused(gb_per_s(row.bytes, row.seconds))},
+          {"host_write_seconds", row.host_seconds ? json(*row.host_seconds) : json()},
+          {"refusal", row.refusal ? json(*row.refusal) : json()}};
+}
+
 }  // namespace
 
 std::string as_table(const bench_results& results) {
   std::string table = heading(results);
   for (const flow what : all_flows) table += table_of(results, what);
+  table += memory_table(results) + peer_table(results.peers);
   return table + "\nThe hostlink columns are for pageable memory. Every byte was checked.\n";
 }
 
@@ -97,6 +154,15 @@ std::string as_json(const bench_results& results) {
                                    {"seconds", each.seconds},
                                    {"gb_per_s", each.gb_per_s()},
                                    {"share_of_link", results.share_of_link(each)}});
+  }
+  for (const memory_row& each : results.memory) document["memory"].push_back(json_of(each));
+  for (const peer_row& each : results.peers) {
+    document["peers"].push_back({{"from", each.from},
+                                 {"to", each.to},
+                                 {"p2p", each.p2p},
+                                 {"bytes", each.bytes},
+                                 {"seconds", each.seconds},
+                                 {"gb_per_s", gb_per_s(each.bytes, each.seconds)}});
   }
   // A file's name need not be UTF-8.
   return document.dump(2, ' ', false, json::error_handler_t::replace) + "\n";

@@ -55,6 +55,28 @@ struct measurement {
   }
 };
 
+/// One way to use memory that both sides reach. The names are those in the JSON.
+struct memory_row {
+  std::string_view group;
+  std::string_view method;
+  std::size_t bytes = 0;
+  double seconds = 0;
+  std::optional<double> host_seconds = std::nullopt;  ///< For the host to write it again.
+  std::optional<std::string> refusal = std::nullopt;  ///< Why it could not run.
+};
+
+struct peer_row {
+  int from = 0;
+  int to = 0;
+  bool p2p = false;
+  std::size_t bytes = 0;
+  double seconds = 0;
+};
+
+inline double gb_per_s(std::size_t bytes, double seconds) {
+  return static_cast<double>(bytes) / seconds / 1e9;
+}
+
 struct bench_results {
   bool emulated = false;
   int device = 0;
@@ -67,6 +89,9 @@ struct bench_results {
   std::map<flow, measurement> link;
   /// By flow, then size, then method.
   std::vector<measurement> measurements;
+  std::vector<memory_row> memory;
+  /// By source, then destination.
+  std::vector<peer_row> peers;
 
   [[nodiscard]] double share_of_link(const measurement& each) const {
     return each.gb_per_s() / link.at(link_of(each.what)).gb_per_s();

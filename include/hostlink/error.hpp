@@ -22,6 +22,7 @@ enum class errc {
   bad_file,              ///< A file is malformed, or changed while it was read. A `file_error`.
   io,                    ///< The system refused or failed a call on a file. A `file_error`.
   overflow,              ///< An integer does not fit the type that it is converted to.
+  unsupported,           ///< The device or the system lacks a trait, which the message names.
 };
 
 /// A position in source code. `place::here()` as a default argument gives the caller's.

@@ -6,11 +6,14 @@
 #include <hostlink/device.hpp>
 #include <hostlink/device_array.hpp>
 #include <hostlink/device_buffer.hpp>
+#include <hostlink/device_view.hpp>
 #include <hostlink/dtype.hpp>
 #include <hostlink/error.hpp>
 #include <hostlink/event.hpp>
 #include <hostlink/file.hpp>
+#include <hostlink/hints.hpp>
 #include <hostlink/load.hpp>
+#include <hostlink/managed_buffer.hpp>
 #include <hostlink/memory_kind.hpp>
 #include <hostlink/pin_guard.hpp>
 #include <hostlink/pinned_buffer.hpp>
@@ -18,5 +21,6 @@
 #include <hostlink/pool.hpp>
 #include <hostlink/rows.hpp>
 #include <hostlink/save.hpp>
+#include <hostlink/shared_buffer.hpp>
 #include <hostlink/stream.hpp>
 #include <hostlink/transfer.hpp>

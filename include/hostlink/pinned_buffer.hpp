@@ -1,7 +1,7 @@
 #pragma once
 
 #include <hostlink/api.hpp>
-#include <hostlink/detail/buffer.hpp>
+#include <hostlink/detail/host_buffer.hpp>
 
 #include <cstddef>
 #include <optional>
@@ -28,11 +28,11 @@ HOSTLINK_API void* device_address(const void* pinned);
 /// ended. Your own kernels, CUDA copies and graphs must be finished with it first. Allocating
 /// blocks only at the pinned limit. A forked child does not inherit the memory.
 template <class T>
-class pinned_buffer : public detail::buffer<T, detail::release_pinned> {
+class pinned_buffer : public detail::host_buffer<T, detail::release_pinned> {
  public:
   pinned_buffer() noexcept = default;
   explicit pinned_buffer(std::size_t size, const pinned_options& options = {})
-      : detail::buffer<T, detail::release_pinned>(
+      : detail::host_buffer<T, detail::release_pinned>(
             detail::allocate_pinned(detail::array_bytes(size, sizeof(T)), options), size) {}
 
   /// The address at which a kernel on the current device reads and writes this memory in place.
@@ -40,13 +40,6 @@ class pinned_buffer : public detail::buffer<T, detail::release_pinned> {
   [[nodiscard]] const T* device_data() const {
     return static_cast<const T*>(detail::device_address(this->data()));
   }
-
-  [[nodiscard]] T* begin() noexcept { return this->data(); }
-  [[nodiscard]] T* end() noexcept { return this->data() + this->size(); }
-  [[nodiscard]] const T* begin() const noexcept { return this->data(); }
-  [[nodiscard]] const T* end() const noexcept { return this->data() + this->size(); }
-  T& operator[](std::size_t index) noexcept { return this->data()[index]; }
-  const T& operator[](std::size_t index) const noexcept { return this->data()[index]; }
 };
 
 }  // namespace hostlink

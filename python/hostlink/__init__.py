@@ -9,16 +9,20 @@ from ._byte_range import read_bytes, write_bytes
 from ._copy import copy, copy_async
 from ._core import PipelineReport
 from ._core import version as _version
+from ._device_view import DeviceView, device_view
 from ._entry import Entry
 from ._error import Error
 from ._file import File, open
 from ._load import load, load_array
+from ._managed import advise, managed_empty, prefetch_to, prefetch_to_async, remove_advice
 from ._memory import Pin, configure, pin, pinned_empty, pool_stats, trim
 from ._move import to_device, to_host
 from ._pipeline import Chunk, pipeline
 from ._prefetch import prefetch
 from ._rows import copy_rows, copy_rows_async, gather
 from ._save import save, save_array
+from ._shared import SharedHandle, share, shared_empty
+from ._traits import DeviceTraits, device_count, traits_of
 from ._transfer import Transfer
 
 __version__: str = _version
@@ -26,31 +30,44 @@ __version__: str = _version
 __all__ = [
     "Array",
     "Chunk",
+    "DeviceTraits",
+    "DeviceView",
     "Entry",
     "Error",
     "File",
     "Pin",
     "PipelineReport",
+    "SharedHandle",
     "Transfer",
+    "advise",
     "configure",
     "copy",
     "copy_async",
     "copy_rows",
     "copy_rows_async",
+    "device_count",
+    "device_view",
     "gather",
     "load",
     "load_array",
+    "managed_empty",
     "open",
     "pin",
     "pinned_empty",
     "pipeline",
     "pool_stats",
     "prefetch",
+    "prefetch_to",
+    "prefetch_to_async",
     "read_bytes",
+    "remove_advice",
     "save",
     "save_array",
+    "share",
+    "shared_empty",
     "to_device",
     "to_host",
+    "traits_of",
     "trim",
     "write_bytes",
 ]

@@ -37,10 +37,14 @@ class Array:
         return cls._over(memory, shape, dtype)
 
     @classmethod
-    def _over(cls, memory: _core.DeviceMemory, shape: tuple[int, ...], dtype: int) -> "Array":
+    def _over(
+        cls, memory: _core.DeviceMemory, shape: tuple[int, ...], dtype: int, read_only: bool = False
+    ) -> "Array":
         array = object.__new__(cls)
         array._memory = memory
-        array._view = _core.view_of_address(memory, memory.address, dtype, shape, (), False, False)
+        array._view = _core.view_of_address(
+            memory, memory.address, dtype, shape, (), False, read_only
+        )
         array._dtype = dtype
         array._shape = shape
         array._writes = []
@@ -131,7 +135,7 @@ class Array:
             "version": 3,
             "shape": self._shape,
             "typestr": dtype.str,
-            "data": (self._memory.address, False),
+            "data": (self._memory.address, self._view.read_only),
             "strides": None,
             "stream": None,
         }

@@ -3,7 +3,7 @@ class Error(RuntimeError):
 
     Attributes:
         code: "no_device", "out_of_device_memory", "out_of_pinned_memory", "capturing", "cuda",
-            "device_fault" or "process_state".
+            "device_fault", "process_state", "unsupported" or "rank_failed".
         cuda_status: The `cudaError_t` behind it, or 0.
     """
 

@@ -1,6 +1,6 @@
 import contextlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from . import _core, _dtypes, _frameworks
@@ -13,6 +13,19 @@ from ._operands import Operands, frameworks_by_name
 from ._streams import parse_device
 
 _CUDA_OUT_OF_MEMORY = 2
+
+_Read = Callable[[Batch, Progress, Sequence[str]], None]
+
+
+@contextlib.contextmanager
+def _reading(group: Any, device: Any) -> Iterator[_Read]:
+    if group is None:
+        yield Batch.run
+        return
+    from ._group import GroupLoad  # It imports PyTorch.
+
+    with GroupLoad(group, device) as together:
+        yield together.run
 
 
 def _listed(names: Iterable[str] | None) -> list[str] | None:
@@ -51,14 +64,14 @@ def _load_new(
     path: Path,
     batch: Batch,
     framework: str | None,
-    progress: Progress,
+    read: Callable[[Batch], None],
 ) -> list[Any]:
     target = OWN if framework is None else _frameworks.named(framework)
     batch.settle(target)
     batch.src = sources
     arrays = _allocate(target, forms, batch, path)
     try:
-        batch.run(progress)
+        read(batch)
     except BaseException:
         arrays.clear()
         batch.dst.clear()
@@ -73,7 +86,7 @@ def _fill(
     file: _core.TensorFile,
     names: list[str] | None,
     stream: Any,
-    progress: Progress,
+    read: Callable[[Batch, Sequence[str]], None],
     convert: bool,
 ) -> None:
     if not isinstance(into, Mapping):
@@ -84,7 +97,7 @@ def _fill(
     batch, matched = operands.batch, file.match_names(views, names)
     for name in matched:
         batch.add(views[name], file.entry(name), convert, f'For "{name}": ')
-    batch.run(progress, matched)
+    read(batch, matched)
     operands.note_writes(len(chosen), None)
 
 
@@ -100,6 +113,7 @@ def load(
     stream: Any = None,
     progress: Progress = None,
     direct: bool | None = None,
+    group: Any = None,
 ) -> dict[str, Any]:
     """Reads safetensors onto a GPU as one transfer, and returns when they have arrived.
 
@@ -117,6 +131,9 @@ def load(
         stream: As for `to_device`.
         progress: Called with the bytes that are done and their total, about ten times a second.
         direct: As for `open`.
+        group: A `torch.distributed` process group, all of whose ranks make this call for the same
+            tensors. Each reads a part, which `progress` counts, and gets the rest from the others.
+            If one fails, all raise.
 
     Returns:
         The arrays by name: new ones in the file's order, or those of `into` that were filled.
@@ -127,24 +144,39 @@ def load(
         OSError: The file cannot be read, or a shard is missing.
         hostlink.Error: There is no GPU, or the tensors do not fit it.
     """
-    wanted, progress = _listed(names), checked_progress(progress)
-    file = _core.open_tensors(os.fsencode(path), checked_direct(direct))
-    _core.enter()
-    if into is not None:
-        if device is not None or framework is not None or dtype is not None:
-            raise ValueError("The arrays of into have their own device, framework and dtype.")
-        _fill(into, file, wanted, stream, progress, convert)
-        return {name: into[name] for name in (into if wanted is None else wanted)}
-    selected = file.select_names(wanted)
-    sources = [file.entry(name) for name in selected]
-    forms = sources
-    if dtype is not None:
-        asked = _dtypes.from_argument(dtype)
-        forms = [_dtypes.form(_core.loaded_type(each.dtype, asked), each.shape) for each in sources]
-    arrays = _load_new(
-        sources, forms, file.path, Batch(stream, parse_device(device)), framework, progress
-    )
-    return dict(zip(selected, arrays, strict=True))
+    with _reading(group, device) as run:
+        wanted, progress = _listed(names), checked_progress(progress)
+        file = _core.open_tensors(os.fsencode(path), checked_direct(direct))
+        _core.enter()
+        if into is not None:
+            if device is not None or framework is not None or dtype is not None:
+                raise ValueError("The arrays of into have their own device, framework and dtype.")
+            _fill(
+                into,
+                file,
+                wanted,
+                stream,
+                lambda batch, matched: run(batch, progress, matched),
+                convert,
+            )
+            return {name: into[name] for name in (into if wanted is None else wanted)}
+        selected = file.select_names(wanted)
+        sources = [file.entry(name) for name in selected]
+        forms = sources
+        if dtype is not None:
+            asked = _dtypes.from_argument(dtype)
+            forms = [
+                _dtypes.form(_core.loaded_type(each.dtype, asked), each.shape) for each in sources
+            ]
+        arrays = _load_new(
+            sources,
+            forms,
+            file.path,
+            Batch(stream, parse_device(device)),
+            framework,
+            lambda batch: run(batch, progress, selected),
+        )
+        return dict(zip(selected, arrays, strict=True))
 
 
 def load_array(
@@ -166,5 +198,10 @@ def load_array(
     _core.enter()
     forms = [_dtypes.form_for(source, dtype)]
     return _load_new(
-        [source], forms, path, Batch(stream, parse_device(device)), framework, progress
+        [source],
+        forms,
+        path,
+        Batch(stream, parse_device(device)),
+        framework,
+        lambda batch: batch.run(progress),
     )[0]

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -11,17 +11,12 @@ from numpy.typing import NDArray
 from . import _core, _dtypes, _frameworks
 from ._streams import HOST, LEGACY, Stream
 
+Shape = SupportsIndex | Iterable[SupportsIndex]
 
-def pinned_empty(shape: SupportsIndex | Iterable[SupportsIndex], dtype: Any) -> NDArray[Any]:
-    """An uninitialised NumPy array in pooled pinned memory.
 
-    The pool reuses the memory once the array is dropped and hostlink's copies on it have ended.
-    Other libraries' copies must have ended by then too. A forked child does not inherit it.
-
-    Raises:
-        hostlink.Error: The pinned limit would be passed, or the system refused.
-    """
-    _core.enter()
+def new_array(
+    shape: Shape, dtype: Any, allocate: Callable[[int], NDArray[np.uint8]]
+) -> NDArray[Any]:
     listed = shape if isinstance(shape, Iterable) else [shape]
     extents = tuple(operator.index(extent) for extent in listed)
     element = _dtypes.to_numpy(_dtypes.from_argument(dtype))
@@ -32,7 +27,20 @@ def pinned_empty(shape: SupportsIndex | Iterable[SupportsIndex], dtype: Any) -> 
         raise ValueError(f"No array has the shape {extents}: it is negative or too large.")
     if size == 0:
         return np.empty(extents, element)
-    return _core.pinned_bytes(size).view(element).reshape(extents)
+    return allocate(size).view(element).reshape(extents)
+
+
+def pinned_empty(shape: Shape, dtype: Any) -> NDArray[Any]:
+    """An uninitialised NumPy array in pooled pinned memory.
+
+    The pool reuses the memory once the array is dropped and hostlink's copies on it have ended.
+    Other libraries' copies must have ended by then too. A forked child does not inherit it.
+
+    Raises:
+        hostlink.Error: The pinned limit would be passed, or the system refused.
+    """
+    _core.enter()
+    return new_array(shape, dtype, _core.pinned_bytes)
 
 
 class Pin:
@@ -96,6 +104,7 @@ def configure(
     threads: int | None = None,
     pinned_limit: int | str | None = None,
     kernels: bool | None = None,
+    gpudirect_storage: str | bool | None = None,
 ) -> None:
     """Changes the process's settings, all or none. It needs no GPU.
 
@@ -105,7 +114,11 @@ def configure(
             Overrides HOSTLINK_PINNED_LIMIT.
         kernels: False keeps copies off the GPU's SMs, at a cost to scattered device ends.
             Overrides HOSTLINK_KERNELS.
+        gpudirect_storage: Whether files are read through cuFile: "off", "on", or "auto", which
+            never takes its compatibility mode. Overrides HOSTLINK_GPUDIRECT_STORAGE.
     """
+    if not isinstance(gpudirect_storage, str | bool | None):
+        raise TypeError(f'gpudirect_storage is {gpudirect_storage!r}, not "off", "on" or "auto".')
     if kernels is not None and not isinstance(kernels, bool):
         raise TypeError(f"kernels is {kernels!r}, but must be True or False.")
     if isinstance(pinned_limit, str):
@@ -117,4 +130,5 @@ def configure(
             raise TypeError(f"{name} is {value!r}, but must be an integer.")
         if not 0 <= value < 2**bits:
             raise ValueError(f"{name} is {value}, which is out of range.")
-    _core.configure(threads, pinned_limit, kernels)
+    storage = None if gpudirect_storage is None else str(gpudirect_storage)
+    _core.configure(threads, pinned_limit, kernels, storage)

@@ -86,6 +86,16 @@ inline nb::object decoded_path(const std::string& path) {
 
 /// Drops the references of transfers that have ended.
 void release_ended_transfers();
+/// The same for views of host memory that are gone.
+void release_dropped_views();
+
+/// The bytes that an array lies among.
+memory_range range_of(const view& of);
+
+/// Python gives the host as -1.
+inline location location_of(int device) {
+  return device < 0 ? location::host() : location::device(device);
+}
 
 void bind_views(nb::module_& module);
 void bind_dlpack(nb::module_& module);
@@ -94,5 +104,6 @@ void bind_memory(nb::module_& module);
 void bind_pipeline(nb::module_& module);
 void bind_streams(nb::module_& module);
 void bind_transfers(nb::module_& module);
+void bind_unified(nb::module_& module);
 
 }  // namespace hostlink::python

@@ -139,6 +139,7 @@ nb::object export_as(const device_memory& memory, const array_ref& array) {
                        0};
   if constexpr (std::is_same_v<Managed, DLManagedTensorVersioned>) {
     managed.version = {DLPACK_MAJOR_VERSION, 1};
+    managed.flags = array.read_only() ? DLPACK_FLAG_BITMASK_READ_ONLY : 0;
   }
   managed.deleter = [](Managed* self) {
     delete static_cast<exported<Managed>*>(self->manager_ctx);

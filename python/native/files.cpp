@@ -21,7 +21,7 @@ using detail::name_list;
 
 fs::path path_of(const nb::bytes& encoded) { return std::string(encoded.c_str(), encoded.size()); }
 
-named_arrays arrays_in(const nb::dict& views) {
+named_arrays named_arrays_in(const nb::dict& views) {
   named_arrays arrays;
   for (const auto [name, each] : views) {
     arrays.emplace(nb::cast<std::string>(name), nb::cast<const view&>(each).array);
@@ -45,7 +45,7 @@ std::optional<view> find(const tensor_file& file, const nb::bytes& name) {
 
 name_list match(const tensor_file& file, const nb::dict& views,
                 const std::optional<name_list>& names) {
-  const named_arrays into = arrays_in(views);
+  const named_arrays into = named_arrays_in(views);
   name_list matched;
   without_gil([&] { matched = detail::match_names(file, into, names); });
   return matched;
@@ -68,7 +68,7 @@ void bind_writing(nb::module_& module) {
       "save",
       [](const nb::bytes& path, const nb::dict& views, file_metadata metadata, int device,
          std::uintptr_t handle, nb::handle progress) {
-        const named_arrays tensors = arrays_in(views);
+        const named_arrays tensors = named_arrays_in(views);
         run_on_file(path, save_options{std::move(metadata)}, device, handle, progress,
                     [&](const fs::path& to, const auto& options) { save(to, tensors, options); });
       },

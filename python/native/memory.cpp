@@ -1,4 +1,5 @@
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <hostlink/hostlink.hpp>
@@ -12,6 +13,7 @@
 #include "bindings.hpp"
 #include "device_memory.hpp"
 #include "memory/array_memory.hpp"
+#include "memory/shared_buffer.hpp"
 
 namespace hostlink::python {
 namespace {
@@ -36,6 +38,36 @@ byte_array pinned_bytes(std::size_t bytes) {
   std::shared_ptr<pinned_buffer<std::byte>> buffer;
   without_gil([&] { buffer = std::make_shared<pinned_buffer<std::byte>>(bytes); });
   return adopt(buffer, buffer->data(), bytes);
+}
+
+/// The same for a buffer whose making and release may both wait for the device.
+template <class Buffer, class Make>
+byte_array adopt_new(const Make& make) {
+  std::unique_ptr<Buffer> made;
+  without_gil([&] { made = std::make_unique<Buffer>(make()); });
+  const std::span bytes = made->span();
+  return adopt({made.release(), [](Buffer* held) { without_gil([&] { delete held; }); }},
+               bytes.data(), bytes.size());
+}
+
+void bind_buffers(nb::module_& module) {
+  using managed = managed_buffer<std::byte>;
+  using shared = shared_buffer<std::byte>;
+  module.def("managed_bytes", [](std::size_t bytes, int device, int pattern) {
+    return adopt_new<managed>(
+        [&] { return managed(bytes, {device, static_cast<recipe>(pattern)}); });
+  });
+  module.def("shared_bytes", [](std::size_t bytes, bool pin) {
+    return adopt_new<shared>([&] { return shared(bytes, {pin}); });
+  });
+  module.def("open_shared", [](const std::string& handle, bool pin) {
+    return adopt_new<shared>([&] { return shared::open(handle, {pin}); });
+  });
+  module.def("find_shared", [](const view& of) {
+    detail::shared_place place;
+    without_gil([&] { place = detail::find_shared(of.array.data()); });
+    return nb::make_tuple(place.handle, place.offset);
+  });
 }
 
 device_memory allocate_device(int device, std::size_t bytes) {
@@ -95,6 +127,8 @@ nb::dict statistics() {
 
 void bind_memory(nb::module_& module) {
   module.attr("min_host_bytes") = detail::tuning::min_recycled_host_bytes;
+  module.attr("exchange_bytes") = detail::tuning::exchange_bytes;
+  bind_buffers(module);
   module.def("host_bytes", host_bytes);
   module.def("pinned_bytes", pinned_bytes);
   nb::class_<device_memory>(module, "DeviceMemory")

@@ -7,15 +7,26 @@
 
 #include "base/parse.hpp"
 #include "base/process.hpp"
+#include "base/settings.hpp"
 #include "bindings.hpp"
 
 namespace hostlink::python {
 namespace {
 
 const char* name_of(errc code) {
-  constexpr std::array names{"invalid_argument",     "no_device",    "out_of_device_memory",
-                             "out_of_pinned_memory", "capturing",    "cuda",
-                             "device_fault",         "process_state"};
+  constexpr std::array names{"invalid_argument",
+                             "no_device",
+                             "out_of_device_memory",
+                             "out_of_pinned_memory",
+                             "capturing",
+                             "cuda",
+                             "device_fault",
+                             "process_state",
+                             "out_of_range",
+                             "bad_file",
+                             "io",
+                             "overflow",
+                             "unsupported"};
   return names.at(static_cast<std::size_t>(code) - 1);
 }
 
@@ -59,6 +70,7 @@ void enter() {
   started = true;
   detail::process::require_usable();
   release_ended_transfers();
+  release_dropped_views();
 }
 
 }  // namespace
@@ -78,11 +90,15 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own names and parameters.
   module.def(
       "configure",
       [](std::optional<int> threads, std::optional<std::size_t> pinned_limit,
-         std::optional<bool> kernels) {
-        without_gil([&] { configure({threads, pinned_limit, kernels}); });
+         std::optional<bool> kernels, std::optional<std::string_view> storage) {
+        config changes{threads, pinned_limit, kernels};
+        if (storage)
+          changes.gpudirect_storage = detail::parse_storage_mode(*storage, "gpudirect_storage");
+        without_gil([&] { configure(changes); });
         release_ended_transfers();
       },
-      nb::arg("threads").none(), nb::arg("pinned_limit").none(), nb::arg("kernels").none());
+      nb::arg("threads").none(), nb::arg("pinned_limit").none(), nb::arg("kernels").none(),
+      nb::arg("gpudirect_storage").none());
 
   bind_views(module);
   bind_memory(module);
@@ -91,4 +107,5 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own names and parameters.
   bind_pipeline(module);
   bind_streams(module);
   bind_transfers(module);
+  bind_unified(module);
 }

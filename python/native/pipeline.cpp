@@ -24,10 +24,11 @@ nb::list borrowed(std::span<const array_ref> parts, int device) {
   return result;
 }
 
-pipeline_report run(const nb::callable& body, const nb::list& views, const std::vector<int>& uses,
-                    int device, std::uintptr_t handle, std::optional<std::size_t> budget,
-                    std::optional<std::size_t> chunk_rows, std::size_t halo, bool zero_copy,
-                    const nb::callable& progress) {
+pipeline_report run_pipeline(const nb::callable& body, const nb::list& views,
+                             const std::vector<int>& uses, int device, std::uintptr_t handle,
+                             std::optional<std::size_t> budget,
+                             std::optional<std::size_t> chunk_rows, std::size_t halo,
+                             bool zero_copy, const nb::callable& progress) {
   std::vector<operand> operands;
   for (const nb::handle each : views) {
     operands.push_back(
@@ -87,7 +88,7 @@ void bind_pipeline(nb::module_& module) {
       .def_prop_ro("overlap", &report::overlap)
       .def("trace_json", &report::trace_json)
       .def("__repr__", &report::summary);
-  module.def("run_pipeline", run, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+  module.def("run_pipeline", run_pipeline, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
              nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
 }
 

@@ -13,6 +13,7 @@
 #include "base/process.hpp"
 #include "bindings.hpp"
 #include "transfer/dispatch.hpp"
+#include "transfer/prefetch.hpp"
 #include "transfer/rows.hpp"
 
 namespace hostlink::python {
@@ -139,6 +140,17 @@ void run(const nb::list& dst_views, const nb::list& src_views,
   });
 }
 
+std::shared_ptr<flight> prefetch(int where, const view& of, int device, std::uintptr_t handle,
+                                 bool will_wait) {
+  const bound_stream stream = stream_of(device, handle);
+  std::shared_ptr<transfer_state> state;
+  without_gil([&] {
+    state =
+        detail::start_prefetch(location_of(where), range_of(of), stream.handle, will_wait, device);
+  });
+  return keep(of.owner, std::move(state), stream);
+}
+
 void keep_until(nb::object kept, int device, std::uintptr_t handle) {
   if (!detail::process::usable()) return;
   std::shared_ptr<transfer_state> state;
@@ -184,6 +196,7 @@ void bind_transfers(nb::module_& module) {
   const auto optional = nb::arg().none();
   module.def("start_rows", start_rows, any, any, optional, optional, any, any, any, any);
   module.def("run", run, any, any, any, any, any, optional);
+  module.def("prefetch", prefetch);
   module.def("keep_until", keep_until);
 }
 

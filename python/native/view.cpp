@@ -12,8 +12,8 @@ namespace {
 
 using extents = array_ref::extents;
 
-array_ref describe(void* data, int type, extents shape, extents strides, bool swapped,
-                   bool read_only) {
+array_ref describe_memory(void* data, int type, extents shape, extents strides, bool swapped,
+                          bool read_only) {
   constexpr std::endian other =
       std::endian::native == std::endian::little ? std::endian::big : std::endian::little;
   array_options options{std::move(strides), swapped ? other : std::endian::native};
@@ -28,9 +28,9 @@ void* as_pointer(std::uintptr_t address) {
 
 view view_of_address(nb::object owner, std::uintptr_t address, int type, extents shape,
                      extents strides, bool swapped, bool read_only) {
-  return {
-      describe(as_pointer(address), type, std::move(shape), std::move(strides), swapped, read_only),
-      std::move(owner)};
+  return {describe_memory(as_pointer(address), type, std::move(shape), std::move(strides), swapped,
+                          read_only),
+          std::move(owner)};
 }
 
 view view_of_elements(nb::object owner, std::uintptr_t address, int type, extents shape,
@@ -50,8 +50,9 @@ view view_of_ndarray(nb::object array, int type, bool swapped) {
   Py_buffer buffer;
   if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_STRIDES) != 0) throw nb::python_error();
   const std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> release(&buffer, PyBuffer_Release);
-  return {describe(buffer.buf, type, {buffer.shape, buffer.shape + buffer.ndim},
-                   {buffer.strides, buffer.strides + buffer.ndim}, swapped, buffer.readonly != 0),
+  return {describe_memory(buffer.buf, type, {buffer.shape, buffer.shape + buffer.ndim},
+                          {buffer.strides, buffer.strides + buffer.ndim}, swapped,
+                          buffer.readonly != 0),
           std::move(array)};
 }
 
@@ -79,6 +80,11 @@ void bind_views(nb::module_& module) {
   nb::class_<view>(module, "View")
       .def_prop_ro("dtype", [](const view& self) { return static_cast<int>(self.array.type()); })
       .def_prop_ro("shape", shape_of)
+      .def_prop_ro("strides",
+                   [](const view& self) {
+                     return extents(self.array.strides().begin(), self.array.strides().end());
+                   })
+      .def_prop_ro("read_only", [](const view& self) { return self.array.read_only(); })
       .def_prop_ro("nbytes", [](const view& self) { return self.array.size_bytes(); })
       .def_prop_ro("size", [](const view& self) { return self.array.size(); })
       .def("reshape",

@@ -4,11 +4,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <span>
 #include <utility>
 
 #include "base/bytes.hpp"
+#include "base/descriptor.hpp"
 
 namespace hostlink::detail {
 
@@ -26,6 +28,9 @@ class storage {
   storage(const storage&) = delete;
   storage& operator=(const storage&) = delete;
   virtual ~storage() = default;
+
+  [[nodiscard]] virtual const std::filesystem::path& path() const = 0;
+  [[nodiscard]] virtual const descriptor& opened() const = 0;
 
   /// Reads all of `dst`, but for what lies beyond the size that the file had when it was opened.
   virtual void read(std::uint64_t offset, std::span<std::byte> dst) const = 0;

@@ -3,11 +3,13 @@
 #include <hostlink/error.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <string>
 
 #include "base/machine.hpp"
 #include "base/parse.hpp"
+#include "base/refuse.hpp"
 #include "base/text.hpp"
 #include "base/tuning.hpp"
 
@@ -43,32 +45,66 @@ std::size_t initial_pinned_limit() {
   return value.empty() ? memory_budget() / 2 : parse_size(value, "HOSTLINK_PINNED_LIMIT");
 }
 
-bool initial_kernels() {
-  const auto value = variable("HOSTLINK_KERNELS");
-  const std::string word = lower_case(value);
+std::optional<bool> parse_switch(std::string_view value) {
+  const std::string word = lower_case(trimmed(value));
   if (word == "off" || word == "0" || word == "false" || word == "no") return false;
-  if (word.empty() || word == "on" || word == "1" || word == "true" || word == "yes") return true;
-  throw error(errc::invalid_argument,
-              text("HOSTLINK_KERNELS is \"{}\", but must be on or off.", value));
+  if (word == "on" || word == "1" || word == "true" || word == "yes") return true;
+  return std::nullopt;
 }
 
-int initial_emulated_devices() {
+bool initial_kernels() {
+  const auto value = variable("HOSTLINK_KERNELS");
+  if (const auto on = value.empty() ? true : parse_switch(value)) return *on;
+  refuse(text("HOSTLINK_KERNELS is \"{}\", but must be on or off.", value));
+}
+
+storage_mode initial_storage_mode() {
+  constexpr const char* name = "HOSTLINK_GPUDIRECT_STORAGE";
+  return variable(name).empty() ? storage_mode::automatic
+                                : parse_storage_mode(variable(name), name);
+}
+
+/// A count, or profiles between commas. Empty if it is neither.
+std::vector<emulated_profile> parse_machine(std::string_view list) {
+  constexpr std::array<std::string_view, 5> names{"wsl", "pcie", "hmm", "grace", "nvlink"};
+  if (const auto count = parse_integer(list)) {
+    return {static_cast<std::size_t>(std::clamp(*count, 0LL, max_emulated_devices + 1LL)),
+            emulated_profile::pcie};
+  }
+  std::vector<emulated_profile> machine;
+  for (const std::string_view each : split(list, ',')) {
+    const auto* found = std::ranges::find(names, trimmed(each));
+    if (found == names.end()) return {};
+    machine.push_back(static_cast<emulated_profile>(found - names.begin()));
+  }
+  return machine;
+}
+
+std::vector<emulated_profile> initial_emulated_devices() {
   const auto value = variable("HOSTLINK_DEVICE");
   const std::string name = lower_case(value);
-  if (name.empty() || name == "cuda") return 0;
-  if (name == "emulated") return 1;
+  if (name.empty() || name == "cuda") return {};
+  if (name == "emulated") return {emulated_profile::pcie};
   constexpr std::string_view prefix = "emulated:";
   if (name.starts_with(prefix)) {
-    const auto count = parse_integer(name.substr(prefix.size()));
-    if (count && *count >= 1 && *count <= max_emulated_devices) return static_cast<int>(*count);
+    auto machine = parse_machine(std::string_view(name).substr(prefix.size()));
+    if (!machine.empty() && machine.size() <= max_emulated_devices) return machine;
   }
-  throw error(errc::invalid_argument,
-              text("HOSTLINK_DEVICE is \"{}\", but must be cuda, emulated, or emulated:N for 1 to "
-                   "{} devices. To choose a GPU, set CUDA_VISIBLE_DEVICES.",
-                   value, max_emulated_devices));
+  refuse(
+      text("HOSTLINK_DEVICE is \"{}\", but must be cuda, emulated, emulated:N for 1 to {} devices, "
+           "or a list such as emulated:grace,wsl of wsl, pcie, hmm, grace and nvlink. To choose a "
+           "GPU, set CUDA_VISIBLE_DEVICES.",
+           value, max_emulated_devices));
 }
 
 }  // namespace
+
+storage_mode parse_storage_mode(std::string_view value, std::string_view name) {
+  if (const auto on = parse_switch(value)) return *on ? storage_mode::on : storage_mode::off;
+  const std::string word = lower_case(trimmed(value));
+  if (word == "auto" || word == "automatic") return storage_mode::automatic;
+  refuse(text("{} is \"{}\", but must be off, on or auto.", name, value));
+}
 
 int default_workers(int cpu_budget) {
   return std::clamp(cpu_budget - 1, 1, tuning::max_default_workers);
@@ -78,17 +114,19 @@ settings::settings()
     : threads_(initial_threads()),
       pinned_limit_(initial_pinned_limit()),
       kernels_(initial_kernels()),
+      gpudirect_storage_(initial_storage_mode()),
       emulated_devices_(initial_emulated_devices()) {}
 
 settings& settings::get() {
-  static settings instance;
-  return instance;
+  static auto* const instance = new settings;
+  return *instance;
 }
 
 void settings::apply(const config& changes) {
   if (changes.threads) threads_ = checked_threads("threads", std::to_string(*changes.threads));
   if (changes.pinned_limit) pinned_limit_ = *changes.pinned_limit;
   if (changes.kernels) kernels_ = *changes.kernels;
+  if (changes.gpudirect_storage) gpudirect_storage_ = *changes.gpudirect_storage;
 }
 
 }  // namespace hostlink::detail

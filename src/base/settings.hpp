@@ -4,8 +4,14 @@
 
 #include <atomic>
 #include <cstddef>
+#include <span>
+#include <string_view>
+#include <vector>
 
 namespace hostlink::detail {
+
+/// The kinds of GPU that can be emulated.
+enum class emulated_profile { wsl, pcie, hmm, grace, nvlink };
 
 /// The process's settings: defaults, then the environment, then `configure`.
 class settings {
@@ -19,8 +25,11 @@ class settings {
   [[nodiscard]] int threads() const { return threads_; }
   [[nodiscard]] std::size_t pinned_limit() const { return pinned_limit_; }
   [[nodiscard]] bool kernels() const { return kernels_; }
-  /// How many devices to emulate; 0 selects CUDA.
-  [[nodiscard]] int emulated_devices() const { return emulated_devices_; }
+  [[nodiscard]] storage_mode gpudirect_storage() const { return gpudirect_storage_; }
+  /// None selects CUDA.
+  [[nodiscard]] std::span<const emulated_profile> emulated_devices() const {
+    return emulated_devices_;
+  }
 
  private:
   settings();
@@ -28,8 +37,12 @@ class settings {
   std::atomic<int> threads_;
   std::atomic<std::size_t> pinned_limit_;
   std::atomic<bool> kernels_;
-  int emulated_devices_;
+  std::atomic<storage_mode> gpudirect_storage_;
+  std::vector<emulated_profile> emulated_devices_;
 };
+
+/// "off", "on" or "auto". Throws an error that begins with `name`.
+storage_mode parse_storage_mode(std::string_view value, std::string_view name);
 
 /// The default number of workers for a CPU budget: one CPU is left to the calling thread.
 int default_workers(int cpu_budget);

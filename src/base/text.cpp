@@ -47,4 +47,14 @@ std::string lower_case(std::string_view input) {
   return result;
 }
 
+std::vector<std::string_view> split(std::string_view input, char separator) {
+  std::vector<std::string_view> parts;
+  for (std::size_t at = 0; (at = input.find(separator)) != std::string_view::npos;) {
+    parts.push_back(input.substr(0, at));
+    input.remove_prefix(at + 1);
+  }
+  parts.push_back(input);
+  return parts;
+}
+
 }  // namespace hostlink::detail

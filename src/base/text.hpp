@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace hostlink::detail {
 
@@ -27,5 +28,8 @@ std::string time_text(double seconds);
 std::string_view trimmed(std::string_view input);
 
 std::string lower_case(std::string_view input);
+
+/// The parts between separators, empty ones too.
+std::vector<std::string_view> split(std::string_view input, char separator);
 
 }  // namespace hostlink::detail

@@ -147,8 +147,16 @@ inline constexpr std::size_t file_scratch_bytes = 256 * KiB;
 inline constexpr std::size_t unshared_file_pieces = 2;
 /// When other files keep every worker for this long, the caller reads its own.
 inline constexpr std::chrono::milliseconds file_patience{20};
+/// GPUDirect Storage reads each tensor apart, so smaller ones are better off sharing a lane's
+/// reads.
+inline constexpr std::size_t min_storage_bytes = 1 * MiB;
+/// One of its reads, which is cuFile's own largest by default, and how many are under way at once.
+inline constexpr std::size_t storage_piece_bytes = 16 * MiB;
+inline constexpr std::size_t storage_threads = 8;
 /// Between reports of progress: how soon Ctrl-C is noticed, against waits for Python's lock.
 inline constexpr std::chrono::milliseconds progress_period{100};
+/// The ranks of a group exchange this much at once: fewer collectives, against device memory.
+inline constexpr std::size_t exchange_bytes = 128 * MiB;
 /// A load's arrays share allocations of at least this size, and about this many at most, since each
 /// takes time and is rounded up. Larger ones hold their memory until more arrays are dropped.
 inline constexpr std::size_t min_slab_bytes = 64 * MiB;

@@ -3,6 +3,9 @@
 #include <hostlink/device.hpp>
 #include <hostlink/error.hpp>
 
+#include <algorithm>
+#include <array>
+
 #include "base/process.hpp"
 #include "base/settings.hpp"
 #include "base/text.hpp"
@@ -16,9 +19,9 @@ namespace {
 
 // Leaked, like every process-wide object here: CUDA cannot be called after main.
 driver* open_driver() {
-  const int emulated_devices = settings::get().emulated_devices();
+  const std::span emulated_devices = settings::get().emulated_devices();
   process::watch_forks();
-  driver* opened = emulated_devices > 0 ? new emulated_driver(emulated_devices) : open_cuda();
+  driver* opened = emulated_devices.empty() ? open_cuda() : new emulated_driver(emulated_devices);
   process::at_exit([] {});  // From then on destructors leave the driver alone.
   return opened;
 }
@@ -42,11 +45,29 @@ int driver::choose_device(std::optional<int> requested) {
   return *requested;
 }
 
-bound_stream driver::bind(stream_ref stream, int fallback_device) {
+int driver::choose_device(std::optional<int> requested, stream_ref stream) {
+  return requested ? choose_device(requested) : bind(stream).device;
+}
+
+bound_stream driver::bind(stream_ref stream, int fallback_device, std::optional<int> device) {
   CUstream_st* handle = stream.get();
   if (handle == nullptr) throw error(errc::invalid_argument, "The stream was moved from.");
-  if (is_default_stream(handle)) return {current_device().value_or(fallback_device), handle};
-  return {stream_device(handle), handle};
+  if (!is_default_stream(handle)) return {stream_device(handle), handle};
+  return {device ? *device : current_device().value_or(fallback_device), handle};
+}
+
+bool driver::connect_peers(int one, int other) {
+  if (std::ranges::count(traits(one).peers, other) == 0 ||
+      std::ranges::count(traits(other).peers, one) == 0) {
+    return false;
+  }
+  const std::pair<int, int> both = std::minmax(one, other);
+  const std::lock_guard lock(connecting_);
+  if (!connections_.contains(both)) {
+    const bool connected = connect(one, other) && connect(other, one);
+    connections_[both] = connected;
+  }
+  return connections_[both];
 }
 
 void driver::wait_stream(bound_stream stream, bound_stream first) {
@@ -66,6 +87,16 @@ int device_count() {
   }
 }
 
-bool emulated() { return detail::settings::get().emulated_devices() > 0; }
+bool emulated() { return !detail::settings::get().emulated_devices().empty(); }
+
+const device_traits& traits_of(std::optional<int> device) {
+  detail::driver& gpu = detail::driver::get();
+  return gpu.traits(gpu.choose_device(device));
+}
+
+std::string_view to_string(unified_memory paradigm) noexcept {
+  constexpr std::array names{"limited", "managed_only", "software_coherent", "hardware_coherent"};
+  return names[static_cast<std::size_t>(paradigm)];
+}
 
 }  // namespace hostlink

@@ -2,19 +2,28 @@
 #pragma once
 
 #include <hostlink/api.hpp>
+#include <hostlink/device.hpp>
+#include <hostlink/hints.hpp>
 #include <hostlink/memory_kind.hpp>
 #include <hostlink/stream.hpp>
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
-#include <string>
+#include <utility>
+#include <vector>
 
 #include "array/strided.hpp"
 #include "base/bytes.hpp"
+#include "base/descriptor.hpp"
 #include "base/numa.hpp"
+#include "driver/storage_reader.hpp"
 
 namespace hostlink::detail {
 
@@ -32,10 +41,16 @@ inline bool is_default_stream(CUstream_st* handle) {
   return is_stream(handle, default_stream::legacy) || is_stream(handle, default_stream::per_thread);
 }
 
-struct device_traits {
-  std::string name;
-  int numa_node = no_node;
-};
+/// From the three attributes that CUDA has for it.
+inline unified_memory paradigm_of(bool concurrent_managed, bool pageable, bool host_page_tables) {
+  if (!concurrent_managed) return unified_memory::limited;
+  if (!pageable) return unified_memory::managed_only;
+  return host_page_tables ? unified_memory::hardware_coherent : unified_memory::software_coherent;
+}
+
+inline bool uses_all_memory(const device_traits& traits) {
+  return traits.paradigm >= unified_memory::software_coherent;
+}
 
 struct pointer_info {
   memory_kind kind = memory_kind::pageable;
@@ -72,15 +87,22 @@ class driver {
 
   /// `requested` if it exists; if it is empty, the current device, or else device 0.
   int choose_device(std::optional<int> requested = std::nullopt);
-  /// Stream 0 is that of the current device, or of `fallback_device` on a thread that has none.
-  bound_stream bind(stream_ref stream, int fallback_device = 0);
+  /// The same, but if it is empty, the stream's device.
+  int choose_device(std::optional<int> requested, stream_ref stream);
+  /// Stream 0 is that of `device` if it is given, else that of the current device, and on a thread
+  /// that has none that of `fallback_device`.
+  bound_stream bind(stream_ref stream, int fallback_device = 0,
+                    std::optional<int> device = std::nullopt);
+
+  [[nodiscard]] const device_traits& traits(int device) const { return traits_.at(device); }
+  /// Turns on P2P between two devices, both ways and for good. False if they cannot have it.
+  bool connect_peers(int one, int other);
 
   /// Later work in `stream` waits for the work now in `first`.
   void wait_stream(bound_stream stream, bound_stream first);
 
-  // Devices. The first three calls, and `inspect`, create no context.
+  // Devices. The first two calls, and `inspect`, create no context.
   virtual int device_count() = 0;
-  virtual device_traits traits(int device) = 0;
   virtual std::optional<int> current_device() = 0;
   /// Runs `action` with `device` current.
   virtual void with_device(int device, const std::function<void()>& action) = 0;
@@ -94,6 +116,14 @@ class driver {
   virtual void register_host(int device, const void* pointer, std::size_t bytes) = 0;
   virtual void unregister_host(int device, const void* pointer) = 0;
   virtual void* mapped_address(int device, const void* pinned) = 0;
+  /// Gives advice, or removes it. `device` makes the call.
+  virtual void advise(int device, memory_range memory, advice what, location where,
+                      bool wanted) = 0;
+  /// `file` and `path` must outlive the result. If `natively`, that is null wherever reading would
+  /// take cuFile's compatibility mode.
+  virtual std::unique_ptr<storage_reader> open_storage(int device, const descriptor& file,
+                                                       const std::filesystem::path& path,
+                                                       bool natively) = 0;
 
   // Streams
   virtual CUstream_st* create_stream(int device, int priority) = 0;
@@ -131,6 +161,7 @@ class driver {
   virtual bool copy_batch(bound_stream stream, std::span<const block_move> blocks) = 0;
   /// The same for runs of bytes with no indices, and steps no smaller than they are.
   virtual void copy_rows(bound_stream stream, const run_list& runs) = 0;
+  virtual void prefetch(bound_stream stream, memory_range memory, location where) = 0;
   // Kernels. Every address, those of indices and of the list too, is one that the device can use.
   virtual void move_strided(bound_stream stream, const strided_part& part,
                             const mover_options& options) = 0;
@@ -140,6 +171,17 @@ class driver {
   /// counter reaches its value, comparing cyclically. Either may be left out.
   virtual void write_then_wait(bound_stream stream, std::optional<counter_value> write,
                                std::optional<counter_value> wait) = 0;
+
+ protected:
+  /// For a constructor, once for each device in order.
+  void add_device(device_traits traits) { traits_.push_back(std::move(traits)); }
+  /// Lets `device` reach the memory of `peer`. False if the driver refuses, as past its limit.
+  virtual bool connect(int device, int peer) = 0;
+
+ private:
+  std::vector<device_traits> traits_;
+  std::mutex connecting_;
+  std::map<std::pair<int, int>, bool> connections_;
 };
 
 }  // namespace hostlink::detail

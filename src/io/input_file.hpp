@@ -8,7 +8,7 @@
 #include <span>
 
 #include "array/storage.hpp"
-#include "io/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace hostlink::detail {
 
@@ -19,7 +19,8 @@ class input_file final : public storage {
   input_file(std::filesystem::path path, std::optional<bool> direct, bool may_grow = false);
   ~input_file() override;
 
-  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] const std::filesystem::path& path() const override { return path_; }
+  [[nodiscard]] const descriptor& opened() const override { return buffered_; }
   [[nodiscard]] std::uint64_t size() const { return opened_.st_size; }
 
   void read(std::uint64_t offset, std::span<std::byte> dst) const override;

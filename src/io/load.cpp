@@ -41,9 +41,7 @@ std::vector<device_array> allocate_like(std::span<const array_ref> forms, int de
 std::vector<device_array> load_new(std::span<const array_ref> sources,
                                    dtype (*type_for)(dtype, dtype),
                                    const std::filesystem::path& path, const load_options& options) {
-  driver& gpu = driver::get();
-  const int device =
-      options.device ? gpu.choose_device(options.device) : gpu.bind(options.stream).device;
+  const int device = driver::get().choose_device(options.device, options.stream);
   std::vector<array_ref> forms;
   for (const array_ref& each : sources) {
     forms.emplace_back(each.data(),

@@ -5,7 +5,7 @@
 #include <system_error>
 #include <vector>
 
-#include "io/descriptor.hpp"
+#include "base/descriptor.hpp"
 #include "io/stored_array.hpp"
 
 namespace hostlink::detail {

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "array/storage.hpp"
-#include "io/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace hostlink::detail {
 
@@ -19,6 +19,8 @@ class output_file final : public storage {
   /// Closes the file. A replacement is synced first, and then takes the old file's place.
   void finish();
 
+  [[nodiscard]] const std::filesystem::path& path() const override { return path_; }
+  [[nodiscard]] const descriptor& opened() const override { return file_; }
   void read(std::uint64_t offset, std::span<std::byte> dst) const override;
   void write(std::uint64_t offset, std::span<const std::byte> src) const override;
   [[nodiscard]] bool reads_directly(std::uint64_t /*offset*/) const override { return false; }

@@ -1,6 +1,7 @@
 // What the public buffers, `pool_stats` and `trim` call.
 #include <hostlink/device_buffer.hpp>
 #include <hostlink/error.hpp>
+#include <hostlink/managed_buffer.hpp>
 #include <hostlink/pinned_buffer.hpp>
 #include <hostlink/pool.hpp>
 
@@ -18,9 +19,25 @@ namespace hostlink {
 namespace detail {
 namespace {
 
-deferred_releases& deferred_device_frees() {
-  static auto* const instance = new deferred_releases;
-  return *instance;
+void* allocate_on(int device, allocation_kind kind, std::size_t bytes) {
+  if (bytes == 0) return nullptr;
+  for (;;) {
+    try {
+      return driver::get().allocate(device, kind, bytes);
+    } catch (const error& failure) {
+      const bool full = failure.code() == errc::out_of_device_memory;
+      if (!full || !deferred_frees().wait_for_one()) throw;
+    }
+  }
+}
+
+void release_as(allocation_kind kind, void* pointer, std::size_t bytes) noexcept {
+  process::clean_up([&] {
+    free_after_copies(address_range::of(pointer, bytes), [=] {
+      driver& gpu = driver::get();
+      gpu.free(gpu.inspect(pointer).device, kind, pointer);
+    });
+  });
 }
 
 }  // namespace
@@ -37,27 +54,31 @@ std::size_t array_bytes(std::size_t count, std::size_t element_bytes) {
 }
 
 void* allocate_device(std::size_t bytes, const device_options& options) {
-  driver& gpu = driver::get();
-  const int device = gpu.choose_device(options.device);
-  if (bytes == 0) return nullptr;
-  for (;;) {
-    try {
-      return gpu.allocate(device, allocation_kind::device, bytes);
-    } catch (const error& failure) {
-      const bool full = failure.code() == errc::out_of_device_memory;
-      if (!full || !deferred_device_frees().wait_for_one()) throw;
-    }
-  }
+  return allocate_on(driver::get().choose_device(options.device), allocation_kind::device, bytes);
 }
 
 void release_device(void* pointer, std::size_t bytes) noexcept {
-  process::clean_up([&] {
-    deferred_device_frees().release_or_defer(address_range::of(pointer, bytes), [pointer] {
-      driver& gpu = driver::get();
-      gpu.free(gpu.inspect(pointer).device, allocation_kind::device, pointer);
-    });
-    deferred_device_frees().collect();
-  });
+  release_as(allocation_kind::device, pointer, bytes);
+}
+
+void* allocate_managed(std::size_t bytes, const managed_options& options) {
+  const int device = driver::get().choose_device(options.device);
+  if (!traits_of(device).managed_memory) {
+    throw error(errc::unsupported,
+                text("Device {} lacks the trait managed_memory. Use pinned memory.", device));
+  }
+  void* pointer = allocate_on(device, allocation_kind::managed, bytes);
+  try {
+    if (options.recipe != recipe::none) advise({pointer, bytes}, options.recipe, device);
+  } catch (...) {
+    if (pointer != nullptr) release_managed(pointer, bytes);
+    throw;
+  }
+  return pointer;
+}
+
+void release_managed(void* pointer, std::size_t bytes) noexcept {
+  release_as(allocation_kind::managed, pointer, bytes);
 }
 
 void* allocate_pinned(std::size_t bytes, const pinned_options& options) {
@@ -85,7 +106,7 @@ pool_statistics pool_stats() {
 
 std::size_t trim() {
   detail::pinned_pool& pool = detail::pinned_pool::get();
-  detail::deferred_device_frees().collect();
+  detail::deferred_frees().collect();
   return detail::trim_recycled() + pool.trim();
 }
 

@@ -45,4 +45,14 @@ bool deferred_releases::wait_for_one() {
   return true;
 }
 
+deferred_releases& deferred_frees() {
+  static auto* const instance = new deferred_releases;
+  return *instance;
+}
+
+void free_after_copies(address_range range, deferred_releases::action release) {
+  deferred_frees().release_or_defer(range, std::move(release));
+  deferred_frees().collect();
+}
+
 }  // namespace hostlink::detail

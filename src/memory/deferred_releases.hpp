@@ -38,4 +38,10 @@ class deferred_releases {
   std::atomic<std::size_t> bytes_{0};
 };
 
+/// The releases that wait for the whole device, and so are run only by one another and by `trim`.
+deferred_releases& deferred_frees();
+
+/// Runs one of those once hostlink's copies on `range` have ended, and any others that are due.
+void free_after_copies(address_range range, deferred_releases::action release);
+
 }  // namespace hostlink::detail

@@ -17,16 +17,34 @@ std::size_t page_bytes() {
   return bytes;
 }
 
-host_pages::host_pages(std::size_t bytes, int node)
-    : size_(round_up(bytes, page_bytes())), node_(node) {
-  // Huge pages need an aligned start: map more than is needed, and cut off both ends.
-  const std::size_t padded = size_ + huge_page_bytes;
-  void* mapped = mmap(nullptr, padded, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapped == MAP_FAILED) throw std::bad_alloc();
+std::byte* map_aligned(std::size_t bytes, int file) {
+  constexpr int access = PROT_READ | PROT_WRITE;
+  if (file >= 0) {
+    // The kernel may align it by itself, and must for huge pages from the reserve.
+    void* plain = mmap(nullptr, bytes, access, MAP_SHARED, file, 0);
+    if (plain == MAP_FAILED) return nullptr;
+    if (bytes < huge_page_bytes || address_of(plain) % huge_page_bytes == 0) {
+      return static_cast<std::byte*>(plain);
+    }
+    munmap(plain, bytes);
+  }
+  // Map more than is needed, and cut off both ends.
+  void* mapped = mmap(nullptr, bytes + huge_page_bytes, file < 0 ? access : PROT_NONE,
+                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) return nullptr;
   const std::size_t head = round_up(address_of(mapped), huge_page_bytes) - address_of(mapped);
-  data_ = static_cast<std::byte*>(mapped) + head;
+  std::byte* start = static_cast<std::byte*>(mapped) + head;
   if (head > 0) munmap(mapped, head);
-  munmap(data_ + size_, huge_page_bytes - head);
+  munmap(start + bytes, huge_page_bytes - head);
+  if (file >= 0 && mmap(start, bytes, access, MAP_SHARED | MAP_FIXED, file, 0) == MAP_FAILED) {
+    return nullptr;
+  }
+  return start;
+}
+
+host_pages::host_pages(std::size_t bytes, int node)
+    : size_(round_up(bytes, page_bytes())), data_(map_aligned(size_)), node_(node) {
+  if (data_ == nullptr) throw std::bad_alloc();
   madvise(data_, size_, MADV_HUGEPAGE);
   place_near(node, data_, size_);
 }

@@ -6,6 +6,10 @@ namespace hostlink::detail {
 
 std::size_t page_bytes();
 
+/// Maps whole pages, anonymous or shared from the start of `file`, at an address that suits huge
+/// pages. Null, with `errno` set, if the system refuses.
+std::byte* map_aligned(std::size_t bytes, int file = -1);
+
 /// Owns anonymous memory, on huge pages where the system allows.
 class host_pages {
  public:
@@ -25,8 +29,8 @@ class host_pages {
   [[nodiscard]] std::size_t size() const { return size_; }
 
  private:
-  std::byte* data_ = nullptr;
   std::size_t size_;
+  std::byte* data_;
   int node_;
 };
 

@@ -78,6 +78,13 @@ registration* pin(const void* pointer, std::size_t bytes) {
   }
 
   const int device = gpu.choose_device();
+  if (!gpu.traits(device).host_registration) {
+    throw error(
+        errc::unsupported,
+        text("Device {} lacks the trait host_registration, so memory cannot be pinned where "
+             "it is. Allocate it pinned, or copy, which needs no pinning.",
+             device));
+  }
   pinned_claim claim = claim_for(bytes);
   try {
     gpu.register_host(device, pointer, bytes);
@@ -88,7 +95,7 @@ registration* pin(const void* pointer, std::size_t bytes) {
     if (cause == status::out_of_memory) throw pinning_refused_error(bytes, failure.what(), cause);
     throw error(errc::invalid_argument,
                 text("{} The driver cannot pin unmapped memory or a writable shared map of a disk "
-                     "file; copies work without pinning.",
+                     "file. Map the file privately or read-only, or copy, which needs no pinning.",
                      failure.what()),
                 cause);
   }

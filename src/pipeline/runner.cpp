@@ -42,8 +42,7 @@ int checked_device(const pipeline_options& options) {
   check("device_budget", options.device_budget, 0);
   check("chunk_rows", options.chunk_rows.value_or(1), 1);
   check("halo", options.halo, 0);
-  driver& gpu = driver::get();
-  return options.device ? gpu.choose_device(options.device) : gpu.bind(options.stream).device;
+  return driver::get().choose_device(options.device, options.stream);
 }
 
 tuner::problem problem_of(const workload& work, const pipeline_options& options) {
@@ -142,7 +141,7 @@ void pipeline_runner::begin(const workload& work, std::size_t most_rows, std::si
   if (gpu.capturing(caller)) {
     throw error(errc::capturing, "A pipeline cannot be captured into a CUDA graph.");
   }
-  const std::size_t wanted = std::min(options_.device_budget, chunks * work.chunk_bytes(most_rows));
+  const std::size_t wanted = std::min(options_.device_budget, chunks * work.ring_bytes(most_rows));
   if (ring_.size() < wanted) {
     while (!in_flight_.empty()) retire_oldest();
     ring_ = {};
@@ -166,18 +165,26 @@ void pipeline_runner::enqueue_all(const workload& work, const pipeline::any_body
     // Waiting comes first, so that the size is chosen from the newest times.
     while (in_flight_.size() >= sizes.depth()) retire_oldest();
     const chunk rows = work.chunk_at(offset, sizes.next(work.rows() - offset));
-    const address_range memory = make_room(work.chunk_bytes(rows.size));
+    const address_range memory = make_room(work, rows.size);
     if (spare_.empty()) spare_.push_back(std::make_unique<flight>(device_));
     flight& next = *in_flight_.emplace_back(std::move(spare_.back()));
     spare_.pop_back();
     next.memory = memory;
+    next.footprint = work.chunk_bytes(rows.size);
     next.rows = rows.size;
     enqueue(work, body, rows, next);
     offset += rows.size;
   }
 }
 
-address_range pipeline_runner::make_room(std::size_t bytes) {
+address_range pipeline_runner::make_room(const workload& work, std::size_t rows) {
+  // The ring bounds its own share, but not that of managed memory.
+  std::size_t footprint = work.chunk_bytes(rows);
+  for (const auto& each : in_flight_) footprint += each->footprint;
+  for (; footprint > options_.device_budget && !in_flight_.empty(); retire_oldest()) {
+    footprint -= in_flight_.front()->footprint;
+  }
+  const std::size_t bytes = work.ring_bytes(rows);
   const std::size_t after = in_flight_.empty() ? 0 : in_flight_.back()->memory.end;
   const std::size_t start = after + bytes <= ring_.size() ? after : 0;
   const address_range wanted{start, start + bytes};
@@ -205,6 +212,11 @@ void pipeline_runner::enqueue(const workload& work, const pipeline::any_body& bo
   const auto copy_stage = [&](stage which, const workload::copies& list, const event* previous) {
     if (list.bytes == 0) return previous;
     return enqueue_stage(which, into, previous, [&](CUstream_st* stream) {
+      for (const memory_range& each : list.migrated) {
+        driver::get().prefetch(
+            streams_[which], each,
+            which == stage::upload ? location::device(device_) : location::host());
+      }
       into.copies.emplace_back(dispatch(make_batch(list.dst, list.src), stream).start_once_safe());
     });
   };

@@ -43,7 +43,8 @@ class pipeline_runner {
 
     std::array<stage_marks, 3> marks;
     std::vector<transfer> copies;
-    address_range memory;  ///< As offsets in the ring.
+    address_range memory;       ///< As offsets in the ring.
+    std::size_t footprint = 0;  ///< On the device, with managed memory.
     std::vector<address_range> written;
     std::size_t rows = 0;
     double host_seconds = 0;
@@ -59,7 +60,7 @@ class pipeline_runner {
   void guarded(const std::function<void()>& call);
   void begin(const workload& work, std::size_t most_rows, std::size_t chunks);
   void enqueue_all(const workload& work, const pipeline::any_body& body, tuner& sizes);
-  address_range make_room(std::size_t bytes);
+  address_range make_room(const workload& work, std::size_t rows);
   void enqueue(const workload& work, const pipeline::any_body& body, chunk rows, flight& into);
   /// Runs `action` between the stage's marks, after the end of `previous` if that is not null.
   const event* enqueue_stage(stage which, flight& into, const event* previous,

@@ -8,7 +8,9 @@
 #include "array/geometry.hpp"
 #include "base/refuse.hpp"
 #include "base/text.hpp"
+#include "base/tuning.hpp"
 #include "driver/driver.hpp"
+#include "memory/advice.hpp"
 #include "memory/classify.hpp"
 
 namespace hostlink::detail {
@@ -41,6 +43,11 @@ void add(workload::copies& list, array_ref dst, array_ref src) {
   list.bytes += dst.size_bytes();
   list.dst.push_back(std::move(dst));
   list.src.push_back(std::move(src));
+}
+
+void add(workload::copies& list, memory_range migrated) {
+  list.bytes += migrated.bytes;
+  if (migrated.bytes > 0) list.migrated.push_back(migrated);
 }
 
 }  // namespace
@@ -99,6 +106,11 @@ void workload::place(column& each, std::size_t index, const pipeline_options& op
 
   if (plain && where.kind == memory_kind::device && where.device == device) {
     each.in_place = static_cast<const std::byte*>(array.data());
+  } else if (plain && where.kind == memory_kind::managed && takes_hints(device, where.kind)) {
+    each.in_place = static_cast<const std::byte*>(array.data());
+    each.migrates = true;
+    uploaded_row_bytes_ += each.row_bytes;
+    downloaded_row_bytes_ += each.row_bytes;
   } else if (options.zero_copy) {
     if (!plain || where.kind != memory_kind::pinned) {
       refuse(
@@ -141,10 +153,10 @@ std::vector<address_range> workload::hulls(bool early, bool written) const {
   return ranges;
 }
 
-std::size_t workload::chunk_bytes(std::size_t rows) const {
+std::size_t workload::bytes_of(std::size_t rows, bool with_managed) const {
   std::size_t total = 0;
   for (const column& each : columns_) {
-    if (each.in_place != nullptr) continue;
+    if (each.in_place != nullptr && !(each.migrates && with_managed)) continue;
     const std::size_t held =
         std::min(rows_, each.use == operand_use::in ? rows + (2 * halo_) : rows);
     total += round_up(held * each.row_bytes, alignment);
@@ -164,6 +176,18 @@ chunk workload::chunk_at(std::size_t offset, std::size_t size) const {
   return {offset, size, std::min(halo_, offset), std::min(halo_, rows_ - offset - size)};
 }
 
+/// What no later chunk needs and no earlier one has evicted, in the units that the driver moves.
+memory_range workload::left_behind(const column& each, const chunk& rows) const {
+  const auto needed_from = [&](std::size_t row) -> std::size_t {
+    if (row == rows_) return rows_ * each.row_bytes;
+    const std::size_t offset =
+        (row - (each.use == operand_use::in ? std::min(halo_, row) : 0)) * each.row_bytes;
+    return offset - std::min(offset, (address_of(each.in_place) + offset) % huge_page_bytes);
+  };
+  const std::size_t first = needed_from(rows.offset);
+  return {each.in_place + first, needed_from(rows.offset + rows.size) - first};
+}
+
 workload::chunk_parts workload::lay_out(const chunk& rows, std::byte* memory) const {
   chunk_parts parts;
   for (const column& each : columns_) {
@@ -171,8 +195,12 @@ workload::chunk_parts workload::lay_out(const chunk& rows, std::byte* memory) co
     const std::size_t first = rows.offset - (input ? rows.halo_before : 0);
     const std::size_t count = rows.size + (input ? rows.halo_before + rows.halo_after : 0);
     if (each.in_place != nullptr) {
-      parts.arguments.push_back(
-          at(each.in_place + (first * each.row_bytes), !input, each.array, count));
+      const std::byte* start = each.in_place + (first * each.row_bytes);
+      parts.arguments.push_back(at(start, !input, each.array, count));
+      if (each.migrates) {
+        add(parts.uploads, {start, count * each.row_bytes});
+        add(parts.downloads, left_behind(each, rows));
+      }
       continue;
     }
     const array_ref& on_device = parts.arguments.emplace_back(at(memory, true, each.array, count));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <hostlink/hints.hpp>
 #include <hostlink/pipeline.hpp>
 
 #include <cstddef>
@@ -25,13 +26,16 @@ class workload {
   [[nodiscard]] std::vector<address_range> hulls(bool early, bool written) const;
 
   /// The most device memory that a chunk of `rows` takes.
-  [[nodiscard]] std::size_t chunk_bytes(std::size_t rows) const;
+  [[nodiscard]] std::size_t chunk_bytes(std::size_t rows) const { return bytes_of(rows, true); }
+  /// How much of that is in the ring, and not managed memory.
+  [[nodiscard]] std::size_t ring_bytes(std::size_t rows) const { return bytes_of(rows, false); }
   /// The most rows whose chunk fits in `bytes`.
   [[nodiscard]] std::size_t rows_within(std::size_t bytes) const;
 
   struct copies {
     std::vector<array_ref> dst;
     std::vector<array_ref> src;
+    std::vector<memory_range> migrated;  ///< Managed memory, which moves itself.
     std::size_t bytes = 0;
   };
   struct chunk_parts {
@@ -40,7 +44,7 @@ class workload {
     copies downloads;
   };
   [[nodiscard]] chunk chunk_at(std::size_t offset, std::size_t size) const;
-  /// Lays a chunk out in `memory`, which holds `chunk_bytes(rows.size)`.
+  /// Lays a chunk out in `memory`, which holds `ring_bytes(rows.size)`.
   [[nodiscard]] chunk_parts lay_out(const chunk& rows, std::byte* memory) const;
 
  private:
@@ -48,9 +52,12 @@ class workload {
     std::size_t row_bytes = 0;
     /// Where the body reaches the array itself, with no copy; otherwise null.
     const std::byte* in_place = nullptr;
+    bool migrates = false;
   };
   void place(column& each, std::size_t index, const pipeline_options& options, int device);
   void check_apart() const;
+  [[nodiscard]] std::size_t bytes_of(std::size_t rows, bool with_managed) const;
+  [[nodiscard]] memory_range left_behind(const column& each, const chunk& rows) const;
 
   std::vector<column> columns_;
   std::size_t rows_ = 0;

@@ -9,31 +9,6 @@
 #include "transfer/pacer.hpp"
 
 namespace hostlink::detail {
-namespace {
-
-/// Copies between `slot`, which is in `memory`, and the device's share of the packed `bytes` from
-/// `offset` on.
-void copy_step(const staged_request& request, std::size_t offset, std::byte* slot, endpoint memory,
-               std::size_t bytes) {
-  if (request.way == direction::host_to_host) return;
-  const bool upload = request.way == direction::upload;
-  const auto copy_part = [&](const segment& of, std::size_t first, std::size_t count,
-                             std::size_t at) {
-    const endpoint to = upload ? of.to : memory;
-    const endpoint from = upload ? memory : of.from;
-    if (of.layout) {
-      request.device.add(of.device_leg(first, count, slot + at), to, from);
-    } else {
-      request.device.add(
-          {upload ? of.dst + first : slot + at, upload ? slot + at : of.src + first, count}, to,
-          from);
-    }
-  };
-  for_each_part(*request.segments, offset, bytes, copy_part);
-  request.device.flush();
-}
-
-}  // namespace
 
 void enqueue_device_side(const staged_request& request, lane& through, const job& staged) {
   const bound_stream stream = request.device.stream();
@@ -48,8 +23,9 @@ void enqueue_device_side(const staged_request& request, lane& through, const job
     if (paced && wait) paced->wait_for_steps(*wait);
     if (step == plan.steps()) return;
     const std::size_t offset = step * plan.slot_bytes;
-    copy_step(request, offset, &through.ring()[plan.ring_offset(offset)], ring,
-              plan.step_bytes(step));
+    request.device.move_slot(request.way, *request.segments, offset,
+                             {&through.ring()[plan.ring_offset(offset)], plan.step_bytes(step)},
+                             ring);
   }
 }
 
@@ -73,7 +49,8 @@ void copy_without_lane(const staged_request& request) {
     if (request.watch) request.watch(offset);
     if (upload) request.work->run(offset, slotted ? host.data() : nullptr, bytes);
     if (upload && via_device) gpu.copy(stream, slot, host.data(), bytes);
-    copy_step(request, offset, slot, memory, bytes);
+    if (slotted)
+      request.device.move_slot(request.way, *request.segments, offset, {slot, bytes}, memory);
     if (!upload && via_device) gpu.copy(stream, host.data(), slot, bytes);
     gpu.sync_stream(stream);
     if (!upload) request.work->run(offset, host.data(), bytes);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <map>
 #include <utility>
 
 #include "array/host_copy.hpp"
@@ -16,6 +17,7 @@
 #include "transfer/engine.hpp"
 #include "transfer/file_copy.hpp"
 #include "transfer/segment_copy.hpp"
+#include "transfer/storage_route.hpp"
 
 namespace hostlink::detail {
 namespace {
@@ -27,12 +29,6 @@ int device_of(const segment_list& segments) {
     if (!each.to.on_host()) return each.to.device;
   }
   return std::max(segments.front().to.device, segments.front().from.device);
-}
-
-bound_stream stream_of(const segment_list& segments, stream_ref stream, std::optional<int> device) {
-  if (segments.empty()) return {};
-  if (device && is_default_stream(stream.get())) return {*device, stream.get()};
-  return driver::get().bind(stream, device_of(segments));
 }
 
 std::size_t bytes_in(const segment_list& segments) {
@@ -47,7 +43,9 @@ bool may_not_fit(const segment& each) { return each.layout && each.layout->conve
 void check_without_kernel(const segment& each, int device) {
   const strided_layout& layout = *each.layout;
   const bool allowed = settings::get().kernels();
-  const bool needs_kernel = layout.convert.changes_bytes() && !each.host_converts;
+  const bool peers = between_devices(each.to, each.from);
+  if (peers && allowed) return;  // A relay runs a kernel on each.
+  const bool needs_kernel = layout.convert.changes_bytes() && (peers || !each.host_converts);
   for (const auto& [which, end] :
        {std::pair(side::dst, each.to), std::pair(side::src, each.from)}) {
     if (!allowed || end.kind != memory_kind::device || end.device == device) continue;
@@ -69,17 +67,34 @@ void check_without_kernel(const segment& each, int device) {
 
 dispatch::dispatch(batch work, stream_ref stream, std::optional<int> device)
     : work_(std::move(work)),
-      stream_(stream_of(work_.segments, stream, device)),
+      stream_(work_.segments.empty()
+                  ? bound_stream{}
+                  : driver::get().bind(stream, device_of(work_.segments), device)),
       captured_(!work_.segments.empty() && driver::get().capturing(stream_)),
       device_(stream_, captured_, work_.tables) {
   for (segment& each : work_.segments) {
     if (each.layout) plan(each);
-    if (captured_ && route_of(each, false) == route::staged) {
+    if (captured_ && route_of(each, false) != route::direct) {
       throw error(errc::capturing,
                   text("A copy from {} to {} memory needs hostlink's threads, which a CUDA graph "
                        "cannot replay. Capture contiguous copies between a pinned_buffer and the "
                        "device.",
                        to_string(each.from.kind), to_string(each.to.kind)));
+    }
+  }
+  if (is_default_stream(stream_.handle) && !captured_) follow_other_devices();
+}
+
+/// Each device has a stream 0 of its own, and whoever uses it expects the order of all concerned.
+void dispatch::follow_other_devices() {
+  for (const segment& each : work_.segments) {
+    for (const endpoint& end : {each.to, each.from}) {
+      if (end.kind != memory_kind::device || end.device == stream_.device ||
+          std::ranges::count(other_streams_, end.device, &bound_stream::device) > 0) {
+        continue;
+      }
+      other_streams_.push_back({end.device, stream_.handle});
+      driver::get().wait_stream(stream_, other_streams_.back());
     }
   }
 }
@@ -91,18 +106,28 @@ void dispatch::plan(segment& each) const {
   reorder(layout, choose_leader(each.to, each.from, layout, policy));
   each.dst = layout.dst.base;
   each.src = layout.src.base;
-  each.host_converts = converts_on_host(each.to, each.from, layout.convert, policy);
+  const bool peers = between_devices(each.to, each.from);
+  each.host_converts = peers ? layout.convert.dst_bytes > layout.convert.src_bytes
+                             : converts_on_host(each.to, each.from, layout.convert, policy);
   each.bytes = layout.size() * unit_bytes(layout, each.packed_like());
   if (!policy.kernels) check_without_kernel(each, stream_.device);
   if (layout.plain()) each.layout = nullptr;
 }
 
 route dispatch::route_of(const segment& each, bool blocking) const {
-  if (each.layout) {
-    return choose_strided_route(each.to, each.from, *each.layout,
-                                device_.policy_for(each.to, each.from));
+  if (between_devices(each.to, each.from)) {
+    // A graph cannot hold a lane, and without P2P the driver finds a way of its own.
+    const bool connected = driver::get().connect_peers(each.to.device, each.from.device);
+    return choose_peer_route(connected || captured_, each.layout.get(), settings::get().kernels());
   }
-  return choose_route(each.to, each.from, each.bytes, blocking && work_.segments.size() == 1);
+  const route_policy policy = device_.policy_for(each.to, each.from);
+  if (policy.forced_route == route::relayed && each.to.kind == memory_kind::device &&
+      each.from.kind == memory_kind::device) {
+    return route::relayed;
+  }
+  if (each.layout) return choose_strided_route(each.to, each.from, *each.layout, policy);
+  return choose_route(each.to, each.from, each.bytes, blocking && work_.segments.size() == 1,
+                      policy);
 }
 
 void dispatch::refuse_to_block_in_capture() const {
@@ -150,7 +175,13 @@ bool dispatch::run_unstaged(bool stream_is_idle) {
   if (work_.segments.size() > 1) return false;
   if (only.layout) return run_packed_here(only, stream_is_idle);
   const route chosen = route_of(only, true);
-  if (chosen == route::staged) return false;
+  // Pageable memory is direct only by a kernel.
+  const bool pageable =
+      only.to.kind == memory_kind::pageable || only.from.kind == memory_kind::pageable;
+  if (chosen == route::staged || chosen == route::relayed ||
+      (chosen == route::direct && pageable)) {
+    return false;
+  }
   driver& gpu = driver::get();
   // On these routes a source that the host can read is read during the call.
   if (chosen != route::direct && only.from.kind != memory_kind::device && !stream_is_idle) {
@@ -174,11 +205,7 @@ bool dispatch::run_unstaged(bool stream_is_idle) {
 
 /// Segments that all go `way`, as one job.
 void dispatch::enqueue_staged(direction way, segment_list segments) {
-  std::size_t total = 0;
-  for (segment& each : segments) {
-    each.offset = round_up(total, cache_line_bytes);
-    total = each.offset + each.bytes;
-  }
+  const std::size_t total = pack(segments);
   const auto packed = std::make_shared<const segment_list>(std::move(segments));
   auto state = engine::get().start(
       {device_, way, total, std::make_unique<segment_copy>(way, packed, total), packed});
@@ -187,6 +214,8 @@ void dispatch::enqueue_staged(direction way, segment_list segments) {
 
 /// The same for segments with an end in a file.
 void dispatch::enqueue_files(direction way, segment_list segments, progress_meter& meter) {
+  if (way == direction::upload) read_from_storage(segments, stream_, meter);
+  if (segments.empty()) return;
   auto work = std::make_unique<file_copy>(way, segments);
   const std::size_t total = work->packed_bytes();
   const std::size_t payload = bytes_in(segments);
@@ -204,23 +233,47 @@ void dispatch::enqueue_files(direction way, segment_list segments, progress_mete
   meter.finish_part(payload);
 }
 
+/// Segments between two devices. With no lane, the driver finds a way of its own.
+void dispatch::enqueue_relayed(segment_list segments) {
+  const std::size_t total = pack(segments);
+  if (auto state = engine::get().start(relay_request{device_, other_movers_, total, segments})) {
+    parts_.push_back(std::move(state));
+    return;
+  }
+  for (const segment& each : segments) {
+    if (each.layout && each.layout->convert.changes_bytes()) {
+      throw error(errc::out_of_pinned_memory,
+                  "Converting from one device to another takes host pinned memory, and none could "
+                  "be had. Raise HOSTLINK_PINNED_LIMIT, or convert on one device first.");
+    }
+    enqueue_direct(each);
+  }
+  device_.flush();
+  mark_end();
+}
+
 void dispatch::enqueue_by_route() {
   constexpr std::array ways{direction::upload, direction::download, direction::host_to_host};
   std::array<segment_list, ways.size()> in_memory;
   std::array<segment_list, ways.size()> in_files;
   std::size_t file_bytes = 0;
   bool any_direct = false;
+  std::map<std::pair<int, int>, segment_list> relayed;
   for (const segment& each : work_.segments) {
-    if (route_of(each, false) == route::direct) {
+    const route chosen = route_of(each, false);
+    if (chosen == route::direct) {
       enqueue_direct(each);
       any_direct = true;
-      continue;
+    } else if (chosen == route::relayed) {
+      relayed[{each.to.device, each.from.device}].push_back(each);
+    } else {
+      const auto way = static_cast<std::size_t>(direction_of(each.to, each.from));
+      (each.file() != nullptr ? in_files : in_memory).at(way).push_back(each);
+      if (each.file() != nullptr) file_bytes += each.bytes;
     }
-    const auto way = static_cast<std::size_t>(direction_of(each.to, each.from));
-    (each.file() != nullptr ? in_files : in_memory).at(way).push_back(each);
-    if (each.file() != nullptr) file_bytes += each.bytes;
   }
   if (any_direct) device_.flush();
+  for (auto& [devices, segments] : relayed) enqueue_relayed(std::move(segments));
   progress_meter meter(progress_, file_bytes);
   for (const direction way : ways) {
     segment_list& memory = in_memory.at(static_cast<std::size_t>(way));
@@ -228,11 +281,15 @@ void dispatch::enqueue_by_route() {
     if (!memory.empty()) enqueue_staged(way, std::move(memory));
     if (!files.empty()) enqueue_files(way, std::move(files), meter);
   }
-  if (parts_.empty() && any_direct) {
-    auto end = std::make_shared<transfer_state>(stream_.device, captured_);
-    end->record(stream_);
-    parts_.push_back(std::move(end));
-  }
+  if (parts_.empty() && any_direct) mark_end();
+  for (const bound_stream other : other_streams_) driver::get().wait_stream(other, stream_);
+}
+
+/// For work that has no part of its own.
+void dispatch::mark_end() {
+  auto end = std::make_shared<transfer_state>(stream_.device, captured_);
+  end->record(stream_);
+  parts_.push_back(std::move(end));
 }
 
 void dispatch::enqueue_all() {
@@ -251,6 +308,7 @@ void dispatch::wait_for_all() {
   for (const auto& each : parts_) each->wait_until_ended();
   for (const auto& each : parts_) each->wait_until();
   device_.check_fit();
+  for (mover& each : other_movers_) each.check_fit();
 }
 
 dispatch& dispatch::reporting_to(progress_function progress) {

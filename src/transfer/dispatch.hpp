@@ -2,6 +2,7 @@
 
 #include <hostlink/stream.hpp>
 
+#include <list>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -41,12 +42,15 @@ class dispatch {
  private:
   void plan(segment& each) const;
   [[nodiscard]] route route_of(const segment& each, bool blocking) const;
+  void follow_other_devices();
   void refuse_to_block_in_capture() const;
   bool run_packed_here(const segment& only, bool stream_is_idle);
   bool run_unstaged(bool stream_is_idle);
   void enqueue_direct(const segment& each);
   void enqueue_staged(direction way, segment_list segments);
   void enqueue_files(direction way, segment_list segments, progress_meter& meter);
+  void enqueue_relayed(segment_list segments);
+  void mark_end();
   void enqueue_by_route();
   void enqueue_all();
   void wait_for_all();
@@ -55,6 +59,9 @@ class dispatch {
   bound_stream stream_;
   bool captured_;
   mover device_;
+  /// Of other devices: the movers of relays, and the default streams that are kept in order.
+  std::list<mover> other_movers_;
+  std::vector<bound_stream> other_streams_;
   progress_function progress_;
   /// In the stream's order, so the last one's end is the end of all.
   std::vector<std::shared_ptr<transfer_state>> parts_;

@@ -98,4 +98,22 @@ std::shared_ptr<transfer_state> engine::start(staged_request request) {
   return state;
 }
 
+std::shared_ptr<transfer_state> engine::start(const relay_request& request) {
+  const bound_stream stream = request.device.stream();
+  auto lease =
+      by_device_.at(stream.device).acquire(driver::get().stream_id(stream), work_kind::memory);
+  if (!lease) return nullptr;
+  if (transfer_state* predecessor = lease->predecessor()) predecessor->wait_on(stream);
+  auto state = std::make_shared<transfer_state>(stream.device, false);
+  try {
+    enqueue_relay(request, lease->get());
+    state->record(stream);
+  } catch (...) {
+    process::clean_up([&] { driver::get().sync_stream(stream); });
+    throw;
+  }
+  lease->commit(state);
+  return state;
+}
+
 }  // namespace hostlink::detail

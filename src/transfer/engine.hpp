@@ -7,6 +7,7 @@
 #include "transfer/device_side.hpp"
 #include "transfer/lane_set.hpp"
 #include "transfer/monitor.hpp"
+#include "transfer/relay.hpp"
 #include "transfer/transfer_state.hpp"
 
 namespace hostlink::detail {
@@ -23,6 +24,8 @@ class engine {
   /// throws, nothing touches either end any more. Returns null if nothing could be pinned, in which
   /// case it has done the copy itself. With a file, it returns once the host's side has succeeded.
   std::shared_ptr<transfer_state> start(staged_request request);
+  /// Enqueues a relay. Returns null, and has done nothing, if nothing could be pinned.
+  std::shared_ptr<transfer_state> start(const relay_request& request);
 
  private:
   engine();

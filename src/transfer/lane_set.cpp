@@ -80,7 +80,7 @@ lane_set::entry* lane_set::grow(std::unique_lock<std::mutex>& lock) {
     return nullptr;
   }
   entries_.splice(entries_.end(), made);
-  workers::get().add(entries_.back().staging);
+  workers::get().add(device_, entries_.back().staging);
   return &entries_.back();
 }
 

@@ -11,6 +11,8 @@ namespace hostlink::detail {
 mover::mover(bound_stream stream, bool captured, std::list<kernel_table>& tables)
     : stream_(stream), captured_(captured), policy_(policy_overrides()), tables_(tables) {
   policy_.kernels = settings::get().kernels();
+  policy_.coherent =
+      stream.handle != nullptr && reaches_pageable(driver::get().traits(stream.device));
 }
 
 route_policy mover::policy_for(endpoint to, endpoint from) const {
@@ -19,6 +21,9 @@ route_policy mover::policy_for(endpoint to, endpoint from) const {
   };
   route_policy policy = policy_;
   policy.kernels = policy.kernels && reachable(to) && reachable(from);
+  const endpoint host = to.on_host() ? to : from;
+  policy.coherent = policy.coherent && policy.kernels && host_side(to, from) &&
+                    host.kind == memory_kind::pageable && host.file == nullptr;
   return policy;
 }
 
@@ -50,18 +55,24 @@ void mover::add(block_move block, endpoint to, endpoint from) {
 void mover::place_last() {
   const block_move block = std::exchange(last_, {});
   if (block.bytes == 0) return;
-  if (last_to_.kind == memory_kind::pageable || last_from_.kind == memory_kind::pageable) {
+  const route_policy policy = policy_for(last_to_, last_from_);
+  if (policy.coherent && (captured_ || block.bytes >= tuning::listed_part_bytes)) {
+    launch(contiguous_part(block.dst, block.src, block.bytes), last_to_, last_from_);
+    return;
+  }
+  if (!policy.coherent &&
+      (last_to_.kind == memory_kind::pageable || last_from_.kind == memory_kind::pageable)) {
     copy_blocks({&block, 1});
     return;
   }
   // A graph would outlive the kernel's list.
-  if (captured_ ||
-      choose_block_method(block.bytes, policy_for(last_to_, last_from_)) != method::kernel) {
+  if (captured_ || choose_block_method(block.bytes, policy) != method::kernel) {
     for_engine_.push_back(block);
   } else {
     const std::pair shifts(shift_for(last_to_, dst_mapping_), shift_for(last_from_, src_mapping_));
     if (shifts != kernel_shifts_) launch_small_blocks();
     kernel_shifts_ = shifts;
+    kernel_needed_ = kernel_needed_ || policy.coherent;
     if (!kernel_host_end_) kernel_host_end_ = host_side(last_to_, last_from_);
     for_kernel_.push_back(block);
   }
@@ -124,7 +135,8 @@ void mover::launch(strided_part part, endpoint to, endpoint from) {
 void mover::launch_small_blocks() {
   const std::vector<block_move> blocks = std::exchange(for_kernel_, {});
   const mover_options options{std::exchange(kernel_host_end_, std::nullopt)};
-  if (blocks.size() < (policy_.forced_method ? 1 : tuning::min_listed_blocks)) {
+  const bool needed = std::exchange(kernel_needed_, false) || policy_.forced_method;
+  if (blocks.size() < (needed ? 1 : tuning::min_listed_blocks)) {
     for_engine_.insert(for_engine_.end(), blocks.begin(), blocks.end());
     return;
   }
@@ -157,13 +169,33 @@ void mover::copy_blocks(std::span<const block_move> blocks) const {
 
 void mover::flush() {
   // The usual case, which is worth no list.
-  if (for_engine_.empty() && for_kernel_.empty() && !policy_.forced_method) {
+  if (for_engine_.empty() && for_kernel_.empty() && !policy_.forced_method && !policy_.coherent) {
     if (const block_move only = std::exchange(last_, {}); only.bytes > 0) copy_blocks({&only, 1});
     return;
   }
   place_last();
   launch_small_blocks();
   copy_blocks(std::exchange(for_engine_, {}));
+}
+
+void mover::move_slot(direction way, const segment_list& segments, std::size_t offset,
+                      std::span<std::byte> slot, endpoint memory) {
+  if (way == direction::host_to_host) return;
+  const bool upload = way == direction::upload;
+  const auto move_part = [&](const segment& of, std::size_t first, std::size_t count,
+                             std::size_t at) {
+    const endpoint to = upload ? of.to : memory;
+    const endpoint from = upload ? memory : of.from;
+    std::byte* packed = slot.data() + at;
+    if (of.layout) {
+      add(upload ? of.out_of_slot(first, count, packed) : of.into_slot(first, count, packed), to,
+          from);
+    } else {
+      add({upload ? of.dst + first : packed, upload ? packed : of.src + first, count}, to, from);
+    }
+  };
+  for_each_part(segments, offset, slot.size(), move_part);
+  flush();
 }
 
 void mover::check_fit() {

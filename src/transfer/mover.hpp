@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <list>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -11,6 +12,7 @@
 #include "memory/classify.hpp"
 #include "memory/kernel_table.hpp"
 #include "transfer/route.hpp"
+#include "transfer/segment.hpp"
 
 namespace hostlink::detail {
 
@@ -21,12 +23,18 @@ class mover {
   /// `tables` holds the indices that layouts point to, and takes any tables that are needed here.
   mover(bound_stream stream, bool captured, std::list<kernel_table>& tables);
 
+  /// One for another stream's share of the same transfer.
+  [[nodiscard]] mover in(bound_stream other) const { return {other, captured_, tables_}; }
+
   [[nodiscard]] bound_stream stream() const { return stream_; }
   [[nodiscard]] route_policy policy_for(endpoint to, endpoint from) const;
 
   void add(block_move block, endpoint to, endpoint from);
   void add(const strided_part& part, endpoint to, endpoint from);
   void flush();
+  /// Fills or drains `slot`, which is in `memory` and stands for the packed bytes from `offset` on.
+  void move_slot(direction way, const segment_list& segments, std::size_t offset,
+                 std::span<std::byte> slot, endpoint memory);
 
   /// Once the stream is idle, throws if a kernel met an integer that did not fit.
   void check_fit();
@@ -62,6 +70,7 @@ class mover {
   std::vector<block_move> for_kernel_;
   std::pair<std::int64_t, std::int64_t> kernel_shifts_;
   std::optional<side> kernel_host_end_;
+  bool kernel_needed_ = false;  // The list has a pageable end.
 };
 
 }  // namespace hostlink::detail

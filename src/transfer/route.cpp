@@ -1,6 +1,7 @@
 #include "transfer/route.hpp"
 
 #include <limits>
+#include <utility>
 
 namespace hostlink::detail {
 namespace {
@@ -13,8 +14,6 @@ bool has_pitched_rows(const strided_layout& layout) {
   };
   return inner >= 0 && inner != layout.indexed_dim && pitched(layout.dst) && pitched(layout.src);
 }
-
-std::size_t run_bytes(const strided_layout& layout) { return layout.run; }
 
 }  // namespace
 
@@ -46,20 +45,20 @@ side choose_leader(endpoint dst, endpoint src, const strided_layout& layout,
 
 bool converts_on_host(endpoint dst, endpoint src, const conversion& how,
                       const route_policy& policy) {
-  if (!how.changes_bytes() || (!dst.on_host() && !src.on_host())) return false;
+  if (!how.changes_bytes() || policy.coherent || (!dst.on_host() && !src.on_host())) return false;
   if (!policy.kernels || (dst.on_host() && src.on_host())) return true;
   return src.on_host() ? how.dst_bytes <= how.src_bytes : how.src_bytes <= how.dst_bytes;
 }
 
 route choose_strided_route(endpoint dst, endpoint src, const strided_layout& layout,
                            const route_policy& policy) {
-  if (!dst.on_host() && !src.on_host()) return route::direct;
+  if (policy.coherent || (!dst.on_host() && !src.on_host())) return route::direct;
   const std::optional<side> host = host_side(dst, src);
   if (!host || (dst.on_host() ? dst : src).kind != memory_kind::pinned ||
       converts_on_host(dst, src, layout.convert, policy)) {
     return route::staged;
   }
-  if (policy.forced_route) return *policy.forced_route;
+  if (policy.forced_route && policy.forced_route != route::relayed) return *policy.forced_route;
   if (is_packed(layout, *host)) return route::direct;
   if (layout.convert.changes_bytes()) return route::staged;
 
@@ -73,26 +72,34 @@ route choose_strided_route(endpoint dst, endpoint src, const strided_layout& lay
     const side device = *host == side::dst ? side::src : side::dst;
     const std::size_t enough =
         has_pitched_rows(layout) ? tuning::pitched_run_bytes : tuning::engine_run_bytes;
-    direct = run_bytes(layout) >= std::min(enough, contiguous_bytes(layout, device));
+    direct = std::cmp_greater_equal(layout.run, std::min(enough, contiguous_bytes(layout, device)));
   }
   return direct ? route::direct : route::staged;
 }
 
+// No kernel touches a peer's memory: P2P does not cover that of pools or the virtual memory API.
+route choose_peer_route(bool connected, const strided_layout* layout, bool kernels) {
+  const bool engine_serves =
+      layout == nullptr || choose_method(*layout, true, {.kernels = kernels}) != method::kernel;
+  return connected && engine_serves ? route::direct : route::relayed;
+}
+
 method choose_method(const strided_layout& layout, bool over_link, const route_policy& policy) {
-  if (layout.convert.changes_bytes()) return method::kernel;
+  if (layout.convert.changes_bytes() || policy.coherent) return method::kernel;
   const bool pitched = has_pitched_rows(layout);
   const method engine = pitched ? method::rows : method::copies;
   if (layout.dims == 0 || policy.forced_method == method::copies) return method::copies;
   if (!policy.kernels || policy.forced_method == method::rows) return engine;
   if (!over_link || policy.forced_method == method::kernel) return method::kernel;
-  const std::size_t call_bytes =
-      run_bytes(layout) * (pitched ? layout.extents[layout.dims - 1] : 1);
+  const auto run = static_cast<std::size_t>(layout.run);
+  const std::size_t call_bytes = run * (pitched ? layout.extents[layout.dims - 1] : 1);
   const bool engine_keeps_up =
-      call_bytes >= tuning::engine_run_bytes && run_bytes(layout) >= tuning::pitched_run_bytes;
+      call_bytes >= tuning::engine_run_bytes && run >= tuning::pitched_run_bytes;
   return engine_keeps_up ? engine : method::kernel;
 }
 
 method choose_block_method(std::size_t bytes, const route_policy& policy) {
+  if (policy.coherent) return method::kernel;
   if (!policy.kernels) return method::copies;
   if (policy.forced_method)
     return policy.forced_method == method::kernel ? method::kernel : method::copies;

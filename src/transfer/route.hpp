@@ -1,6 +1,9 @@
 // Pure functions that choose how bytes travel. The thresholds are in base/tuning.hpp.
 #pragma once
 
+#include <hostlink/config.hpp>
+#include <hostlink/device.hpp>
+
 #include <cstddef>
 #include <optional>
 
@@ -15,6 +18,7 @@ enum class route {
   driver_pageable,  ///< Wait for the stream, then let the driver stage a small copy.
   inline_host,      ///< Wait for the stream, then copy on the calling thread.
   staged,           ///< Through a lane.
+  relayed,          ///< From one device to another, through a lane's ring.
 };
 
 /// How the device moves bytes: all of a direct copy, or its share of a staged one.
@@ -30,6 +34,8 @@ enum class direction { upload, download, host_to_host };
 struct route_policy {
   /// Whether a kernel may run, and can reach both ends.
   bool kernels = true;
+  /// Whether that kernel also reaches the copy's pageable end, at the speed of the link.
+  bool coherent = false;
   /// For benchmarks and tests: these are taken wherever they can serve at all.
   std::optional<method> forced_method = std::nullopt;
   std::optional<route> forced_route = std::nullopt;
@@ -50,8 +56,26 @@ inline std::optional<side> host_side(endpoint dst, endpoint src) {
   return dst.on_host() ? side::dst : side::src;
 }
 
+/// Whether the ends are in the memory of two devices.
+inline bool between_devices(endpoint dst, endpoint src) {
+  return dst.kind == memory_kind::device && src.kind == dst.kind && dst.device != src.device;
+}
+
+/// With software coherence a kernel could reach pageable memory too, but by page faults, which are
+/// several times slower than staging and take the pages away from the host.
+inline bool reaches_pageable(const device_traits& traits) {
+  return traits.paradigm == unified_memory::hardware_coherent;
+}
+
+/// Before anything is known of the file.
+inline bool wants_storage_route(storage_mode mode, const device_traits& traits, std::size_t bytes) {
+  if (mode != storage_mode::automatic) return mode == storage_mode::on;
+  return traits.gpudirect_storage && bytes >= tuning::min_storage_bytes;
+}
+
 /// For contiguous bytes.
-inline route choose_route(endpoint dst, endpoint src, std::size_t bytes, bool blocking) {
+inline route choose_route(endpoint dst, endpoint src, std::size_t bytes, bool blocking,
+                          const route_policy& policy = {}) {
   if (dst.file != nullptr || src.file != nullptr) return route::staged;
   // Between two host ends the driver blocks the caller, even if both are pinned.
   if (dst.on_host() && src.on_host()) {
@@ -60,7 +84,8 @@ inline route choose_route(endpoint dst, endpoint src, std::size_t bytes, bool bl
   if (dst.kind != memory_kind::pageable && src.kind != memory_kind::pageable) return route::direct;
   const std::size_t small =
       dst.on_host() ? tuning::driver_download_bytes : tuning::driver_upload_bytes;
-  return blocking && bytes <= small ? route::driver_pageable : route::staged;
+  if (blocking && bytes <= small) return route::driver_pageable;
+  return policy.coherent ? route::direct : route::staged;
 }
 
 /// The end in whose order the units should be packed.
@@ -74,6 +99,9 @@ bool converts_on_host(endpoint dst, endpoint src, const conversion& how,
 /// For anything else: direct or staged.
 route choose_strided_route(endpoint dst, endpoint src, const strided_layout& layout,
                            const route_policy& policy);
+
+/// For ends on two devices: direct or relayed. `layout` is null for contiguous bytes.
+route choose_peer_route(bool connected, const strided_layout* layout, bool kernels);
 
 method choose_method(const strided_layout& layout, bool over_link, const route_policy& policy);
 

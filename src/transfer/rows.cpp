@@ -86,11 +86,11 @@ class index_reader {
 bound_stream stream_for(std::span<const array_ref> dst, std::span<const array_ref> src,
                         stream_ref stream, std::optional<int> device) {
   driver& gpu = driver::get();
-  if (device && is_default_stream(stream.get())) return {*device, stream.get()};
   const pointer_info source = gpu.inspect(src.front().in_file() ? nullptr : src.front().data());
-  return gpu.bind(stream, source.kind == memory_kind::device
-                              ? source.device
-                              : gpu.inspect(dst.front().data()).device);
+  return gpu.bind(
+      stream,
+      source.kind == memory_kind::device ? source.device : gpu.inspect(dst.front().data()).device,
+      device);
 }
 
 }  // namespace
@@ -143,9 +143,7 @@ transfer copy_rows_async(std::span<const array_ref> dst, std::span<const array_r
 }
 
 device_array gather(const array_ref& table, const array_ref& index, const gather_options& options) {
-  detail::driver& gpu = detail::driver::get();
-  const int device =
-      options.device ? gpu.choose_device(options.device) : gpu.bind(options.stream).device;
+  const int device = detail::driver::get().choose_device(options.device, options.stream);
   const dtype type = options.type.value_or(table.type());
   detail::rows_in({&table, 1}, options.axis, "table");
   array_ref::extents flat(table.shape().begin(), table.shape().end());

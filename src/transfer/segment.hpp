@@ -23,6 +23,7 @@ struct segment {
   std::shared_ptr<strided_layout> layout{};
   /// Where it begins in a staged transfer's packed bytes.
   std::size_t offset = 0;
+  /// Between two devices, the destination's stands in for the host.
   bool host_converts = false;
 
   /// The file at either end, or null.
@@ -45,18 +46,20 @@ struct segment {
     return {*layout, first / unit, count / unit};
   }
 
-  /// What the host does with those, between its end and `slot`. That is null from host to host.
-  [[nodiscard]] strided_part host_leg(std::size_t first, std::size_t count, std::byte* slot) const {
-    if (slot == nullptr) return part(first, count);
-    return through_buffer(part(first, count), from.on_host() ? side::dst : side::src, slot,
-                          host_converts);
+  /// The halves of moving those by way of `slot`.
+  [[nodiscard]] strided_part into_slot(std::size_t first, std::size_t count,
+                                       std::byte* slot) const {
+    return through_buffer(part(first, count), side::dst, slot, packed_like() == side::dst);
+  }
+  [[nodiscard]] strided_part out_of_slot(std::size_t first, std::size_t count,
+                                         std::byte* slot) const {
+    return through_buffer(part(first, count), side::src, slot, packed_like() == side::src);
   }
 
-  /// What the device does with them, between `slot` and its end.
-  [[nodiscard]] strided_part device_leg(std::size_t first, std::size_t count,
-                                        std::byte* slot) const {
-    return through_buffer(part(first, count), from.on_host() ? side::src : side::dst, slot,
-                          !host_converts);
+  /// The host's half. From host to host that is the whole, and `slot` is null.
+  [[nodiscard]] strided_part host_leg(std::size_t first, std::size_t count, std::byte* slot) const {
+    if (slot == nullptr) return part(first, count);
+    return from.on_host() ? into_slot(first, count, slot) : out_of_slot(first, count, slot);
   }
 };
 
@@ -71,6 +74,16 @@ inline void append(segment_list& segments, segment next) {
   } else {
     segments.push_back(std::move(next));
   }
+}
+
+/// Gives each segment its place in the packed bytes, and returns their size.
+inline std::size_t pack(segment_list& segments) {
+  std::size_t total = 0;
+  for (segment& each : segments) {
+    each.offset = round_up(total, cache_line_bytes);
+    total = each.offset + each.bytes;
+  }
+  return total;
 }
 
 /// Calls `visit(segment, first, count, at)` for each segment that has bytes among the packed

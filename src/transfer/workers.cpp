@@ -34,21 +34,21 @@ workers& workers::get() {
   return *instance;
 }
 
-workers::workers() : lanes_(tuning::lanes_per_device * driver::get().device_count()) {}
+workers::workers() : devices_(driver::get().device_count()) {}
 
 template <class Predicate>
 bool workers::any_lane(Predicate predicate) {
-  const std::size_t count = lane_count_.load();
-  for (std::size_t index = 0; index < count; ++index) {
-    if (predicate(*lanes_[index].load())) return true;
-  }
-  return false;
+  return std::ranges::any_of(devices_, [&](device_lanes& of) {
+    return std::ranges::any_of(std::span(of.lanes).first(of.count.load()),
+                               [&](std::atomic<lane*>& each) { return predicate(*each.load()); });
+  });
 }
 
-void workers::add(lane& added) {
+void workers::add(int device, lane& added) {
   const std::lock_guard lock(mutex_);
-  lanes_.at(lane_count_) = &added;
-  ++lane_count_;
+  device_lanes& own = devices_.at(device);
+  own.lanes.at(own.count) = &added;
+  ++own.count;
 }
 
 void workers::resize() {
@@ -118,12 +118,16 @@ void workers::finish_failed(lane& from, const job& awaited) {
   for (const backoff pace; !awaited.finished();) serve_any(from, pace);
 }
 
-lane* workers::serve_next(const shift& own, std::size_t& cursor) {
-  const std::size_t count = lane_count_.load();
-  for (std::size_t tried = 0; tried < count; ++tried) {
-    cursor = (cursor + 1) % count;
-    lane* candidate = lanes_[cursor].load();
-    if ((&own == &regulars_ || candidate->behind()) && serve(*candidate)) return candidate;
+lane* workers::serve_next(const shift& own, turns& turn) {
+  for (std::size_t devices_tried = 0; devices_tried < devices_.size(); ++devices_tried) {
+    turn.device = (turn.device + 1) % devices_.size();
+    const device_lanes& of = devices_[turn.device];
+    std::size_t& cursor = turn.lanes[turn.device];
+    for (std::size_t tried = 0, count = of.count.load(); tried < count; ++tried) {
+      cursor = (cursor + 1) % count;
+      lane* candidate = of.lanes[cursor].load();
+      if ((&own == &regulars_ || candidate->behind()) && serve(*candidate)) return candidate;
+    }
   }
   return nullptr;
 }
@@ -131,11 +135,11 @@ lane* workers::serve_next(const shift& own, std::size_t& cursor) {
 void workers::work(shift& own) {
   prctl(PR_SET_TIMERSLACK, timer_slack_ns);
   placement place(settings::get().threads());
-  std::size_t cursor = 0;
+  turns turn{.lanes = std::vector<std::size_t>(devices_.size())};
   while (!stopping_.load()) {
     rest(own);
     for (backoff pace; !stopping_.load();) {
-      if (const lane* served = serve_next(own, cursor)) {
+      if (const lane* served = serve_next(own, turn)) {
         place.prefer(served->numa_node());
         pace.reset();
       } else if (pace.spinning()) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <condition_variable>
 #include <cstddef>
@@ -20,7 +21,7 @@ class workers {
   static workers& get();
 
   /// `added` must live as long as the process.
-  void add(lane& added);
+  void add(int device, lane& added);
   /// Starts or stops threads until their number is the one in the settings.
   void resize();
 
@@ -46,16 +47,25 @@ class workers {
   };
 
   void work(shift& own);
-  /// Serves the first lane after `cursor` that needs `own`, and returns it.
-  lane* serve_next(const shift& own, std::size_t& cursor);
+  /// Where one thread is in taking turns: among the devices, and among the lanes of each.
+  struct turns {
+    std::size_t device = 0;
+    std::vector<std::size_t> lanes;
+  };
+  /// Serves the next lane that needs `own`, and returns it. So each device that has work gets an
+  /// equal share, however many streams it has.
+  lane* serve_next(const shift& own, turns& turn);
   /// Sleeps, or polls if nobody else does. Returns when there is work, or the threads must stop.
   void rest(shift& own);
   void wake(shift& which, std::size_t awake_wanted);
   template <class Predicate>
   bool any_lane(Predicate predicate);
 
-  std::vector<std::atomic<lane*>> lanes_;
-  std::atomic<std::size_t> lane_count_{0};
+  struct device_lanes {
+    std::array<std::atomic<lane*>, tuning::lanes_per_device> lanes{};
+    std::atomic<std::size_t> count{0};
+  };
+  std::vector<device_lanes> devices_;
 
   std::mutex resizing_;
   std::vector<std::thread> threads_;

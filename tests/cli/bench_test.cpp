@@ -47,6 +47,26 @@ TEST(bench_command, gives_consistent_json_for_a_file) {
   EXPECT_TRUE(holds(run_hostlink("bench --max-size 1K '" + file + "'").out, "the first 1 KiB"));
 }
 
+TEST(bench_command, measures_each_kind_of_memory_or_says_why_not_and_each_pair_of_devices) {
+  const auto [status, out, err] = run_hostlink("bench --json --max-size 1000");
+  ASSERT_EQ(status, 0) << err;
+  const json document = json::parse(out);
+  ASSERT_EQ(document.at("memory").size(), 13U);
+  for (const json& row : document.at("memory")) {
+    const bool refused = traits_of(0).paradigm == unified_memory::limited &&
+                         row.at("group") == "managed" && row.at("method") != "faulting";
+    EXPECT_EQ(row.at("refusal").is_string(), refused) << row;
+    EXPECT_EQ(row.at("gb_per_s").is_number(), !refused) << row;
+  }
+  EXPECT_EQ(document.at("peers").size(), device_count() * device_count());
+  for (const json& row : document.at("peers")) {
+    EXPECT_EQ(row.at("p2p"), std::ranges::count(traits_of(row.at("from").get<int>()).peers,
+                                                row.at("to").get<int>()) > 0);
+  }
+  EXPECT_EQ(
+      json::parse(run_hostlink("bench --json --max-size 1 --device 0").out).at("peers").size(), 1U);
+}
+
 TEST(bench_command, names_the_cause_of_bad_input) {
   scratch_folder folder;
   const std::string path = folder.path();

@@ -151,6 +151,17 @@ TEST_F(conformance, a_wait_uses_what_the_event_held_when_it_was_enqueued) {
   EXPECT_TRUE(waits_for(busy, [&] { other.sync(); }));
 }
 
+TEST_F(conformance, hints_are_refused_where_the_traits_do_not_allow_them) {
+  const memory managed(memory_kind::managed, bytes(MiB));
+  const bytes heap(MiB);
+  const auto takes = [&](memory_range range) {
+    return status_of([&] { gpu().prefetch(s, range, location::device(0)); }) == 0;
+  };
+  EXPECT_EQ(takes({managed.data(), MiB}), traits_of(0).paradigm != unified_memory::limited);
+  EXPECT_EQ(takes(heap), detail::uses_all_memory(traits_of(0)));
+  owner.sync();
+}
+
 TEST_F(conformance, stream_ids_differ_between_streams_and_between_threads) {
   const auto per_thread_id = [] {
     return gpu().stream_id(gpu().bind({nullptr, detail::default_stream::per_thread}));

@@ -7,7 +7,7 @@
 #include <future>
 #include <thread>
 
-#include "io/descriptor.hpp"
+#include "base/descriptor.hpp"
 #include "io/file_system.hpp"
 
 namespace hostlink::test {

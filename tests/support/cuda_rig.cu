@@ -1,4 +1,7 @@
 #include <cuda_runtime.h>
+#include <dlfcn.h>
+
+#include <algorithm>
 
 #include "support/rig.hpp"
 
@@ -26,6 +29,20 @@ __global__ void spin_kernel(volatile spin_flags* flags, unsigned long long limit
   if (flags != nullptr) flags->timed_out = 1;
 }
 
+__global__ void answer_kernel(volatile mailbox* box, std::uint32_t rounds,
+                              unsigned long long limit_ns) {
+  const unsigned long long start = now_ns();
+  for (std::uint32_t round = 1; round <= rounds; ++round) {
+    while (box->asked != round) {
+      if (now_ns() - start > limit_ns) return;
+    }
+    __threadfence_system();
+    box->answer = 2 * box->question;
+    __threadfence_system();
+    box->answered = round;
+  }
+}
+
 class cuda_rig final : public rig {
  public:
   // Loading a kernel lazily waits for the device, which a held stream would stall.
@@ -45,6 +62,28 @@ class cuda_rig final : public rig {
   void spin(stream_ref stream, spin_flags* flags, std::chrono::microseconds limit) override {
     spin_kernel<<<1, 1, 0, stream>>>(flags, std::chrono::nanoseconds(limit).count());
     check(cudaGetLastError());
+  }
+
+  void answer(stream_ref stream, mailbox* box, std::uint32_t rounds,
+              std::chrono::microseconds limit) override {
+    answer_kernel<<<1, 1, 0, stream>>>(box, rounds, std::chrono::nanoseconds(limit).count());
+    check(cudaGetLastError());
+  }
+
+  std::vector<location> advice_on(memory_range memory, advice what) override {
+    auto attribute = cudaMemRangeAttributeAccessedBy;
+    if (what == advice::read_mostly) attribute = cudaMemRangeAttributeReadMostly;
+    if (what == advice::preferred_location) attribute = cudaMemRangeAttributePreferredLocation;
+    std::vector<int> values(what == advice::accessed_by ? device_count() + 1 : 1);
+    check(cudaMemRangeGetAttribute(values.data(), values.size() * sizeof(int), attribute,
+                                   memory.data, memory.bytes));
+    std::sort(values.begin(), values.end());
+    std::vector<location> places;
+    for (const int each : values) {
+      if (each == (what == advice::read_mostly ? 0 : cudaInvalidDeviceId)) continue;
+      places.push_back(each == cudaCpuDeviceId ? location::host() : location::device(each));
+    }
+    return places;
   }
 
   void fault(stream_ref stream) override { scale_add(stream, nullptr, 1, 2, 1); }
@@ -75,6 +114,34 @@ class cuda_rig final : public rig {
 }  // namespace
 
 rig* make_cuda_rig() { return new cuda_rig; }
+
+bool has_context(int device) {
+  const auto get_state = reinterpret_cast<int (*)(int, unsigned*, int*)>(
+      dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "cuDevicePrimaryCtxGetState"));
+  unsigned flags = 0;
+  int active = 0;
+  check(get_state(device, &flags, &active));
+  return active != 0;
+}
+
+device_traits traits_by_runtime(int device) {
+  cudaDeviceProp gpu{};
+  check(cudaSetDevice(device));
+  check(cudaGetDeviceProperties(&gpu, device));
+  const int level =
+      gpu.concurrentManagedAccess *
+      (1 + (gpu.pageableMemoryAccess * (1 + gpu.pageableMemoryAccessUsesHostPageTables)));
+  return {.name = gpu.name,
+          .paradigm = static_cast<unified_memory>(level),
+          .managed_memory = gpu.managedMemory != 0,
+          .direct_host_access = gpu.directManagedMemAccessFromHost != 0,
+          .host_atomics = gpu.hostNativeAtomicSupported != 0,
+          .copy_engines = gpu.asyncEngineCount,
+          .host_mapping = gpu.canMapHostMemory != 0,
+          .host_registration = gpu.hostRegisterSupported != 0,
+          .read_only_registration = gpu.hostRegisterReadOnlySupported != 0,
+          .gpudirect_rdma = gpu.gpuDirectRDMASupported != 0};
+}
 
 int launch_on_gpu(unsigned threads) {
   scale_add_kernel<<<1, threads>>>(nullptr, 0, 1, 0);

@@ -1,5 +1,6 @@
 #include "support/rig.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <span>
 #include <thread>
@@ -30,6 +31,26 @@ class emulated_rig final : public rig {
       }
       if (flags != nullptr) std::atomic_ref(flags->timed_out) = 1;
     });
+  }
+
+  void answer(stream_ref stream, mailbox* box, std::uint32_t rounds,
+              std::chrono::microseconds limit) override {
+    launch(stream, [=] {
+      const auto deadline = std::chrono::steady_clock::now() + limit;
+      for (std::uint32_t round = 1; round <= rounds; ++round) {
+        for (; std::atomic_ref(box->asked) != round; std::this_thread::sleep_for(50us)) {
+          if (std::chrono::steady_clock::now() > deadline) return;
+        }
+        box->answer = 2 * box->question;
+        std::atomic_ref(box->answered) = round;
+      }
+    });
+  }
+
+  std::vector<location> advice_on(memory_range memory, advice what) override {
+    std::vector places = emulator().advice_on(memory.data, what);
+    std::ranges::sort(places, {}, &location::index);
+    return places;
   }
 
   void fault(stream_ref stream) override {

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <vector>
 
 namespace hostlink::test {
 
@@ -14,6 +15,14 @@ namespace hostlink::test {
 struct spin_flags {
   std::uint32_t release;
   std::uint32_t timed_out;
+};
+
+/// The host asks and a kernel answers, each raising its count once its value is written.
+struct mailbox {
+  std::uint32_t question;
+  std::uint32_t asked;
+  std::uint32_t answer;
+  std::uint32_t answered;
 };
 
 class rig {
@@ -30,12 +39,17 @@ class rig {
                          std::uint8_t addend) = 0;
   /// A kernel that spins until `flags`, which may be null, release it, or for `limit` at most.
   virtual void spin(stream_ref stream, spin_flags* flags, std::chrono::microseconds limit) = 0;
+  /// A kernel that answers each question with twice its value, and gives up after `limit`.
+  virtual void answer(stream_ref stream, mailbox* box, std::uint32_t rounds,
+                      std::chrono::microseconds limit) = 0;
   /// A kernel that kills the context.
   virtual void fault(stream_ref stream) = 0;
 
   /// A stream that synchronises with the legacy stream. It lives as long as the process.
   virtual CUstream_st* blocking_stream() = 0;
   virtual void set_device(int device) = 0;
+  /// Where a whole allocation has that advice: the host first, then devices in order.
+  virtual std::vector<location> advice_on(memory_range memory, advice what) = 0;
   /// `cudaGetLastError`.
   virtual int last_error() = 0;
 
@@ -47,5 +61,8 @@ class rig {
 rig* make_cuda_rig();
 /// Launches a kernel with `threads` in a block, and returns the status. For a GPU only.
 int launch_on_gpu(unsigned threads);
+/// For a GPU only, as is the next, which creates a context.
+bool has_context(int device);
+device_traits traits_by_runtime(int device);
 
 }  // namespace hostlink::test

@@ -85,10 +85,17 @@ struct random_copy::placement {
   bytes contents;
 };
 
-random_copy::random_copy(std::mt19937& random, std::int64_t most_elements)
-    : random_(random), by_rows_(random() % 2 == 0) {
+random_copy::random_copy(std::mt19937& random, std::int64_t most_elements,
+                         std::optional<std::pair<int, int>> devices)
+    : random_(random), devices_(devices), by_rows_(random() % 2 == 0) {
   if (by_rows_) choose_rows();
   for (std::size_t pairs = 1 + (random() % 3); pairs > 0; --pairs) add_pair(most_elements);
+}
+
+memory& random_copy::add_memory(const bytes& contents, bool destination) {
+  if (!devices_) return memories_.emplace_back(all_kinds.at(random_() % 4), contents);
+  return memories_.emplace_back(memory_kind::device, contents,
+                                destination ? devices_->first : devices_->second);
 }
 
 void random_copy::choose_rows() {
@@ -140,7 +147,7 @@ void random_copy::add_pair(std::int64_t most_elements) {
   const auto [to_type, from_type] = choose_types();
   placement to(with_spare_rows(!dst_index_.empty()), to_type, false, random_);
   placement from(with_spare_rows(!src_index_.empty()), from_type, true, random_);
-  dsts_.push_back(to.in(memories_.emplace_back(all_kinds.at(random_() % 4), to.contents)));
+  dsts_.push_back(to.in(add_memory(to.contents, true)));
 
   const std::int64_t count =
       std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies());
@@ -163,7 +170,7 @@ void random_copy::add_pair(std::int64_t most_elements) {
     from.swap(src);
     to.swap(dst);
   }
-  srcs_.push_back(from.in(memories_.emplace_back(all_kinds.at(random_() % 4), from.contents)));
+  srcs_.push_back(from.in(add_memory(from.contents, false)));
   expected_.push_back(std::move(to.contents));
 }
 

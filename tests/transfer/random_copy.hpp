@@ -11,8 +11,10 @@ namespace hostlink::test {
 
 class random_copy {
  public:
-  /// The result to expect is worked out here, an element at a time.
-  random_copy(std::mt19937& random, std::int64_t most_elements);
+  /// The result to expect is worked out here, an element at a time. With `devices`, the
+  /// destinations are on the first and the sources on the second.
+  random_copy(std::mt19937& random, std::int64_t most_elements,
+              std::optional<std::pair<int, int>> devices = std::nullopt);
 
   void run(stream_ref stream, bool blocking) const;
   [[nodiscard]] testing::AssertionResult arrived() const;
@@ -20,11 +22,13 @@ class random_copy {
  private:
   struct placement;
   void choose_rows();
+  memory& add_memory(const bytes& contents, bool destination);
   void add_pair(std::int64_t most_elements);
   std::pair<dtype, dtype> choose_types();
   array_ref::extents choose_shape(std::int64_t most_elements);
 
   std::mt19937& random_;
+  std::optional<std::pair<int, int>> devices_;
   bool by_rows_;
   std::size_t axis_ = 0;
   std::int64_t row_count_ = 0;

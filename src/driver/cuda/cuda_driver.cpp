@@ -6,9 +6,11 @@
 
 #include "base/text.hpp"
 #include "driver/cuda/contexts.hpp"
+#include "driver/cuda/cufile.hpp"
 #include "driver/cuda/engine_copies.hpp"
 #include "driver/cuda/kernel_launch.hpp"
 #include "driver/cuda/library.hpp"
+#include "driver/cuda/traits.hpp"
 #include "driver/pooled_event.hpp"
 #include "driver/status.hpp"
 
@@ -27,17 +29,13 @@ bool is_done(CUresult status, std::string_view action) {
 
 class cuda_driver final : public driver {
  public:
-  int device_count() override { return contexts_.device_count(); }
-
-  device_traits traits(int device) override {
-    const CUdevice handle = contexts_.handle_of(device);
-    std::array<char, 256> name{};
-    std::array<char, 32> bus_id{};
-    check_status(cuda_.cuDeviceGetName_(name.data(), name.size(), handle), "Naming the device");
-    // An integrated GPU has no bus, and so no node.
-    const bool on_bus = cuda_.cuDeviceGetPCIBusId_(bus_id.data(), bus_id.size(), handle) == 0;
-    return {name.data(), on_bus ? node_of_pci_device(bus_id.data()) : no_node};
+  cuda_driver() {
+    for (int device = 0; device < contexts_.device_count(); ++device) {
+      add_device(query_traits(cuda_, contexts_, device));
+    }
   }
+
+  int device_count() override { return contexts_.device_count(); }
 
   std::optional<int> current_device() override { return contexts_.current_device(); }
 
@@ -131,6 +129,25 @@ class cuda_driver final : public driver {
     check_status(cuda_.cuMemHostGetDevicePointer_(&address, const_cast<void*>(pinned), 0),
                  "Mapping pinned memory");
     return as_pointer(address);
+  }
+
+  void advise(int device, memory_range memory, advice what, location where, bool wanted) override {
+    constexpr std::array given{CU_MEM_ADVISE_SET_READ_MOSTLY, CU_MEM_ADVISE_SET_PREFERRED_LOCATION,
+                               CU_MEM_ADVISE_SET_ACCESSED_BY};
+    constexpr std::array removed{CU_MEM_ADVISE_UNSET_READ_MOSTLY,
+                                 CU_MEM_ADVISE_UNSET_PREFERRED_LOCATION,
+                                 CU_MEM_ADVISE_UNSET_ACCESSED_BY};
+    const scope in(contexts_, device);
+    check_status(cuda_.cuMemAdvise_(address_of(memory.data), memory.bytes,
+                                    (wanted ? given : removed).at(static_cast<std::size_t>(what)),
+                                    processor(where)),
+                 "Giving advice on memory");
+  }
+
+  std::unique_ptr<storage_reader> open_storage(int device, const descriptor& file,
+                                               const std::filesystem::path& path,
+                                               bool natively) override {
+    return open_cufile(contexts_, device, file, path, natively);
   }
 
   CUstream_st* create_stream(int device, int priority) override {
@@ -263,6 +280,13 @@ class cuda_driver final : public driver {
     enqueue_rows(cuda_, stream.handle, runs);
   }
 
+  void prefetch(bound_stream stream, memory_range memory, location where) override {
+    const scope in(contexts_, stream.device);
+    check_status(cuda_.cuMemPrefetchAsync_(address_of(memory.data), memory.bytes, processor(where),
+                                           stream.handle),
+                 "Prefetching");
+  }
+
   void move_strided(bound_stream stream, const strided_part& part,
                     const mover_options& options) override {
     const scope in(contexts_, stream.device);
@@ -299,8 +323,20 @@ class cuda_driver final : public driver {
                  "Enqueueing a staged copy");
   }
 
+ protected:
+  bool connect(int device, int peer) override {
+    const scope in(contexts_, device);
+    const CUresult status = cuda_.cuCtxEnablePeerAccess_(contexts_.primary(peer), 0);
+    return status == CUDA_SUCCESS || status == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+  }
+
  private:
   using scope = contexts::scope;
+
+  [[nodiscard]] CUdevice processor(location where) const {
+    const std::optional device = where.index();
+    return device ? contexts_.handle_of(*device) : CU_DEVICE_CPU;
+  }
 
   template <class Value>
   Value ask(CUresult (*function)(CUstream, Value*), bound_stream stream) {

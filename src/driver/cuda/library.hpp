@@ -11,10 +11,13 @@ namespace hostlink::detail {
 // Each function, with the CUDA version whose signature hostlink calls.
 #define HOSTLINK_CUDA_FUNCTIONS(X)            \
   X(cuDeviceGet, 2000)                        \
+  X(cuDeviceCanAccessPeer, 4000)              \
+  X(cuDeviceGetAttribute, 2000)               \
   X(cuDeviceGetCount, 2000)                   \
   X(cuDeviceGetName, 2000)                    \
   X(cuDeviceGetPCIBusId, 4010)                \
   X(cuDevicePrimaryCtxRetain, 7000)           \
+  X(cuCtxEnablePeerAccess, 4000)              \
   X(cuCtxGetCurrent, 4000)                    \
   X(cuCtxGetDevice, 2000)                     \
   X(cuCtxSynchronize, 2000)                   \
@@ -22,6 +25,8 @@ namespace hostlink::detail {
   X(cuCtxPopCurrent, 4000)                    \
   X(cuThreadExchangeStreamCaptureMode, 10010) \
   X(cuPointerGetAttributes, 7000)             \
+  X(cuMemAdvise, 8000)                        \
+  X(cuMemPrefetchAsync, 8000)                 \
   X(cuMemAlloc, 3020)                         \
   X(cuMemAllocManaged, 6000)                  \
   X(cuMemFree, 3020)                          \

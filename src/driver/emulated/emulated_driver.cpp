@@ -6,6 +6,7 @@
 
 #include "base/process.hpp"
 #include "base/tuning.hpp"
+#include "driver/emulated/profiles.hpp"
 #include "driver/status.hpp"
 
 namespace hostlink::detail {
@@ -23,8 +24,10 @@ bool on_host(memory_kind kind) {
 
 }  // namespace
 
-emulated_driver::emulated_driver(int devices) : devices_(devices) {
-  for (int device = 0; device < devices; ++device) {
+emulated_driver::emulated_driver(std::span<const emulated_profile> machine)
+    : devices_(machine.size()) {
+  for (int device = 0; device < std::ssize(machine); ++device) {
+    add_device(emulated_traits(machine, device));
     devices_[device].legacy_id = add_stream(device, 0, false);
   }
   only_driver = this;
@@ -72,16 +75,20 @@ void emulated_driver::with_device(int device, const std::function<void()>& actio
   thread_device = before;
 }
 
-device_traits emulated_driver::traits(int /*device*/) { return {"emulated device", no_node}; }
-
 void* emulated_driver::allocate(int device, allocation_kind kind, std::size_t bytes) {
   check_alive();
   if (kind == allocation_kind::pinned || kind == allocation_kind::write_combined) check_pinning();
   return memory_.allocate(device, kind, bytes);
 }
 
-void emulated_driver::free(int device, allocation_kind /*kind*/, void* pointer) {
+void emulated_driver::free(int device, allocation_kind kind, void* pointer) {
   wait_for(work_on(device));
+  if (kind == allocation_kind::managed) {
+    const address_range range = inspect(pointer).allocation;
+    pages_.move_to_host(range);
+    const std::lock_guard lock(mutex_);
+    advice_.erase(advice_.lower_bound({range.begin, {}}), advice_.lower_bound({range.end, {}}));
+  }
   memory_.free(pointer);
 }
 
@@ -107,6 +114,7 @@ void emulated_driver::copy(bound_stream stream, void* dst, const void* src, std:
   const memory_kind to = memory_.kind_of_end(address_range::of(dst, bytes));
   const memory_kind from = memory_.kind_of_end(address_range::of(src, bytes));
   maybe_refuse();
+  count_crossing(dst, src, bytes);
 
   std::shared_ptr<std::vector<char>> taken;
   if (from == memory_kind::pageable && !on_host(to) && bytes <= eager_upload_bytes) {

@@ -6,11 +6,14 @@
 #include <memory>
 #include <mutex>
 #include <random>
+#include <set>
 #include <shared_mutex>
 #include <vector>
 
+#include "base/settings.hpp"
 #include "driver/driver.hpp"
 #include "driver/emulated/address_space.hpp"
+#include "driver/emulated/residency.hpp"
 #include "driver/emulated/work_queue.hpp"
 
 namespace hostlink::detail {
@@ -27,6 +30,10 @@ struct emulation {
   bool refuse_pinning = false;
   /// Every stream claims to be idle, so the engine leaves out its gate. Ordering tests must fail.
   bool claim_idle = false;
+  /// Turning on P2P fails, as it does past the driver's limit.
+  bool refuse_peers = false;
+  /// How much managed memory a device holds before it pushes pages out.
+  std::size_t managed_capacity = address_space::device_capacity;
   unsigned seed = 0;
 };
 
@@ -35,7 +42,7 @@ class emulated_driver final : public driver {
  public:
   using graph = std::vector<work_queue::operation>;
 
-  explicit emulated_driver(int devices);
+  explicit emulated_driver(std::span<const emulated_profile> machine);
 
   // What an application does with CUDA itself.
   void set_current_device(int device);
@@ -52,9 +59,14 @@ class emulated_driver final : public driver {
   /// Of the mover's kernels.
   [[nodiscard]] std::size_t launches() const { return launches_; }
   std::size_t allocated_bytes(memory_kind kind) { return memory_.bytes_of(kind); }
+  /// What has moved by P2P, and by GPUDirect Storage.
+  [[nodiscard]] std::size_t peer_bytes() const { return peer_bytes_; }
+  [[nodiscard]] std::size_t storage_bytes() const { return storage_bytes_; }
+  residency& pages() { return pages_; }
+  /// The locations for which a range that begins at `start` has that advice.
+  std::vector<location> advice_on(const void* start, advice what);
 
   int device_count() override { return static_cast<int>(devices_.size()); }
-  device_traits traits(int device) override;
   std::optional<int> current_device() override;
   void with_device(int device, const std::function<void()>& action) override;
 
@@ -65,6 +77,10 @@ class emulated_driver final : public driver {
   void register_host(int device, const void* pointer, std::size_t bytes) override;
   void unregister_host(int device, const void* pointer) override;
   void* mapped_address(int device, const void* pinned) override;
+  void advise(int device, memory_range memory, advice what, location where, bool wanted) override;
+  std::unique_ptr<storage_reader> open_storage(int device, const descriptor& file,
+                                               const std::filesystem::path& path,
+                                               bool natively) override;
 
   CUstream_st* create_stream(int device, int priority) override;
   void destroy_stream(bound_stream stream) override;
@@ -89,12 +105,16 @@ class emulated_driver final : public driver {
   void copy(bound_stream stream, void* dst, const void* src, std::size_t bytes) override;
   bool copy_batch(bound_stream stream, std::span<const block_move> blocks) override;
   void copy_rows(bound_stream stream, const run_list& runs) override;
+  void prefetch(bound_stream stream, memory_range memory, location where) override;
   void move_strided(bound_stream stream, const strided_part& part,
                     const mover_options& options) override;
   void move_blocks(bound_stream stream, std::span<const block_move> blocks, std::size_t total_bytes,
                    const mover_options& options) override;
   void write_then_wait(bound_stream stream, std::optional<counter_value> write,
                        std::optional<counter_value> wait) override;
+
+ protected:
+  bool connect(int device, int peer) override;
 
  private:
   using marker = work_queue::marker;
@@ -110,6 +130,7 @@ class emulated_driver final : public driver {
     std::optional<graph> capture{};
   };
   struct event_state {
+    int device = 0;
     bool timing = false;
     std::vector<marker> recorded{};
     std::shared_ptr<time_point> time{};
@@ -136,14 +157,19 @@ class emulated_driver final : public driver {
   void check_alive() const;
   void maybe_refuse();
   void check_pinning();
+  void check_hint(int device, memory_range memory);
+  void count_crossing(const void* dst, const void* src, std::size_t bytes);
   /// Whether a kernel on `device` can use all of those addresses but the null ones.
   bool reachable(int device, std::initializer_list<const void*> addresses);
   /// Runs `access` unless the process is exiting, when the application's memory may be gone.
   void touch_memory(const work_queue::operation& access);
 
   address_space memory_;
+  residency pages_;
   std::atomic<int> fault_{0};
   std::atomic<std::size_t> launches_{0};
+  std::atomic<std::size_t> peer_bytes_{0};
+  std::atomic<std::size_t> storage_bytes_{0};
   std::shared_mutex touching_memory_;
 
   std::mutex mutex_;
@@ -153,6 +179,8 @@ class emulated_driver final : public driver {
   std::vector<device_state> devices_;
   std::map<std::uint64_t, stream_state> streams_;
   std::map<std::uint64_t, event_state> events_;
+  std::set<std::pair<int, int>> connected_;
+  std::map<std::pair<std::uintptr_t, advice>, std::vector<location>> advice_;
 };
 
 }  // namespace hostlink::detail

@@ -21,7 +21,8 @@ bool emulated_driver::reachable(int device, std::initializer_list<const void*> a
     const pointer_info end = inspect(address);
     return end.kind == memory_kind::device
                ? end.device == device
-               : end.kind != memory_kind::pageable || address == nullptr;
+               : end.kind != memory_kind::pageable || address == nullptr ||
+                     uses_all_memory(traits(device));
   });
 }
 
@@ -34,6 +35,7 @@ bool emulated_driver::copy_batch(bound_stream stream, std::span<const block_move
   }
   if (capturing(stream)) throw status_error(status::capture_unsupported, "Copying a batch");
   maybe_refuse();
+  for (const block_move& each : blocks) count_crossing(each.dst, each.src, each.bytes);
   enqueue(stream, [this, list = std::vector(blocks.begin(), blocks.end())] {
     touch_memory([&] { move_all(list); });
   });
@@ -49,6 +51,7 @@ void emulated_driver::copy_rows(bound_stream stream, const run_list& runs) {
     memory_.kind_of_end(address_range::of(start, (pitch * (runs.count - 1)) + runs.units));
   }
   maybe_refuse();
+  count_crossing(runs.dst, runs.src, runs.units * runs.count);
   enqueue(stream, [=, this] { touch_memory([&] { copy_runs(runs, store::cached); }); });
 }
 

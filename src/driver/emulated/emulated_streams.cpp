@@ -172,10 +172,10 @@ std::vector<work_queue::marker> emulated_driver::work_on(int device) {
   return work;
 }
 
-CUevent_st* emulated_driver::create_event(int /*device*/, bool timing) {
+CUevent_st* emulated_driver::create_event(int device, bool timing) {
   check_alive();
   const std::lock_guard lock(mutex_);
-  events_[next_id_].timing = timing;
+  events_[next_id_] = {device, timing};
   return handle_of<CUevent_st>(next_id_++);
 }
 
@@ -208,6 +208,9 @@ double emulated_driver::elapsed_ms(int /*device*/, CUevent_st* start, CUevent_st
 
 void emulated_driver::record(bound_stream stream, CUevent_st* event) {
   maybe_refuse();
+  if (const std::lock_guard lock(mutex_); state_of(event).device != stream.device) {
+    throw status_error(status::invalid_handle, "Recording another device's event");
+  }
   auto time = std::make_shared<time_point>();
   marker recorded = enqueue(stream, [time] { *time = std::chrono::steady_clock::now(); });
   const std::lock_guard lock(mutex_);

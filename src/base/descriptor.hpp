@@ -40,6 +40,13 @@ class descriptor {
   /// Throws unless `path` is, or becomes, a regular file. Never waits for a pipe's other end.
   static descriptor of_regular_file(const std::filesystem::path& path, int flags);
 
+  /// Takes over what a system call returned.
+  static descriptor adopt(int number) {
+    descriptor made;
+    made.number_ = number;
+    return made;
+  }
+
   explicit operator bool() const { return number_ >= 0; }
   [[nodiscard]] int get() const { return number_; }
   /// A path to this very file, even after a rename or if it has no name.

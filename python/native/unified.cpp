@@ -1,0 +1,129 @@
+// Traits, advice, and views of host memory.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <hostlink/hostlink.hpp>
+
+#include <atomic>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "array/geometry.hpp"
+#include "base/refuse.hpp"
+#include "bindings.hpp"
+#include "device_memory.hpp"
+
+namespace hostlink::python {
+namespace {
+
+nb::dict described(std::optional<int> device) {
+  const device_traits& traits = traits_of(device);
+  nb::dict fields;
+  fields["name"] = traits.name;
+  fields["pci_bus_id"] = traits.pci_bus_id;
+  fields["numa_node"] = traits.numa_node;
+  fields["paradigm"] = to_string(traits.paradigm);
+  fields["managed_memory"] = traits.managed_memory;
+  fields["direct_host_access"] = traits.direct_host_access;
+  fields["host_atomics"] = traits.host_atomics;
+  fields["copy_engines"] = traits.copy_engines;
+  fields["host_mapping"] = traits.host_mapping;
+  fields["host_registration"] = traits.host_registration;
+  fields["read_only_registration"] = traits.read_only_registration;
+  fields["peers"] = nb::tuple(nb::cast(traits.peers));
+  fields["gpudirect_rdma"] = traits.gpudirect_rdma;
+  fields["gpudirect_storage"] = traits.gpudirect_storage;
+  return fields;
+}
+
+/// References that were dropped on threads that may not take the GIL.
+struct dropped_references {
+  std::mutex mutex;
+  std::vector<PyObject*> objects;
+  std::atomic<bool> any{false};
+};
+
+dropped_references& dropped() {
+  static auto* const instance = new dropped_references;
+  return *instance;
+}
+
+/// A framework may hold it through DLPack, and let go of it on any thread.
+struct held_view {
+  held_view() = default;
+  held_view(const held_view&) = delete;
+  held_view& operator=(const held_view&) = delete;
+  ~held_view() {
+    mapped.reset();
+    const std::lock_guard lock(dropped().mutex);
+    dropped().objects.push_back(owner);
+    dropped().any = true;
+  }
+
+  std::shared_ptr<const detail::host_view> mapped;
+  PyObject* owner = nullptr;
+};
+
+nb::tuple view_host(const view& of, int device) {
+  const array_ref& array = of.array;
+  if (array.size() == 0) return nb::make_tuple(device_memory{nullptr, device}, false);
+  if (!detail::is_row_major(array) || array.byte_order() != std::endian::native) {
+    detail::refuse(
+        "Only a contiguous, row-major array in the host's byte order can be viewed. View the array "
+        "that this one is part of, or use to_device.");
+  }
+  const auto held = std::make_shared<held_view>();
+  held->owner = nb::object(of.owner).release().ptr();
+  without_gil([&] {
+    held->mapped =
+        detail::view_host(array.data(), array.size_bytes(), !array.read_only(), {device});
+  });
+  return nb::make_tuple(
+      device_memory{{held, static_cast<std::byte*>(held->mapped->on_device)}, device},
+      held->mapped->atomics);
+}
+
+}  // namespace
+
+memory_range range_of(const view& of) {
+  if (of.array.size() == 0) return {nullptr, 0};
+  return detail::hull_of(of.array);
+}
+
+void release_dropped_views() {
+  if (!dropped().any.exchange(false)) return;
+  std::unique_lock lock(dropped().mutex);
+  const std::vector<PyObject*> objects = std::exchange(dropped().objects, {});
+  lock.unlock();
+  for (PyObject* each : objects) Py_XDECREF(each);
+}
+
+void bind_unified(nb::module_& module) {
+  module.def("device_count", [] {
+    int count = 0;
+    without_gil([&] { count = device_count(); });
+    return count;
+  });
+  module.def("traits_of", described, nb::arg().none());
+  module.def("advise", [](const view& of, int what, int where, bool wanted) {
+    bool taken = false;
+    without_gil([&] {
+      const auto kind = static_cast<advice>(what);
+      taken = wanted ? advise(range_of(of), kind, location_of(where))
+                     : remove_advice(range_of(of), kind, location_of(where));
+    });
+    return taken;
+  });
+  module.def("apply_recipe", [](const view& of, int pattern, int device) {
+    bool taken = false;
+    without_gil([&] { taken = advise(range_of(of), static_cast<recipe>(pattern), device); });
+    return taken;
+  });
+  module.def("view_host", view_host);
+  module.def("release_dropped_views", release_dropped_views);
+}
+
+}  // namespace hostlink::python

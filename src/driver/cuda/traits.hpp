@@ -1,0 +1,13 @@
+#pragma once
+
+#include <hostlink/device.hpp>
+
+#include "driver/cuda/contexts.hpp"
+#include "driver/cuda/library.hpp"
+
+namespace hostlink::detail {
+
+/// Creates no context.
+device_traits query_traits(const cuda_library& cuda, const contexts& devices, int device);
+
+}  // namespace hostlink::detail

@@ -1,0 +1,70 @@
+#include "transfer/relay.hpp"
+
+#include <deque>
+#include <map>
+#include <mutex>
+
+#include "base/process.hpp"
+#include "driver/pooled_event.hpp"
+
+namespace hostlink::detail {
+namespace {
+
+/// A lane's users take turns anyway, so a stream that is the lane's own holds up nobody else.
+bound_stream side_stream(const lane& of, int device) {
+  static auto* const mutex = new std::mutex;
+  static auto* const streams = new std::map<std::pair<const lane*, int>, CUstream_st*>;
+  const std::lock_guard lock(*mutex);
+  CUstream_st*& handle = (*streams)[{&of, device}];
+  if (handle == nullptr) handle = driver::get().create_stream(device, 0);
+  return {device, handle};
+}
+
+void enqueue_steps(const relay_request& request, lane& through, mover& down, mover& up) {
+  driver& gpu = driver::get();
+  const slot_plan plan = through.plan_next(request.bytes, tuning::max_piece_bytes);
+  const endpoint ring{memory_kind::pinned, request.device.stream().device,
+                      address_of(through.ring().data())};
+  const pooled_event filled(down.stream().device);
+  std::deque<pooled_event> drained;
+  for (std::size_t step = 0; step < plan.steps(); ++step) {
+    const std::size_t offset = step * plan.slot_bytes;
+    std::byte* slot = &through.ring()[plan.ring_offset(offset)];
+    if (step < plan.slots) {
+      drained.emplace_back(up.stream().device);
+    } else {
+      gpu.wait_event(down.stream(), drained[step % plan.slots].get());
+    }
+    down.move_slot(direction::download, request.segments, offset, {slot, plan.step_bytes(step)},
+                   ring);
+    gpu.record(down.stream(), filled.get());
+    gpu.wait_event(up.stream(), filled.get());
+    up.move_slot(direction::upload, request.segments, offset, {slot, plan.step_bytes(step)}, ring);
+    gpu.record(up.stream(), drained[step % plan.slots].get());
+  }
+}
+
+}  // namespace
+
+void enqueue_relay(const relay_request& request, lane& through) {
+  driver& gpu = driver::get();
+  mover& own = request.device;
+  const auto leg_on = [&](int device, bool may_be_own) -> mover& {
+    if (may_be_own && device == own.stream().device) return own;
+    const bound_stream stream = side_stream(through, device);
+    gpu.wait_stream(stream, own.stream());
+    return request.other_movers.emplace_back(own.in(stream));
+  };
+  mover& down = leg_on(request.segments.front().from.device, true);
+  mover& up = leg_on(request.segments.front().to.device, &down != &own);
+  try {
+    enqueue_steps(request, through, down, up);
+    if (&up != &own) gpu.wait_stream(own.stream(), up.stream());
+  } catch (...) {
+    for (const mover* leg : {&down, &up})
+      process::clean_up([&] { gpu.sync_stream(leg->stream()); });
+    throw;
+  }
+}
+
+}  // namespace hostlink::detail
