@@ -4,23 +4,28 @@ JOBS ?= $(shell nproc)
 PYTHON ?= python3
 CMAKE_FLAGS ?=
 FUZZ_SECONDS ?= 600
+CUDA12 ?= $(CURDIR)/build/cuda12-toolkit
 
-# Several builds compile the same files.
+# Several builds compile the same files, each in a folder of its own.
 export CMAKE_CXX_COMPILER_LAUNCHER ?= $(shell command -v ccache)
+export CCACHE_BASEDIR = $(CURDIR)
+export CCACHE_NOHASHDIR = 1
 VENV = build/venv
 
 CONFIGURE = cmake -S . -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
-# For builds that only check the code. The release build shows that each file stands alone.
-QUICK = -DHOSTLINK_UNITY=ON -DCMAKE_CUDA_ARCHITECTURES=75-virtual
+# For builds that only check the code.
+QUICK = -DCMAKE_CUDA_ARCHITECTURES=75-virtual
 CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error
 
-.PHONY: help bench test test-cpp test-python asan tsan fuzz lint format clean
+.PHONY: help bench test test-cpp test-python asan tsan fuzz arm cuda12 lint format clean
 
 help:
 	@echo "make bench [INPUT=path]  measure this machine's GPU"
 	@echo "make test                run the tests, on the emulated device and on a GPU if there is one"
 	@echo "make asan, make tsan     run the C++ tests under sanitizers"
 	@echo "make fuzz                fuzz the parsers of files, for FUZZ_SECONDS each"
+	@echo "make arm                 test the host's loops for aarch64, under qemu"
+	@echo "make cuda12              build and test against CUDA 12, from conda-forge or CUDA12=folder"
 	@echo "make lint, make format   check the code, or format it"
 
 # INPUT reaches the script through the environment, so that any file name is safe.
@@ -38,10 +43,13 @@ test-cpp:
 	cmake --build build/release -j $(JOBS)
 	$(CTEST) --test-dir build/release
 
+# uv installs PyTorch several times faster, but does not read pip's settings.
 $(VENV)/ready: requirements-dev.txt
 	@scripts/setup.sh python
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet --disable-pip-version-check -r $<
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check uv
+	$(VENV)/bin/uv pip install --quiet --no-cache --python $(VENV)/bin/python -r $< || \
+	  $(VENV)/bin/pip install --quiet --disable-pip-version-check -r $<
 	touch $@
 
 # The tests run against the wheel, as it is installed.
@@ -61,13 +69,28 @@ tsan: SANITIZERS = thread
 asan tsan:
 	@scripts/setup.sh build test
 	$(CONFIGURE) -B build/$@ $(QUICK) -DHOSTLINK_SANITIZE=$(SANITIZERS) -DCMAKE_BUILD_TYPE=None \
-	  -DCMAKE_CXX_FLAGS="-O1 -g1"
+	  -DCMAKE_CXX_FLAGS="-Og -g1"
 	cmake --build build/$@ -j $(JOBS) --target hostlink_tests
 	$(CTEST) --test-dir build/$@ -R '^emulated'
 
 fuzz:
 	@scripts/setup.sh build fuzz
 	scripts/fuzz.sh $(FUZZ_SECONDS)
+
+arm:
+	@scripts/setup.sh arm
+	scripts/arm.sh $(JOBS)
+
+# This build also shows that each file compiles by itself.
+cuda12:
+	@scripts/setup.sh build test
+	test -x $(CUDA12)/bin/nvcc || micromamba create -y -q -p $(CUDA12) -c conda-forge \
+	  cuda-version=12.9 cuda-nvcc-tools cuda-nvcc-impl cuda-cudart-dev cuda-nvtx-dev cuda-cupti-dev \
+	  libcufile-dev
+	$(CONFIGURE) -B build/cuda12 $(QUICK) -DHOSTLINK_UNITY=OFF -DCUDAToolkit_ROOT=$(CUDA12) \
+	  -DCMAKE_CUDA_COMPILER=$(CUDA12)/bin/nvcc -DCMAKE_CUDA_HOST_COMPILER=g++
+	cmake --build build/cuda12 -j $(JOBS)
+	$(CTEST) --test-dir build/cuda12 -E large_copy
 
 lint: $(VENV)/ready
 	@scripts/setup.sh build test lint

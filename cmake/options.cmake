@@ -1,6 +1,6 @@
 option(BUILD_TESTING "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(HOSTLINK_WERROR "Treat warnings as errors" OFF)
-option(HOSTLINK_UNITY "Compile each folder as one file, which halves a clean build" OFF)
+option(HOSTLINK_UNITY "Compile each folder as one file, which halves a clean build" ON)
 set(HOSTLINK_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

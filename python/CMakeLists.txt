@@ -31,7 +31,9 @@ nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS
   native/transfers.cpp
   native/unified.cpp
   native/view.cpp)
-hostlink_unite(_core)
+if(HOSTLINK_UNITY)
+  hostlink_unite(_core)
+endif()
 target_compile_options(_core PRIVATE -Wall -Wextra)
 target_compile_definitions(_core PRIVATE HOSTLINK_VERSION="${PROJECT_VERSION}")
 target_include_directories(_core SYSTEM PRIVATE ${dlpack_folder}/include)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the Debian or Ubuntu packages that are missing for some of: build, test, python, lint, fuzz.
+# Installs the Debian or Ubuntu packages that are missing for some of the groups below.
 set -euo pipefail
 
 # Formatting and checks differ between versions, so the linters' is fixed.
@@ -8,6 +8,7 @@ declare -A packages=(
   [test]="libgtest-dev librapidcheck-dev"
   [python]="git python3-dev python3-venv"
   [lint]="git clang-format-22 clang-tidy-22"
+  [arm]="g++-aarch64-linux-gnu qemu-user"
   [fuzz]="clang-22 libclang-rt-22-dev"
 )
 

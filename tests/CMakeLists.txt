@@ -5,8 +5,8 @@ include(GoogleTest)
 add_executable(hostlink_tests
   ${PROJECT_SOURCE_DIR}/cli/bench/workspace.cpp
   array/conversion_test.cpp
-  array/copy_loops_test.cpp
   array/geometry_test.cpp
+  array/host_loops_test.cpp
   base/machine_test.cpp
   base/parse_test.cpp
   base/settings_test.cpp
@@ -30,12 +30,14 @@ add_executable(hostlink_tests
   model/model_test.cpp
   pipeline/pipeline_test.cpp
   pipeline/tuner_test.cpp
+  support/conversion_cases.cpp
   support/cuda_rig.cu
   support/main.cpp
   support/memory.cpp
   support/numbers.cpp
   support/rig.cpp
   support/support.cpp
+  support/values.cpp
   transfer/array_copy_test.cpp
   transfer/capture_test.cpp
   transfer/copy_test.cpp

@@ -60,10 +60,11 @@ class memory_bench {
         ends_(space.ends_of(flow::upload, method::hostlink)),
         bytes_(std::min(space.size(), managed_bytes)) {}
 
-  void managed(std::string_view name, recipe pattern, bool prefetched) {
+  void managed(std::string_view name, recipe pattern, bool prefetched, bool read_mostly = false) {
     add({"managed", name, bytes_}, [&](memory_row& row) {
       if (pattern != recipe::none || prefetched) require_hints();
       managed_buffer<std::byte> memory(bytes_, {space_.device(), pattern});
+      if (read_mostly) advise(memory, advice::read_mostly, location::device(space_.device()));
       std::vector<double> writes;
       row.seconds = median_of([&] {
         writes.push_back(seconds_taken([&] { fill(memory.data(), ends_.src, bytes_); }));
@@ -212,8 +213,8 @@ std::vector<memory_row> measure_memory_kinds(workspace& space, const progress_li
   memory_bench bench(space, progress);
   bench.managed("faulting", recipe::none, false);
   bench.managed("prefetched", recipe::none, true);
-  bench.managed("advised", recipe::host_writes_device_reads, true);
-  bench.managed("kept_on_host", recipe::keep_on_host, false);
+  bench.managed("advised", recipe::host_writes_device_reads, false);
+  bench.managed("read_mostly_prefetched", recipe::none, true, true);
   bench.pinned("copy", false, false);
   bench.pinned("zero_copy", false, true);
   bench.pinned("write_combined_copy", true, false);

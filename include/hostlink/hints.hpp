@@ -56,7 +56,7 @@ enum class advice {
 /// The advice for a usual pattern. A recipe replaces all earlier advice.
 enum class recipe {
   none,
-  /// Both sides keep a copy. Prefetch it to the device after the host has written it.
+  /// The device reads it where it is, with no fault. A prefetch or access counters may move it.
   host_writes_device_reads,
   /// It stays on the host, and the device writes over the link, so polling takes no fault.
   device_writes_host_polls,

@@ -60,14 +60,14 @@ bool advise(memory_range memory, recipe pattern, std::optional<int> device) {
 
   const bool on_host =
       pattern == recipe::device_writes_host_polls || pattern == recipe::keep_on_host;
-  gpu.advise(user, memory, advice::read_mostly, location::host(),
-             pattern == recipe::host_writes_device_reads);
+  // Read-mostly suits none of them: a write to such a page costs far more than a migration.
+  gpu.advise(user, memory, advice::read_mostly, location::host(), false);
   gpu.advise(user, memory, advice::preferred_location, location::host(), on_host);
   gpu.advise(user, memory, advice::accessed_by, location::host(), on_host);
   for (int each = 0; each < gpu.device_count(); ++each) {
     if (!detail::takes_hints(each, kind)) continue;
     gpu.advise(user, memory, advice::accessed_by, location::device(each),
-               pattern == recipe::keep_on_host || (on_host && each == user));
+               pattern == recipe::keep_on_host || (pattern != recipe::none && each == user));
   }
   return true;
 }

@@ -54,8 +54,10 @@ TEST(managed, a_recipe_replaces_earlier_advice) {
   if (!has_hints(0)) GTEST_SKIP() << "needs a device that takes hints";
   const managed_buffer<char> m(MiB, {.recipe = recipe::host_writes_device_reads});
   const auto advised = [&](advice what) { return rig::get().advice_on(m, what); };
-  EXPECT_FALSE(advised(advice::read_mostly).empty());
+  EXPECT_EQ(advised(advice::accessed_by), places{location::device(0)});
+  EXPECT_EQ(advised(advice::preferred_location), places{});
 
+  advise(m, advice::read_mostly);
   advise(m, recipe::device_writes_host_polls);
   EXPECT_TRUE(advised(advice::read_mostly).empty());
   EXPECT_EQ(advised(advice::preferred_location), places{host});

@@ -28,8 +28,9 @@ check() {
 
 check "$wheel"
 if git -C "$root" rev-parse --quiet --verify HEAD >/dev/null 2>&1; then
-  # Only the installing is in question here, so the build is the quickest that there is.
-  SKBUILD_CMAKE_BUILD_TYPE=None CUDAARCHS=75-virtual check "git+file://$root"
+  # Laid out like the wheel's build, so that a compiler cache has most of it.
+  TMPDIR=$work CCACHE_BASEDIR=$work SKBUILD_BUILD_DIR=build/wheel CUDAARCHS=75-virtual \
+    check "git+file://$root"
 else
   echo "SKIPPED: installing from a git URL, since this is not a git checkout."
 fi

@@ -1,6 +1,5 @@
 #include "support/memory.hpp"
 
-#include <algorithm>
 #include <cstring>
 
 #include "base/process.hpp"
@@ -29,37 +28,6 @@ void plain_copy(void* dst, const void* src, std::size_t size) {
 }
 
 }  // namespace
-
-bytes pattern(std::size_t size, std::uint64_t seed) {
-  bytes values(size);
-  for (std::size_t at = 0; at < size; at += sizeof seed) {
-    std::uint64_t word = (at + 1 + (seed << 40)) * 0x9E3779B97F4A7C15;
-    word = (word ^ (word >> 32)) * 0xD6E8FEB86659FD93;
-    word ^= word >> 32;
-    if (size - at >= sizeof word) {
-      std::memcpy(&values[at], &word, sizeof word);
-    } else {
-      std::memcpy(&values[at], &word, size - at);
-    }
-  }
-  return values;
-}
-
-bytes scaled(bytes values, std::uint8_t factor, std::uint8_t addend) {
-  for (auto& each : values) each = (each * factor) + addend;
-  return values;
-}
-
-testing::AssertionResult same(std::span<const std::uint8_t> actual,
-                              std::span<const std::uint8_t> expected) {
-  if (actual.size() != expected.size()) return testing::AssertionFailure() << "the sizes differ";
-  if (std::equal(actual.data(), actual.data() + actual.size(), expected.data())) {
-    return testing::AssertionSuccess();
-  }
-  const auto [got, wanted] = std::ranges::mismatch(actual, expected);
-  return testing::AssertionFailure() << "byte " << got - actual.begin() << " of " << actual.size()
-                                     << " is " << int{*got} << ", not " << int{*wanted};
-}
 
 bytes read(const void* pointer, std::size_t size) {
   bytes values(size);

@@ -1,30 +1,17 @@
 #pragma once
 
-#include <gtest/gtest.h>
-
 #include <hostlink/memory_kind.hpp>
 
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <span>
-#include <vector>
+
+#include "support/values.hpp"
 
 namespace hostlink::test {
 
-using bytes = std::vector<std::uint8_t>;
-
 inline constexpr std::array all_kinds{memory_kind::pageable, memory_kind::pinned,
                                       memory_kind::device, memory_kind::managed};
-
-/// Bytes that depend on their whole position, so that none is right in the wrong place.
-bytes pattern(std::size_t size, std::uint64_t seed);
-
-/// What the rig's kernel makes of `values`.
-bytes scaled(bytes values, std::uint8_t factor, std::uint8_t addend);
-
-testing::AssertionResult same(std::span<const std::uint8_t> actual,
-                              std::span<const std::uint8_t> expected);
 
 /// Reads memory of any kind with the plain driver. Only the legacy stream is waited for.
 bytes read(const void* pointer, std::size_t size);

@@ -106,7 +106,8 @@ class cufile_reader final : public storage_reader {
     cufile_file described{1, file_.get(), nullptr};
     if (const int code = cufile_.add_file(&handle_, &described).code; code != 0) {
       throw error(errc::unsupported,
-                  text("cuFile refused {}, with error {}. Set gpudirect_storage to auto or off.",
+                  text("cuFile refused {}, with error {}; cufile.log says why. It needs udev's "
+                       "record of the disk, in /run/udev. Or set gpudirect_storage to auto or off.",
                        path_.native(), code));
     }
   }
