@@ -9,6 +9,7 @@ include(cmake/cuda_architectures.cmake)
 
 add_subdirectory(src)
 add_subdirectory(cli)
+add_subdirectory(inject)
 if(SKBUILD)
   add_subdirectory(python)
 else()

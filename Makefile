@@ -8,6 +8,7 @@ CUDA12 ?= $(CURDIR)/build/cuda12-toolkit
 
 # Several builds compile the same files, each in a folder of its own.
 export CMAKE_CXX_COMPILER_LAUNCHER ?= $(shell command -v ccache)
+export CXX
 export CCACHE_BASEDIR = $(CURDIR)
 export CCACHE_NOHASHDIR = 1
 VENV = build/venv
@@ -66,12 +67,14 @@ test-python: $(VENV)/ready
 
 asan: SANITIZERS = address,undefined
 tsan: SANITIZERS = thread
+# These have one thread at work, and many bytes.
+tsan: LEFT_OUT = -E 'host_loops|conversion.is_exact|of_any_strides|with_no_lanes'
 asan tsan:
 	@scripts/setup.sh build test
 	$(CONFIGURE) -B build/$@ $(QUICK) -DHOSTLINK_SANITIZE=$(SANITIZERS) -DCMAKE_BUILD_TYPE=None \
-	  -DCMAKE_CXX_FLAGS="-Og -g1"
+	  -DCMAKE_CXX_FLAGS="-O1 -g1"
 	cmake --build build/$@ -j $(JOBS) --target hostlink_tests
-	$(CTEST) --test-dir build/$@ -R '^emulated'
+	$(CTEST) --test-dir build/$@ -R '^emulated' $(LEFT_OUT)
 
 fuzz:
 	@scripts/setup.sh build fuzz

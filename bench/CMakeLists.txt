@@ -6,3 +6,8 @@ target_link_libraries(hostlink_targets PRIVATE
 # It forces each route in turn, and so reaches below the public interface.
 add_executable(hostlink_routes harness.cpp routes.cpp scatter_kernels.cu)
 target_link_libraries(hostlink_routes PRIVATE hostlink_core)
+
+if(HOSTLINK_UNITY)
+  hostlink_unite(hostlink_targets)
+  hostlink_unite(hostlink_routes)
+endif()

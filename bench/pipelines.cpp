@@ -16,15 +16,16 @@ namespace {
 
 using hostlink::check;
 using hostlink::memory_kind;
-using action = std::function<void()>;
+using timed_form = std::function<void()>;
 
 constexpr std::size_t count = std::size_t{1} << 26;
-constexpr std::size_t bytes = count * sizeof(float);
+constexpr std::size_t vector_bytes = count * sizeof(float);
 
 /// The arrays of one kind of memory, and the ways to add them.
 class vector_add {
  public:
-  explicit vector_add(memory_kind kind) : a_(bytes, kind), b_(bytes, kind), c_(bytes, kind) {
+  explicit vector_add(memory_kind kind)
+      : a_(vector_bytes, kind), b_(vector_bytes, kind), c_(vector_bytes, kind) {
     // Random bits make finite floats once their exponents are cleared.
     for (const host_memory* each : {&a_, &b_}) {
       for (auto& word : std::span(reinterpret_cast<std::uint32_t*>(each->data()), count)) {
@@ -38,7 +39,7 @@ class vector_add {
   double set_rounds(int rounds) {
     rounds_ = rounds;
     by_hand(1, 1)();
-    hostlink::copy(expected_.data(), device_c_.data(), bytes);
+    hostlink::copy(expected_.data(), device_c_.data(), vector_bytes);
     std::vector<double> seconds(4);
     std::ranges::generate(seconds, [&] {
       return seconds_of([&] {
@@ -50,7 +51,7 @@ class vector_add {
   }
 
   /// Chunks dealt out to streams, each uploaded, added and downloaded in its own.
-  action by_hand(std::size_t stream_count, std::size_t chunks) {
+  timed_form by_hand(std::size_t stream_count, std::size_t chunks) {
     return [=, this] {
       const std::size_t size = (count + chunks - 1) / chunks;
       for (std::size_t at = 0; at < count; at += size) {
@@ -70,23 +71,26 @@ class vector_add {
   }
 
   /// Plain CUDA's copies with no kernel, both directions at once.
-  action copies_alone() {
+  timed_form copies_alone() {
     return [this] {
-      check(cudaMemcpyAsync(device_a_.data(), a_.data(), bytes, cudaMemcpyDefault, streams_[0]));
-      check(cudaMemcpyAsync(c_.data(), device_c_.data(), bytes, cudaMemcpyDefault, streams_[1]));
-      check(cudaMemcpyAsync(device_b_.data(), b_.data(), bytes, cudaMemcpyDefault, streams_[0]));
+      check(cudaMemcpyAsync(device_a_.data(), a_.data(), vector_bytes, cudaMemcpyDefault,
+                            streams_[0]));
+      check(cudaMemcpyAsync(c_.data(), device_c_.data(), vector_bytes, cudaMemcpyDefault,
+                            streams_[1]));
+      check(cudaMemcpyAsync(device_b_.data(), b_.data(), vector_bytes, cudaMemcpyDefault,
+                            streams_[0]));
       check(cudaDeviceSynchronize());
     };
   }
 
-  action zero_copy_by_hand() {
+  timed_form zero_copy_by_hand() {
     return [this] {
       launch_add(floats(a_).data(), floats(b_).data(), floats(c_).data(), count, rounds_, nullptr);
       check(cudaDeviceSynchronize());
     };
   }
 
-  action pipelined(hostlink::pipeline_options options = {}) {
+  timed_form pipelined(hostlink::pipeline_options options = {}) {
     return [this, line = std::make_shared<hostlink::pipeline>(std::move(options))] {
       const auto body = [&](hostlink::chunk k, auto a, auto b, auto c) {
         launch_add(a.data(), b.data(), c.data(), k.size, rounds_, k.stream);
@@ -97,12 +101,12 @@ class vector_add {
   }
 
   /// The median milliseconds of each form. They take turns, and every result is checked.
-  std::vector<double> compare(const std::vector<action>& forms, int repeats) {
+  std::vector<double> compare(const std::vector<timed_form>& forms, int repeats) {
     std::vector<std::vector<double>> seconds(forms.size());
     for (int repeat = 0; repeat <= repeats; ++repeat) {
       for (std::size_t index = 0; index < forms.size(); ++index) {
         seconds[index].push_back(seconds_of(forms[index]));
-        check_and_spoil(c_.data(), expected_.data(), bytes);
+        check_and_spoil(c_.data(), expected_.data(), vector_bytes);
       }
     }
     std::vector<double> medians(forms.size());
@@ -121,7 +125,7 @@ class vector_add {
   host_memory a_;
   host_memory b_;
   host_memory c_;
-  host_memory expected_{bytes, memory_kind::pageable};
+  host_memory expected_{vector_bytes, memory_kind::pageable};
   hostlink::device_buffer<float> device_a_{count};
   hostlink::device_buffer<float> device_b_{count};
   hostlink::device_buffer<float> device_c_{count};
@@ -131,8 +135,8 @@ class vector_add {
 
 /// Times the serial form, 2, 3 and 4 streams at their best of `chunk_counts`, and `others`.
 std::vector<double> beside_streams(vector_add& work, const std::vector<std::size_t>& chunk_counts,
-                                   const std::vector<action>& others, int repeats) {
-  std::vector<action> forms{work.by_hand(1, 1)};
+                                   const std::vector<timed_form>& others, int repeats) {
+  std::vector<timed_form> forms{work.by_hand(1, 1)};
   for (const std::size_t streams : {2, 3, 4}) {
     for (const std::size_t chunks : chunk_counts) forms.push_back(work.by_hand(streams, chunks));
   }
@@ -154,7 +158,7 @@ std::string by_hand_text(const std::vector<double>& ms) {
 
 void tuned_against_sweep(vector_add& work, std::string_view name, int rounds) {
   const double kernel_ms = 1e3 * work.set_rounds(rounds);
-  std::vector<action> forms{work.copies_alone()};
+  std::vector<timed_form> forms{work.copies_alone()};
   for (std::size_t chunks = 4; chunks <= 256; chunks *= 2) {
     forms.push_back(work.pipelined({.chunk_rows = count / chunks}));
   }

@@ -6,13 +6,18 @@
 #include <exception>
 #include <functional>
 #include <new>
+#include <set>
 #include <string>
+#include <vector>
 
 #include "base/parse.hpp"
 #include "base/text.hpp"
 #include "bench/command.hpp"
+#include "info/report.hpp"
 #include "model/hardware.hpp"
 #include "plan/plan.hpp"
+#include "run/command.hpp"
+#include "trace/command.hpp"
 
 namespace {
 
@@ -52,6 +57,7 @@ void add_bench(CLI::App& app, cli::bench_options& options) {
       ->transform(converted_by(as_bytes))
       ->type_name("SIZE");
   bench->add_flag("--json", options.json, "Print JSON in place of the table");
+  bench->add_option("--html", options.html, "Also write a page with charts")->type_name("FILE");
   bench->callback([&] {
     if (options.max_size == 0U) throw CLI::ValidationError("--max-size must be at least 1 byte.");
     cli::run_bench(options);
@@ -92,16 +98,71 @@ void add_plan(CLI::App& app, cli::plan_options& options) {
   });
 }
 
+struct info_options {
+  std::optional<int> device;
+  bool json = false;
+};
+
+void add_info(CLI::App& app, info_options& options) {
+  CLI::App* info =
+      app.add_subcommand("info", "Say whether this machine's copies are healthy, and if not, why");
+  info->add_option("--device", options.device, "The one GPU to examine [all]");
+  info->add_flag("--json", options.json, "Print JSON in place of the table");
+  info->callback([&] {
+    const cli::machine_facts machine = cli::examine_machine(options.device);
+    std::fputs((options.json ? as_json(machine) : as_table(machine)).c_str(), stdout);
+  });
+}
+
+CLI::App* add_wrapper(CLI::App& app, const char* name, const char* purpose,
+                      cli::wrap_options& options) {
+  CLI::App* wrapper = app.add_subcommand(name, purpose);
+  wrapper->footer(
+      hostlink::detail::text("The command comes last: hostlink {} [OPTIONS] -- COMMAND...", name));
+  wrapper->add_flag("--json", options.json, "Report as JSON");
+  wrapper->add_option("-o,--output", options.output, "Report to this file in place of stderr")
+      ->type_name("FILE");
+  wrapper->callback([&options, name] {
+    if (!options.command.empty()) return;
+    throw CLI::ValidationError(
+        hostlink::detail::text("Give a command to run: hostlink {} -- COMMAND...", name));
+  });
+  return wrapper;
+}
+
+/// How many arguments are hostlink's own. The parser never sees a command's, which it would change.
+int split_off_command(int argc, char** argv, std::vector<std::string>& command) {
+  const std::vector<std::string> all(argv, argv + argc);
+  if (argc < 2 || (all[1] != "run" && all[1] != "trace")) return argc;
+  const std::set<std::string> with_value{"-o", "--output", "--html", "--timeline"};
+  int own = 2;
+  while (own < argc && all[own] != "--" && all[own].starts_with('-'))
+    own += with_value.contains(all[own]) ? 2 : 1;
+  if (own >= argc) return argc;
+  command.assign(all.begin() + own + (all[own] == "--" ? 1 : 0), all.end());
+  return own;
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Copies between host memory and NVIDIA GPUs at the speed of the link.", "hostlink");
   app.set_version_flag("--version", "hostlink " HOSTLINK_VERSION);
   cli::bench_options bench;
   cli::plan_options plan;
+  info_options info;
+  cli::wrap_options wrap;
   add_bench(app, bench);
+  add_info(app, info);
   add_plan(app, plan);
+  CLI::App* trace =
+      add_wrapper(app, "trace", "Find what a program's copies cost, and how to fix them", wrap);
+  trace->add_option("--html", wrap.html, "Also write a page with the timeline")->type_name("FILE");
+  trace->add_option("--timeline", wrap.timeline, "Also write every event, for Perfetto")
+      ->type_name("FILE");
+  const CLI::App* rerouting =
+      add_wrapper(app, "run", "Speed up an unmodified program's pageable copies", wrap);
   app.require_subcommand(0, 1);
   try {
-    app.parse(argc, argv);
+    app.parse(split_off_command(argc, argv, wrap.command), argv);
   } catch (const CLI::ParseError& failure) {
     return app.exit(failure) == 0 ? 0 : usage_status;
   }
@@ -109,6 +170,8 @@ int run(int argc, char** argv) {
     std::fputs(app.help().c_str(), stderr);
     return usage_status;
   }
+  if (*trace) return cli::run_traced(wrap).imitate();
+  if (*rerouting) return cli::run_rerouted(wrap).imitate();
   if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return 0;
   std::perror("hostlink: Writing the result failed");
   return failure_status;
@@ -121,6 +184,9 @@ int main(int argc, char** argv) {
     return run(argc, argv);
   } catch (const std::bad_alloc&) {
     std::fputs("hostlink: The host is out of memory.\n", stderr);
+  } catch (const cli::launch_error& failure) {
+    std::fprintf(stderr, "hostlink: %s\n", failure.what());
+    return failure.status;
   } catch (const std::exception& failure) {
     std::fprintf(stderr, "hostlink: %s\n", failure.what());
   }

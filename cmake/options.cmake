@@ -26,7 +26,16 @@ if(HOSTLINK_SANITIZE)
   add_link_options(-fsanitize=${HOSTLINK_SANITIZE})
 endif()
 
-# Compiles each folder of a target as one file. Further arguments name files that stay apart.
+# For the rest of the current folder's targets.
+macro(hostlink_drop_sanitizers)
+  if(HOSTLINK_SANITIZE)
+    add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-fno-sanitize=all>)
+    set_directory_properties(PROPERTIES LINK_OPTIONS "")
+  endif()
+endmacro()
+
+# Compiles each folder of a target as one file, or with WHOLE all of it. Further arguments name files
+# that stay apart.
 function(hostlink_unite target)
   get_target_property(sources ${target} SOURCES)
   list(FILTER sources INCLUDE REGEX "^[a-z].*\\.cpp$")
@@ -34,6 +43,9 @@ function(hostlink_unite target)
   foreach(source IN LISTS sources)
     string(REGEX MATCH "^[a-z]*/" folder ${source})
     string(REPLACE "/" "" folder "${folder}")
+    if(WHOLE IN_LIST ARGN)
+      set(folder "")
+    endif()
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP in_${folder})
   endforeach()
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP

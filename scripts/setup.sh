@@ -8,6 +8,7 @@ declare -A packages=(
   [test]="libgtest-dev librapidcheck-dev"
   [python]="git python3-dev python3-venv"
   [lint]="git clang-format-22 clang-tidy-22"
+  [browser]="chromium-headless-shell"
   [arm]="g++-aarch64-linux-gnu qemu-user"
   [fuzz]="clang-22 libclang-rt-22-dev"
 )

@@ -108,6 +108,7 @@ add_library(hostlink_core OBJECT
   transfer/pacer.cpp
   transfer/prefetch.cpp
   transfer/relay.cpp
+  transfer/reroute.cpp
   transfer/route.cpp
   transfer/rows.cpp
   transfer/segment_batch.cpp

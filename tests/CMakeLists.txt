@@ -3,15 +3,12 @@ hostlink_require(rapidcheck librapidcheck-dev CONFIG)
 include(GoogleTest)
 
 add_executable(hostlink_tests
-  ${PROJECT_SOURCE_DIR}/cli/bench/workspace.cpp
   array/conversion_test.cpp
   array/geometry_test.cpp
   array/host_loops_test.cpp
   base/machine_test.cpp
   base/parse_test.cpp
   base/settings_test.cpp
-  cli/bench_test.cpp
-  cli/plan_test.cpp
   driver/conformance_test.cpp
   driver/status_test.cpp
   driver/stream_test.cpp
@@ -48,19 +45,28 @@ add_executable(hostlink_tests
   transfer/program.cpp
   transfer/property_test.cpp
   transfer/random_copy.cpp
+  transfer/reroute_test.cpp
   transfer/route_test.cpp
   transfer/rows_test.cpp
   transfer/segments_test.cpp)
-target_include_directories(hostlink_tests PRIVATE . ${PROJECT_SOURCE_DIR}/cli)
+target_include_directories(hostlink_tests PRIVATE .)
 target_link_libraries(hostlink_tests PRIVATE
   hostlink_core GTest::gtest rapidcheck nlohmann_json::nlohmann_json)
+# The command adds nothing for ThreadSanitizer to find, and is slow to build.
+if(NOT HOSTLINK_SANITIZE STREQUAL thread)
+  target_sources(hostlink_tests PRIVATE
+    cli/bench_test.cpp cli/info_test.cpp cli/plan_test.cpp cli/run_test.cpp cli/trace_test.cpp)
+  target_link_libraries(hostlink_tests PRIVATE hostlink_commands)
+  add_dependencies(hostlink_tests hostlink_cli)
+  add_subdirectory(programs)
+endif()
+target_compile_options(hostlink_tests PRIVATE $<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O1>)
 # For io/file_system.cpp.
 target_link_options(hostlink_tests PRIVATE LINKER:--wrap=open,--wrap=pread,--wrap=pwrite,--wrap=fsync)
 target_precompile_headers(hostlink_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<gtest/gtest.h$<ANGLE-R>>")
 hostlink_unite(hostlink_tests transfer/per_thread_build.cpp)
 # Beside the command, where the tests look for it.
 set_target_properties(hostlink_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-add_dependencies(hostlink_tests hostlink_cli)
 
 # On the emulated device, each test in a process of its own. Those of several GiB run one at a time.
 set(emulated ENVIRONMENT HOSTLINK_DEVICE=emulated TIMEOUT 300)
@@ -74,7 +80,9 @@ set(by_traits conformance.* machine.* managed.* view_of_host.* storage_route.by_
   bench_command.measures* random_programs.match_a_serial_run array_copy.is_right_by_every_route)
 list(JOIN by_traits : by_traits)
 set(machines grace,wsl,hmm,pcie nvlink,nvlink,nvlink,nvlink)
-if(NOT HOSTLINK_SANITIZE)
+if(HOSTLINK_SANITIZE STREQUAL thread)
+  set(by_traits machine.*)
+elseif(NOT HOSTLINK_SANITIZE)
   list(APPEND machines wsl pcie hmm grace 4)
 endif()
 foreach(machine IN LISTS machines)

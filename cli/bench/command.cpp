@@ -21,6 +21,7 @@
 #include "bench/report.hpp"
 #include "bench/workspace.hpp"
 #include "driver/driver.hpp"
+#include "output.hpp"
 #include "progress.hpp"
 
 namespace hostlink::cli {
@@ -120,8 +121,11 @@ bench_results collect(const bench_options& options) {
 }  // namespace
 
 void run_bench(const bench_options& options) {
+  std::optional<result_file> page;
+  if (options.html) page.emplace(options.html);
   const bench_results results = collect(options);
   std::fputs((options.json ? as_json(results) : as_table(results)).c_str(), stdout);
+  if (page) page->write(as_page(results));
 }
 
 }  // namespace hostlink::cli

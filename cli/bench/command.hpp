@@ -12,6 +12,7 @@ struct bench_options {
   std::optional<int> device;
   std::optional<std::size_t> max_size;
   bool json = false;
+  std::optional<std::string> html;
 };
 
 /// Runs `hostlink bench` and prints its result. Throws on any failure, a wrong byte included.

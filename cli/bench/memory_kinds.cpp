@@ -19,14 +19,13 @@ namespace {
 
 using detail::KiB;
 using detail::MiB;
-using step = std::function<void()>;
 
 /// Far from any GPU's size, since oversubscribing one can hang it.
 constexpr std::size_t managed_bytes = 128 * MiB;
 constexpr std::size_t result_bytes = 64 * KiB;
 constexpr std::size_t random_row_bytes = 128;
 
-double seconds_taken(const step& action) {
+double seconds_taken(const std::function<void()>& action) {
   const auto start = std::chrono::steady_clock::now();
   action();
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
@@ -104,7 +103,7 @@ class memory_bench {
       const device_view table(copied ? copied->data() : ends_.src, space_.size(),
                               {space_.device()});
       std::vector<std::int64_t> index(count);
-      std::ranges::generate(index, [rows, random = std::mt19937_64(1)]() mutable {
+      std::ranges::generate(index, [rows, random = std::mt19937_64(rows)]() mutable {
         return static_cast<std::int64_t>(random() % rows);
       });
       device_buffer<std::int64_t> on_device(count, {space_.device()});
@@ -166,7 +165,7 @@ class memory_bench {
     throw error(errc::unsupported, "This device's unified memory is limited, and takes no hints.");
   }
 
-  double time_upload(const memory_row& row, const step& enqueue) {
+  double time_upload(const memory_row& row, const std::function<void()>& enqueue) {
     space_.spoil(flow::upload, method::hostlink, bytes_);
     const double seconds = seconds_taken([&] {
       enqueue();

@@ -1,11 +1,10 @@
 #include "bench/report.hpp"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 #include <utility>
 
 #include "base/text.hpp"
+#include "output.hpp"
 
 namespace hostlink::cli {
 namespace {
@@ -13,10 +12,6 @@ namespace {
 using detail::size_text;
 using detail::text;
 using detail::time_text;
-using json = nlohmann::ordered_json;
-
-/// Raise it when a field is removed or changes its meaning, but not when one is added.
-constexpr int schema_version = 1;
 
 std::string_view key_of(flow which) {
   constexpr std::array keys{"upload", "download", "both", "device_to_device", "through_kernel"};
@@ -27,19 +22,6 @@ std::string_view key_of(method which) {
   constexpr std::array keys{"cuda_pageable", "cuda_pinned", "cuda",
                             "hostlink",      "pipeline",    "zero_copy"};
   return keys.at(static_cast<std::size_t>(which));
-}
-
-std::string heading(const bench_results& results) {
-  std::string data = text("{} of random bytes", size_text(results.data_bytes));
-  if (results.file) {
-    data = text("{} {} of {}", results.file_cut_short ? "the first" : "all",
-                size_text(results.data_bytes), *results.file);
-  }
-  const host_description& host = results.host;
-  return text("{}Device {}: {}\nHost: {}; CPUs {}, workers {}, huge pages {}\nData: {}\n",
-              results.emulated ? "EMULATED DEVICE: these times say nothing about any GPU.\n" : "",
-              results.device, results.device_name, host.cpu, host.cpu_budget, host.workers,
-              host.huge_pages, data);
 }
 
 std::string table_of(const bench_results& results, flow what) {
@@ -62,13 +44,6 @@ std::string table_of(const bench_results& results, flow what) {
   return table + "\n";
 }
 
-std::string_view title_of(std::string_view group) {
-  if (group == "managed") return "The first kernel over managed memory that the host wrote";
-  if (group == "pinned") return "Pinned memory, copied or read in place by a kernel";
-  if (group == "random_access") return "A kernel reads rows of 128 B at random from host memory";
-  return "A kernel's result, until the host has read it";
-}
-
 std::string memory_table(const bench_results& results) {
   std::string table;
   std::string_view group;
@@ -77,8 +52,7 @@ std::string memory_table(const bench_results& results) {
       table += text("\n{}: {}\n{:>39}{:>9}{}\n", title_of(group), size_text(row.bytes), "time",
                     "GB/s", row.host_seconds ? "   host writes, GB/s" : "");
     }
-    std::string name(row.method);
-    std::ranges::replace(name, '_', ' ');
+    const std::string name = way_text(row);
     if (row.refusal) {
       table += text("{:>26}   {}\n", name, *row.refusal);
       continue;
@@ -111,36 +85,60 @@ json json_of(const memory_row& row) {
           {"bytes", row.bytes},
           {"seconds", unless_refused(row.seconds)},
           {"gb_per_s", unless_refused(gb_per_s(row.bytes, row.seconds))},
-          {"host_write_seconds", row.host_seconds ? json(*row.host_seconds) : json()},
-          {"refusal", row.refusal ? json(*row.refusal) : json()}};
+          {"host_write_seconds", or_null(row.host_seconds)},
+          {"refusal", or_null(row.refusal)}};
 }
 
 }  // namespace
 
+std::string bench_heading(const bench_results& results) {
+  std::string data = text("{} of random bytes", size_text(results.data_bytes));
+  if (results.file) {
+    data = text("{} {} of {}", results.file_cut_short ? "the first" : "all",
+                size_text(results.data_bytes), printable(*results.file));
+  }
+  const host_description& host = results.host;
+  return text("{}Device {}: {}\nHost: {}; CPUs {}, workers {}, huge pages {}\nData: {}\n",
+              results.emulated ? "EMULATED DEVICE: these times say nothing about any GPU.\n" : "",
+              results.device, results.device_name, host.cpu, host.cpu_budget, host.workers,
+              host.huge_pages, data);
+}
+
+std::string_view title_of(std::string_view group) {
+  if (group == "managed") return "The first kernel over managed memory that the host wrote";
+  if (group == "pinned") return "Pinned memory, copied or read in place by a kernel";
+  if (group == "random_access") return "A kernel reads rows of 128 B at random from host memory";
+  return "A kernel's result, until the host has read it";
+}
+
+std::string way_text(const memory_row& row) {
+  std::string name(row.method);
+  std::ranges::replace(name, '_', ' ');
+  return name;
+}
+
 std::string as_table(const bench_results& results) {
-  std::string table = heading(results);
+  std::string table = bench_heading(results);
   for (const flow what : all_flows) table += table_of(results, what);
   table += memory_table(results) + peer_table(results.peers);
-  return table + "\nThe hostlink columns are for pageable memory. Every byte was checked.\n";
+  return text("{}\n{}\n", table, bench_footnote);
 }
 
 std::string as_json(const bench_results& results) {
   const host_description& host = results.host;
-  json document{
-      {"schema_version", schema_version},
-      {"command", "bench"},
-      {"hostlink_version", HOSTLINK_VERSION},
-      {"device",
-       {{"index", results.device}, {"name", results.device_name}, {"emulated", results.emulated}}},
-      {"host",
-       {{"cpu", host.cpu},
-        {"cpus", host.cpu_budget},
-        {"workers", host.workers},
-        {"huge_pages", host.huge_pages}}},
-      {"data",
-       {{"file", results.file ? json(*results.file) : json()},
-        {"bytes", results.data_bytes},
-        {"cut_short", results.file_cut_short}}}};
+  json document = new_document("bench");
+  document.update(
+      {{"device",
+        {{"index", results.device}, {"name", results.device_name}, {"emulated", results.emulated}}},
+       {"host",
+        {{"cpu", host.cpu},
+         {"cpus", host.cpu_budget},
+         {"workers", host.workers},
+         {"huge_pages", host.huge_pages}}},
+       {"data",
+        {{"file", or_null(results.file)},
+         {"bytes", results.data_bytes},
+         {"cut_short", results.file_cut_short}}}});
   for (const auto& [what, link] : results.link) {
     document["link"][std::string(key_of(what))] = {{"bytes", link.bytes},
                                                    {"gb_per_s", link.gb_per_s()}};
@@ -164,8 +162,7 @@ std::string as_json(const bench_results& results) {
                                  {"seconds", each.seconds},
                                  {"gb_per_s", gb_per_s(each.bytes, each.seconds)}});
   }
-  // A file's name need not be UTF-8.
-  return document.dump(2, ' ', false, json::error_handler_t::replace) + "\n";
+  return json_text(document);
 }
 
 }  // namespace hostlink::cli

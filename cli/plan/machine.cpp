@@ -1,19 +1,17 @@
 #include "plan/machine.hpp"
 
-#include <nlohmann/json.hpp>
-
 #include <cerrno>
 #include <fstream>
 #include <stdexcept>
 #include <system_error>
 
 #include "base/text.hpp"
+#include "output.hpp"
 
 namespace hostlink::cli {
 namespace {
 
 using detail::text;
-using json = nlohmann::ordered_json;
 
 void use_preset(const model::gpu& preset, planned_machine& machine) {
   machine = {std::string(preset.name), model::find_link(preset.link),

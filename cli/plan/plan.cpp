@@ -1,12 +1,11 @@
 #include "plan/plan.hpp"
 
-#include <nlohmann/json.hpp>
-
 #include <cstdio>
 
 #include "base/text.hpp"
 #include "base/tuning.hpp"
 #include "model/overlap.hpp"
+#include "output.hpp"
 #include "plan/machine.hpp"
 
 namespace hostlink::cli {
@@ -14,10 +13,6 @@ namespace {
 
 using detail::text;
 using detail::time_text;
-using json = nlohmann::ordered_json;
-
-/// Raise it when a field is removed or changes its meaning, but not when one is added.
-constexpr int schema_version = 1;
 
 struct prediction {
   planned_machine machine;
@@ -84,37 +79,30 @@ std::string as_table(const prediction& plan) {
   return table;
 }
 
-template <class T>
-json or_null(const std::optional<T>& value) {
-  return value ? json(*value) : json();
-}
-
 std::string as_json(const prediction& plan) {
   const model::link& link = plan.machine.link;
-  const json document{
-      {"schema_version", schema_version},
-      {"command", "plan"},
-      {"hostlink_version", HOSTLINK_VERSION},
-      {"gpu", or_null(plan.machine.gpu)},
-      {"link",
-       {{"name", link.name},
-        {"upload_gb_per_s", link.speed.upload / 1e9},
-        {"download_gb_per_s", link.speed.download / 1e9},
-        {"both_gb_per_s", link.speed.both / 1e9}}},
-      {"upload_seconds", plan.times.upload},
-      {"kernel_seconds", plan.times.compute},
-      {"download_seconds", plan.times.download},
-      {"serial_seconds", plan.times.serial()},
-      {"overlapped_seconds", plan.overlapped()},
-      {"floor_seconds", plan.times.floor()},
-      {"kernel_share", plan.times.kernel_share()},
-      {"chunks", plan.chunks},
-      {"best_chunks", plan.best_chunks},
-      {"to_hide_the_copies",
-       {{"kernel_seconds", plan.times.copy_floor()},
-        {"memory_passes", or_null(plan.per_byte(plan.machine.memory_bytes_per_second))},
-        {"float32_per_byte", or_null(plan.per_byte(plan.machine.float32_per_second))}}}};
-  return document.dump(2) + "\n";
+  json document = new_document("plan");
+  document.update(
+      {{"gpu", or_null(plan.machine.gpu)},
+       {"link",
+        {{"name", link.name},
+         {"upload_gb_per_s", link.speed.upload / 1e9},
+         {"download_gb_per_s", link.speed.download / 1e9},
+         {"both_gb_per_s", link.speed.both / 1e9}}},
+       {"upload_seconds", plan.times.upload},
+       {"kernel_seconds", plan.times.compute},
+       {"download_seconds", plan.times.download},
+       {"serial_seconds", plan.times.serial()},
+       {"overlapped_seconds", plan.overlapped()},
+       {"floor_seconds", plan.times.floor()},
+       {"kernel_share", plan.times.kernel_share()},
+       {"chunks", plan.chunks},
+       {"best_chunks", plan.best_chunks},
+       {"to_hide_the_copies",
+        {{"kernel_seconds", plan.times.copy_floor()},
+         {"memory_passes", or_null(plan.per_byte(plan.machine.memory_bytes_per_second))},
+         {"float32_per_byte", or_null(plan.per_byte(plan.machine.float32_per_second))}}}});
+  return json_text(document);
 }
 
 }  // namespace

@@ -10,7 +10,8 @@ from . import _core
 
 def main() -> None:
     program = Path(_core.__file__).parent / "bin" / "hostlink"
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, which exec would pass on.
+    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # By Python, which exec would pass on.
+        signal.signal(ignored, signal.SIG_DFL)
     os.execv(program, ["hostlink", *sys.argv[1:]])
 
 

@@ -189,6 +189,31 @@ inline constexpr std::size_t chunks_in_ring = 4;
 /// Work is queued to last this long, in case the host is away; more delays learning from times.
 inline constexpr double host_absence_seconds = 500e-6;
 
+// Other programs: hostlink run, trace and info
+
+/// A smaller copy is left to the driver, which may return from it before its stream has arrived.
+inline constexpr std::size_t rerouted_bytes = 4 * MiB;
+/// One of CUPTI's buffers, and how often they are sent: what a crash loses, against interruptions.
+inline constexpr std::size_t trace_buffer_bytes = 1 * MiB;
+inline constexpr std::chrono::milliseconds trace_flush_period{100};
+/// How many of a process's events are compared with one another: accuracy, against memory.
+inline constexpr std::size_t trace_window_events = 1 << 18;
+/// Below this size a copy's time is mostly that of its call, which is at most the second.
+inline constexpr std::size_t tiny_copy_bytes = 64 * KiB;
+inline constexpr double tiny_call_seconds = 25e-6;
+/// The model of a staged copy: its share of a link's nominal speed, what one CPU gives it in bytes
+/// a second, and its cost beyond its bytes.
+inline constexpr double reached_share_of_link = 0.8;
+inline constexpr double staged_speed_per_cpu = 5e9;
+inline constexpr double staged_call_seconds = 50e-6;
+/// A finding is reported from these on: what is missed, against noise.
+inline constexpr double least_finding_seconds = 1e-3;
+inline constexpr double least_finding_share = 0.02;
+inline constexpr std::size_t least_tiny_copies = 100;
+inline constexpr std::size_t least_repeats = 4;
+inline constexpr double healthy_share_of_link = 0.55;
+inline constexpr int enough_cpus = 8;
+
 // Recycled arrays: speed in a loop, against memory that nobody else can use
 
 /// On the host, at most this, and at most one part in `recycled_host_share` of its memory.

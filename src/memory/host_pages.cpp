@@ -42,6 +42,21 @@ std::byte* map_aligned(std::size_t bytes, int file) {
   return start;
 }
 
+void fault_in_if_new(std::span<std::byte> memory) {
+  constexpr int populate_for_writing = 23;  // From Linux 5.14. Without it, the copy faults them in.
+  const std::size_t head =
+      round_up(address_of(memory.data()), huge_page_bytes) - address_of(memory.data());
+  if (memory.size() < head + huge_page_bytes) return;
+  std::byte* start = memory.data() + head;
+  const std::size_t size = (memory.size() - head) / huge_page_bytes * huge_page_bytes;
+  unsigned char resident = 0;
+  if (mincore(start + size - page_bytes(), 1, &resident) != 0 || (resident & 1) != 0) return;
+  madvise(start, size, MADV_HUGEPAGE);
+  in_parallel(size, [&](std::size_t at, std::size_t bytes) {
+    madvise(start + at, bytes, populate_for_writing);
+  });
+}
+
 host_pages::host_pages(std::size_t bytes, int node)
     : size_(round_up(bytes, page_bytes())), data_(map_aligned(size_)), node_(node) {
   if (data_ == nullptr) throw std::bad_alloc();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 
 namespace hostlink::detail {
 
@@ -9,6 +10,10 @@ std::size_t page_bytes();
 /// Maps whole pages, anonymous or shared from the start of `file`, at an address that suits huge
 /// pages. Null, with `errno` set, if the system refuses.
 std::byte* map_aligned(std::size_t bytes, int file = -1);
+
+/// For a caller's memory that is about to be written in full: if it looks untouched, faults it in
+/// on several threads, and on huge pages. Its contents stay as they are.
+void fault_in_if_new(std::span<std::byte> memory);
 
 /// Owns anonymous memory, on huge pages where the system allows.
 class host_pages {

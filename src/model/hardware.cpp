@@ -30,15 +30,6 @@ link full_duplex(std::string name, double each_way) {
   return {std::move(name), {each_way, each_way, 2 * each_way}};
 }
 
-link pcie(int generation, int width) {
-  const double transfers_per_second = 1e9 * (1 << generation);
-  // Up to 5.0 a lane spends 2 bits in 130 on its encoding; from 6.0, 14 bytes of each 256-byte
-  // flit.
-  const double payload = generation <= 5 ? 128.0 / 130 : 242.0 / 256;
-  return full_duplex(text("PCIe {}.0 x{}", generation, width),
-                     transfers_per_second * payload * width / 8);
-}
-
 std::string without_separators(std::string_view name) {
   std::string squeezed = lower_case(detail::trimmed(name));
   std::erase_if(squeezed, [](char c) { return c == ' ' || c == '-' || c == '_'; });
@@ -46,6 +37,17 @@ std::string without_separators(std::string_view name) {
 }
 
 }  // namespace
+
+link pcie_link(int generation, int width) {
+  // The first two generations spend 2 bits in 10 on their encoding.
+  const std::string name = text("PCIe {}.0 x{}", generation, width);
+  if (generation <= 2) return full_duplex(name, 250e6 * generation * width);
+  const double transfers_per_second = 1e9 * (1 << generation);
+  // Up to 5.0 a lane spends 2 bits in 130 on its encoding; from 6.0, 14 bytes of each 256-byte
+  // flit.
+  const double payload = generation <= 5 ? 128.0 / 130 : 242.0 / 256;
+  return full_duplex(name, transfers_per_second * payload * width / 8);
+}
 
 link find_link(std::string_view name) {
   const std::string squeezed = without_separators(name);
@@ -59,9 +61,10 @@ link find_link(std::string_view name) {
   if (generation >= 3 && generation <= 7) {
     rest.remove_prefix(1);
     skip(".0");
-    if (rest.empty()) return pcie(generation, 16);
+    if (rest.empty()) return pcie_link(generation, 16);
     for (const int width : {1, 2, 4, 8, 12, 16, 32}) {
-      if (rest == text("x{}", width) || rest == text("×{}", width)) return pcie(generation, width);
+      if (rest == text("x{}", width) || rest == text("×{}", width))
+        return pcie_link(generation, width);
     }
   }
   throw error(errc::invalid_argument,

@@ -14,6 +14,8 @@ struct link {
   link_speed speed;
 };
 
+link pcie_link(int generation, int width);
+
 /// A link as people type it, such as "PCIe 4.0 x16", "gen5x8", "pcie3" or "NVLink-C2C". The width
 /// defaults to 16. Throws, naming the choices.
 link find_link(std::string_view name);

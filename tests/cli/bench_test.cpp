@@ -1,12 +1,11 @@
-#include <nlohmann/json.hpp>
-
 #include "bench/workspace.hpp"
 #include "cli/command.hpp"
+#include "output.hpp"
 
 namespace hostlink::test {
 namespace {
 
-using nlohmann::json;
+using cli::json;
 
 TEST(bench_command, prints_a_table_that_says_if_it_is_emulated) {
   const auto [status, out, err] = run_hostlink("bench --max-size '0.5 MiB'");

@@ -1,11 +1,10 @@
-#include <nlohmann/json.hpp>
-
 #include "cli/command.hpp"
+#include "output.hpp"
 
 namespace hostlink::test {
 namespace {
 
-using nlohmann::json;
+using cli::json;
 
 json plan(const std::string& arguments) {
   const auto [status, out, err] =

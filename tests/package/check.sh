@@ -20,6 +20,9 @@ g++ -std=c++20 -Wall -Wextra -Wpedantic -Werror -Iprefix/include round_trip.cpp 
   -Wl,-rpath,"$(dirname "$library")" -o plain
 ./plain
 prefix/bin/hostlink --version
+prefix/bin/hostlink run -- grep -q libhostlink_preload /proc/self/maps
+# shellcheck disable=SC2016
+prefix/bin/hostlink trace -- sh -c 'test -f "$CUDA_INJECTION64_PATH"'
 
 if nm -D --defined-only "$library" | grep -E ' _*cuda'; then
   echo "The library exports its CUDA runtime." >&2

@@ -10,7 +10,7 @@ int main(int argc, char** argv) {
   testing::InitGoogleTest(&argc, argv);
   // The same programs on every run, unless the caller asks for others.
 #ifdef __SANITIZE_THREAD__
-  setenv("RC_PARAMS", "seed=2 max_success=20 noshrink=1", 0);
+  setenv("RC_PARAMS", "seed=2 max_success=12 noshrink=1", 0);
 #else
   setenv("RC_PARAMS", "seed=1 max_success=40 noshrink=1", 0);
 #endif

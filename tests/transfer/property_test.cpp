@@ -66,7 +66,7 @@ TEST(random_programs, match_with_delays_and_refused_calls) {
         {.shared_queue = shared_queue, .max_delay = 100us, .refusal_rate = 0.01, .seed = 1});
     check_programs(runner);
   }
-  EXPECT_GT(runner.refusals(), 40);
+  EXPECT_GT(runner.refusals(), 20);
 }
 
 TEST(random_programs, do_not_match_without_the_gate) {

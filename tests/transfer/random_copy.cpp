@@ -87,7 +87,7 @@ struct random_copy::placement {
 
 random_copy::random_copy(std::mt19937& random, std::int64_t most_elements,
                          std::optional<std::pair<int, int>> devices)
-    : random_(random), devices_(devices), by_rows_(random() % 2 == 0) {
+    : random_(random), devices_(std::move(devices)), by_rows_(random() % 2 == 0) {
   if (by_rows_) choose_rows();
   for (std::size_t pairs = 1 + (random() % 3); pairs > 0; --pairs) add_pair(most_elements);
 }

@@ -1,0 +1,26 @@
+#include "transfer/reroute.hpp"
+
+#include "base/refuse.hpp"
+#include "memory/host_pages.hpp"
+#include "transfer/dispatch.hpp"
+
+namespace hostlink::detail {
+
+bool reroute(void* dst, const void* src, std::size_t bytes, stream_ref stream) {
+  driver& gpu = driver::get();
+  if (!gpu.current_device()) refuse("The calling thread has no current context.");
+  const bound_stream order = gpu.bind(stream);
+  if (gpu.capturing(order)) return false;
+
+  batch work = make_batch(dst, src, bytes);
+  const segment& only = work.segments.at(0);
+  const endpoint on_device = only.to.on_host() ? only.from : only.to;
+  if (on_device.kind != memory_kind::device || on_device.device != order.device) {
+    refuse("The device end is not in the memory of the stream's device.");
+  }
+  if (only.to.kind == memory_kind::pageable) fault_in_if_new({only.dst, bytes});
+  dispatch(std::move(work), stream).run();
+  return true;
+}
+
+}  // namespace hostlink::detail
