@@ -4,6 +4,7 @@ JOBS ?= $(shell nproc)
 PYTHON ?= python3
 CMAKE_FLAGS ?=
 FUZZ_SECONDS ?= 600
+SOAK_SECONDS ?= 1200
 CUDA12 ?= $(CURDIR)/build/cuda12-toolkit
 
 # Several builds compile the same files, each in a folder of its own.
@@ -18,13 +19,15 @@ CONFIGURE = cmake -S . -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
 QUICK = -DCMAKE_CUDA_ARCHITECTURES=75-virtual
 CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error
 
-.PHONY: help bench test test-cpp test-python asan tsan fuzz arm cuda12 lint format clean
+.PHONY: help bench test test-cpp test-python asan tsan fuzz soak targets arm cuda12 lint format clean
 
 help:
 	@echo "make bench [INPUT=path]  measure this machine's GPU"
 	@echo "make test                run the tests, on the emulated device and on a GPU if there is one"
 	@echo "make asan, make tsan     run the C++ tests under sanitizers"
 	@echo "make fuzz                fuzz the parsers of files, for FUZZ_SECONDS each"
+	@echo "make soak                mix every feature on many threads, for SOAK_SECONDS"
+	@echo "make targets             measure every target, and write the figures into the docs"
 	@echo "make arm                 test the host's loops for aarch64, under qemu"
 	@echo "make cuda12              build and test against CUDA 12, from conda-forge or CUDA12=folder"
 	@echo "make lint, make format   check the code, or format it"
@@ -79,6 +82,20 @@ asan tsan:
 fuzz:
 	@scripts/setup.sh build fuzz
 	scripts/fuzz.sh $(FUZZ_SECONDS)
+
+soak:
+	@scripts/setup.sh build test
+	$(CONFIGURE) -B build/release
+	cmake --build build/release -j $(JOBS) --target hostlink_tests
+	HOSTLINK_SOAK_SECONDS=$(SOAK_SECONDS) build/release/hostlink_tests --gtest_filter='soak.*'
+
+# It needs a GPU, and a Python that has hostlink, PyTorch, CuPy, JAX and the other loaders.
+targets:
+	@scripts/setup.sh build test
+	$(CONFIGURE) -B build/release
+	cmake --build build/release -j $(JOBS)
+	$(PYTHON) bench/all_targets.py build/release --json build/targets.json
+	$(PYTHON) bench/publish.py build/targets.json
 
 arm:
 	@scripts/setup.sh arm

@@ -159,7 +159,8 @@ void check_and_spoil(std::byte* result, const std::byte* expected, std::size_t b
 }
 
 void report(std::string_view work, std::string_view measured, std::string_view target, bool met) {
-  fmt::print("| {} | {} | {} | {} |\n", work, measured, target, met ? "met" : "MISSED");
+  const char* verdict = met ? "met" : "MISSED";
+  fmt::print("| {} | {} | {} | {} |\n", work, measured, target, target.empty() ? "" : verdict);
   std::fflush(stdout);
   missed = missed || !met;
 }

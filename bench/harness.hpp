@@ -53,6 +53,10 @@ struct timing {
 };
 timing summarize(std::vector<double> seconds);
 
+inline double gb_per_s(std::size_t bytes, double seconds) {
+  return static_cast<double>(bytes) / seconds / 1e9;
+}
+
 double seconds_of(const std::function<void()>& action);
 
 /// Times copies between host memory and the device, and checks what each delivered.

@@ -95,9 +95,9 @@ void managed_memory() {
        }},
       false);
   report("First kernel over 128 MiB of host-written managed memory",
-         fmt::format("{:.1f} GB/s, {:.2f} x by hand ({:.1f}); faulting {:.1f}", speed(first[2]),
+         fmt::format("{:.1f} GB/s, {:.2f} × by hand ({:.1f}); faulting {:.1f}", speed(first[2]),
                      first[1] / first[2], speed(first[1]), speed(first[0])),
-         "0.95 x by hand", first[1] / first[2] >= 0.95);
+         "0.95 × by hand", first[1] / first[2] >= 0.95);
 
   hostlink::pipeline line({.stream = data.stream});
   const std::vector round_trip =
@@ -117,7 +117,7 @@ void managed_memory() {
   report("The same there and back, as a pipeline",
          fmt::format("{:.2f} ms; whole prefetches by hand {:.2f}", 1e3 * round_trip[1],
                      1e3 * round_trip[0]),
-         "none", true);
+         "", true);
 }
 
 }  // namespace bench

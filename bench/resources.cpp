@@ -23,12 +23,12 @@ double cores_during(const std::function<void()>& action) {
   return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC / wall;
 }
 
-void restrict_to_two_cpus() {
+void restrict_to(int cpu_count) {
   cpu_set_t cpus;
   sched_getaffinity(0, sizeof cpus, &cpus);
-  for (int cpu = CPU_SETSIZE - 1; CPU_COUNT(&cpus) > 2; --cpu) CPU_CLR(cpu, &cpus);
+  for (int cpu = CPU_SETSIZE - 1; CPU_COUNT(&cpus) > cpu_count; --cpu) CPU_CLR(cpu, &cpus);
   if (sched_setaffinity(0, sizeof cpus, &cpus) != 0) {
-    throw std::runtime_error("The process could not be limited to two CPUs.");
+    throw std::runtime_error("The process could not be limited to fewer CPUs.");
   }
 }
 
@@ -71,19 +71,13 @@ void footprint() {
          alone <= 1 && waited <= 1);
 }
 
-void ten_gibibytes() {
-  const hostlink::stream stream;
-  link_timer pageable(10 * GiB, memory_kind::pageable);
-  for (const way which : {way::upload, way::download}) {
-    const double one = pageable.run(which, GiB, 9, hostlink_blocking(stream)).median;
-    const double ten = pageable.run(which, 10 * GiB, 3, hostlink_blocking(stream)).median;
-    report(fmt::format("{} 10 GiB, time per byte", name_of(which)),
-           fmt::format("{:.2f} × that of 1 GiB", ten / 10 / one), "1.1 ×", ten / 10 <= 1.1 * one);
-  }
+void eight_cores() {
+  restrict_to(8);
+  large_copies_on(", on 8 CPUs");
 }
 
 void two_cores() {
-  restrict_to_two_cpus();
+  restrict_to(2);
   const hostlink::stream stream;
   link_timer pageable(GiB, memory_kind::pageable);
   for (const way which : {way::upload, way::download}) {

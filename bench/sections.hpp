@@ -2,11 +2,14 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 namespace bench {
 
 // speed.cpp
 void large_copies();
+/// `cpus` says how the process is limited, and is empty if it is not.
+void large_copies_on(std::string_view cpus);
 void medium_copies();
 void small_copies();
 void enqueueing();
@@ -24,8 +27,17 @@ void managed_memory();
 /// Must come before any other use of hostlink in the process.
 void start_up();
 void footprint();
-void ten_gibibytes();
-/// Must have a process to itself, since workers are counted on first use.
+/// Each must have a process to itself, since workers are counted on first use.
+void eight_cores();
 void two_cores();
+
+// scaling.cpp
+void by_threads();
+void by_size();
+
+// sharing.cpp
+void sharing();
+/// The other process of `sharing`.
+void neighbour();
 
 }  // namespace bench

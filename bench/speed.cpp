@@ -19,10 +19,6 @@ using namespace std::chrono_literals;
 constexpr double micro = 1e6;
 constexpr double milli = 1e3;
 
-double gb_per_s(std::size_t bytes, double seconds) {
-  return static_cast<double>(bytes) / seconds / 1e9;
-}
-
 /// Sweeps the sizes, and reports the one that comes closest to `scale` times plain CUDA's time
 /// plus `slack_us`.
 void sweep(link_timer& timer, std::string_view what, cudaStream_t stream, const copier& ours,
@@ -48,22 +44,32 @@ void sweep(link_timer& timer, std::string_view what, cudaStream_t stream, const 
 
 }  // namespace
 
-void large_copies() {
+void large_copies_on(std::string_view cpus) {
   const hostlink::stream stream;
   link_timer pageable(GiB, memory_kind::pageable);
   link_timer pinned(GiB, memory_kind::pinned);
   for (const way which : {way::upload, way::download}) {
-    const timing link = pinned.run(which, GiB, 9, plain_cuda(stream));
-    const timing plain = pageable.run(which, GiB, 3, plain_cuda(stream));
-    const timing ours = pageable.run(which, GiB, 9, hostlink_blocking(stream));
-    report(fmt::format("{} 1 GiB, pageable", name_of(which)),
-           fmt::format("{:.1f} GB/s, {:.2f} × link (first call {:.1f}; link {:.1f}; CUDA {:.1f})",
-                       gb_per_s(GiB, ours.median), link.median / ours.median,
-                       gb_per_s(GiB, ours.first), gb_per_s(GiB, link.median),
-                       gb_per_s(GiB, plain.median)),
-           "0.9 × link", link.median / ours.median >= 0.9);
+    // In turns, so that both meet the same host.
+    std::vector<double> links{0};
+    std::vector<double> times;
+    for (int turn = 0; turn < 5; ++turn) {
+      links.push_back(pinned.run(which, GiB, 1, plain_cuda(stream)).median);
+      const timing some = pageable.run(which, GiB, 1, hostlink_blocking(stream));
+      times.insert(times.end(), {some.first, some.median});
+    }
+    const double link = summarize(links).median;
+    const timing ours = summarize(times);
+    const timing plain = pageable.run(which, GiB, 1, plain_cuda(stream));
+    const double target = cpus.empty() ? 0.95 : 0.9;
+    report(fmt::format("{} 1 GiB, pageable{}", name_of(which), cpus),
+           fmt::format("{:.1f} GB/s, {:.3f} × link (first call {:.1f}; link {:.1f}; CUDA {:.1f})",
+                       gb_per_s(GiB, ours.median), link / ours.median, gb_per_s(GiB, ours.first),
+                       gb_per_s(GiB, link), gb_per_s(GiB, plain.median)),
+           fmt::format("{} × link", target), link / ours.median >= target);
   }
 }
+
+void large_copies() { large_copies_on(""); }
 
 void medium_copies() {
   const hostlink::stream stream;

@@ -24,21 +24,27 @@ void print_header() {
 
 int main(int argc, char** argv) try {
   const std::map<std::string, void (*)()> sections{
-      {"start-up", bench::start_up},     {"large", bench::large_copies},
-      {"medium", bench::medium_copies},  {"small", bench::small_copies},
-      {"enqueueing", bench::enqueueing}, {"pinning", bench::pinning},
-      {"footprint", bench::footprint},   {"10GiB", bench::ten_gibibytes},
-      {"pipelines", bench::pipelines},   {"two-cores", bench::two_cores},
-      {"managed", bench::managed_memory}};
-  std::vector<std::string> chosen{"start-up", "large",     "medium", "small",     "enqueueing",
-                                  "pinning",  "footprint", "10GiB",  "pipelines", "managed"};
-  CLI::App app("Measures hostlink against its targets. Run two-cores by itself.");
+      {"start-up", bench::start_up},      {"large", bench::large_copies},
+      {"medium", bench::medium_copies},   {"small", bench::small_copies},
+      {"enqueueing", bench::enqueueing},  {"pinning", bench::pinning},
+      {"footprint", bench::footprint},    {"pipelines", bench::pipelines},
+      {"managed", bench::managed_memory}, {"threads", bench::by_threads},
+      {"sizes", bench::by_size},          {"sharing", bench::sharing},
+      {"neighbour", bench::neighbour},    {"eight-cores", bench::eight_cores},
+      {"two-cores", bench::two_cores}};
+  std::vector<std::string> chosen{"start-up", "large",     "medium",    "small",  "enqueueing",
+                                  "pinning",  "footprint", "pipelines", "managed"};
+  CLI::App app(
+      "Measures hostlink against its targets. Run two-cores and eight-cores by themselves.");
   app.add_option("sections", chosen)->check(CLI::IsMember(sections))->capture_default_str();
   app.add_option("--trace", bench::trace_path, "Write a pipeline's timeline to this file");
   CLI11_PARSE(app, argc, argv);
 
   print_header();
-  for (const std::string& name : chosen) sections.at(name)();
+  for (const std::string& name : chosen) {
+    fmt::print("section {}\n", name);
+    sections.at(name)();
+  }
   return bench::any_missed() ? 1 : 0;
 } catch (const std::exception& failure) {
   std::fprintf(stderr, "%s\n", failure.what());

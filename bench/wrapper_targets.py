@@ -79,17 +79,18 @@ def train() -> dict[str, float]:
     model = torch.nn.TransformerEncoder(layer, 6).cuda()
     optimizer = torch.optim.AdamW(model.parameters())
     seconds = {}
-    for rows in (4, 32):
+    for rows in (4, 128):
         batch = torch.randn(rows, 128, 512).pin_memory()
-        for step in range(-20, 150):
-            if step == 0:
-                start = time.perf_counter()
+        steps = []
+        for _ in range(120):
+            start = time.perf_counter()
             optimizer.zero_grad()
             loss = model(batch.cuda(non_blocking=True)).square().mean()
             loss.backward()
             optimizer.step()
             loss.item()
-        seconds[f"batches of {rows}"] = (time.perf_counter() - start) / 150
+            steps.append(time.perf_counter() - start)
+        seconds[f"batches of {rows}"] = statistics.mean(steps[20:])
     return seconds
 
 
@@ -134,6 +135,17 @@ class Wrappers:
                 f"{report['handled']['bytes'] / GIB:.1f} GiB handled, "
                 f"{pinned / GIB:.1f} not pageable",
             )
+
+    def unreached(self) -> None:
+        """Where the time goes in the calls that gain nothing."""
+        for name, direction in (("cupy", "upload"), ("jax", "download")):
+            seconds, report = self.own("trace", name)
+            for each in report["copies"]:
+                if each["direction"] == direction and each["from_bytes"] >= 2**26:
+                    self.report(
+                        f"{name}: {direction}s with {each['memory']} memory, by trace",
+                        f"{each['seconds'] / each['bytes'] * GIB:.3f} s a GiB; calls {seconds}",
+                    )
 
     def static(self) -> None:
         def seconds(wrapper: str | None, *arguments: Any) -> float:
@@ -195,7 +207,7 @@ def main() -> int:
         return 0
     wrappers = Wrappers(Path(sys.argv[1]))
     print("| Work | Measured | Target | |\n|---|---|---|---|")
-    for section in sys.argv[2:] or ("frameworks", "static", "prediction", "training"):
+    for section in sys.argv[2:] or ("frameworks", "unreached", "static", "prediction", "training"):
         getattr(wrappers, section)()
     return int(wrappers.missed)
 

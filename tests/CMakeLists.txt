@@ -27,6 +27,8 @@ add_executable(hostlink_tests
   model/model_test.cpp
   pipeline/pipeline_test.cpp
   pipeline/tuner_test.cpp
+  soak/features.cpp
+  soak/soak_test.cpp
   support/conversion_cases.cpp
   support/cuda_rig.cu
   support/main.cpp

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "base/text.hpp"
@@ -41,6 +42,7 @@ double round_step(double value) {
 
 /// Speed against size, with a logarithmic size axis.
 std::string chart_of(const bench_results& results, flow what) {
+  constexpr std::array colours{0, 1, 1, 2, 2, 3};  // By method.
   constexpr double left = 60;
   constexpr double right = 930;
   constexpr double top = 35;
@@ -76,7 +78,8 @@ std::string chart_of(const bench_results& results, flow what) {
   for (std::size_t index = 0; index < methods.size(); ++index) {
     std::string curve;
     svg += text(R"(<g class="c{}"><text x="{}" y="14">&#9679; {}</text>)",
-                index + 3 - methods.size(), left + 20 + (170 * index), label_of(methods[index]));
+                colours.at(static_cast<std::size_t>(methods[index])), left + 20 + (170 * index),
+                label_of(methods[index]));
     for (const measurement& each : points) {
       if (each.how != methods[index]) continue;
       curve += text("{:.1f},{:.1f} ", x_of(each.bytes), y_of(each.gb_per_s()));

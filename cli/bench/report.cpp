@@ -98,8 +98,7 @@ std::string bench_heading(const bench_results& results) {
                 size_text(results.data_bytes), printable(*results.file));
   }
   const host_description& host = results.host;
-  return text("{}Device {}: {}\nHost: {}; CPUs {}, workers {}, huge pages {}\nData: {}\n",
-              results.emulated ? "EMULATED DEVICE: these times say nothing about any GPU.\n" : "",
+  return text("Device {}: {}\nHost: {}; CPUs {}, workers {}, huge pages {}\nData: {}\n",
               results.device, results.device_name, host.cpu, host.cpu_budget, host.workers,
               host.huge_pages, data);
 }
@@ -118,7 +117,9 @@ std::string way_text(const memory_row& row) {
 }
 
 std::string as_table(const bench_results& results) {
-  std::string table = bench_heading(results);
+  std::string table =
+      results.emulated ? "EMULATED DEVICE: these times say nothing about any GPU.\n" : "";
+  table += bench_heading(results);
   for (const flow what : all_flows) table += table_of(results, what);
   table += memory_table(results) + peer_table(results.peers);
   return text("{}\n{}\n", table, bench_footnote);

@@ -89,7 +89,10 @@ std::string overlap_text(const trace_totals& totals) {
 }
 
 std::string ending_text(const trace_result& result) {
-  return text("{} {} after {}.", printable(command_text(result.command)), result.end.text(),
+  constexpr std::size_t longest = 200;
+  std::string command = command_text(result.command);
+  if (command.size() > longest) command.replace(longest, std::string::npos, "...");
+  return text("{} {} after {}.", printable(command), result.end.text(),
               time_text(result.end.seconds));
 }
 

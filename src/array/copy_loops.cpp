@@ -1,6 +1,11 @@
 #include "array/copy_loops.hpp"
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <cstring>
 
@@ -20,11 +25,14 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// Hardware prefetchers stop at the edge of a page, so reading several pages side by side keeps
-// more lines in flight than reading one after another.
 constexpr std::size_t page = 4096;
-constexpr std::size_t pages_at_once = 4;
-constexpr std::size_t group = page * pages_at_once;
+constexpr std::size_t group = page * tuning::pages_at_once;
+
+HWY_INLINE void demote([[maybe_unused]] const std::uint8_t* line) {
+#ifdef __x86_64__
+  asm volatile("cldemote %0" ::"m"(*line));  // Where there is no such instruction, it does nothing.
+#endif
+}
 
 template <store Kind>
 HWY_INLINE void copy_line(std::uint8_t* HWY_RESTRICT dst, const std::uint8_t* HWY_RESTRICT src) {
@@ -49,8 +57,14 @@ HWY_INLINE void copy_with(std::uint8_t* dst, const std::uint8_t* src, std::size_
       for (std::size_t at = line; at < line + group; at += page) {
         hwy::Prefetch(src + at + ahead);
         copy_line<Kind>(dst + at, src + at);
+        // One group behind, where the store has long finished.
+        if (Kind == store::demoted && at >= group) demote(dst + at - group);
       }
     }
+  }
+  if constexpr (Kind == store::demoted) {
+    for (std::size_t at = done - std::min(done, group); at < done; at += cache_line_bytes)
+      demote(dst + at);
   }
   for (; bytes - done >= cache_line_bytes; done += cache_line_bytes) {
     copy_line<Kind>(dst + done, src + done);
@@ -71,8 +85,12 @@ void copy_long_runs(const run_list& runs) {
 
 // NOLINTNEXTLINE(misc-use-internal-linkage): the dispatch table below names it.
 void copy_runs_here(const run_list& runs, store kind) {
-  kind == store::cached ? copy_long_runs<store::cached>(runs)
-                        : copy_long_runs<store::streaming>(runs);
+  if (kind == store::streaming) {
+    copy_long_runs<store::streaming>(runs);
+  } else {
+    kind == store::demoted&& runs.units >= 2 * group ? copy_long_runs<store::demoted>(runs)
+                                                     : copy_long_runs<store::cached>(runs);
+  }
 }
 
 }  // namespace hostlink::detail::HWY_NAMESPACE
@@ -120,6 +138,19 @@ void copy_runs(const run_list& runs, store kind) {
   } else if (runs.units > 0) {
     copy_short_runs<cache_line_bytes / 2>(runs);
   }
+}
+
+bool can_demote() {
+#ifdef __x86_64__
+  static const bool has_it = [] {
+    std::array<unsigned, 4> registers{};
+    auto& [a, b, c, d] = registers;
+    return __get_cpuid_count(7, 0, &a, &b, &c, &d) != 0 && (c & bit_CLDEMOTE) != 0;
+  }();
+  return has_it;
+#else
+  return false;
+#endif
 }
 
 void fence_streaming_stores() { hwy::FlushStream(); }

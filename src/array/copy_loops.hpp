@@ -12,7 +12,13 @@ namespace hostlink::detail {
 enum class store {
   cached,     ///< For a destination that is read again soon.
   streaming,  ///< Bypasses the cache, which saves reading the destination first.
+  /// Cached, and then pushed out to the cache that the cores share, where the device reads it
+  /// fastest. That takes a third longer. Only long runs of bytes heed it.
+  demoted,
 };
+
+/// Whether this CPU tells `store::demoted` from `store::cached`.
+bool can_demote();
 
 /// Copies runs of bytes.
 void copy_runs(const run_list& runs, store kind);

@@ -51,19 +51,29 @@ bool convert_all(std::byte* dst, const std::byte* src, std::size_t count, store 
   const std::size_t to_line = round_up(address_of(dst), cache_line_bytes) - address_of(dst);
   std::size_t done = streaming ? std::min(count, to_line / sizeof(To)) : 0;
   convert_few<To, From, Convert>(dst, src, done);
-  for (; count - done >= block; done += block) {
-    const std::byte* from = src + (done * sizeof(From));
+  const auto convert_block = [&](std::size_t first, std::size_t ahead) HWY_ATTR {
+    const std::byte* from = src + (first * sizeof(From));
     for (std::size_t line = 0; line < block * sizeof(From); line += cache_line_bytes) {
-      hwy::Prefetch(strided_layout::moved(from, tuning::prefetch_bytes + line));
+      __builtin_prefetch(strided_layout::moved(from, ahead + line), 0, 2);
     }
     alignas(cache_line_bytes) std::array<std::uint8_t, block * sizeof(To)> converted;
     convert_each<To, From, Convert>(reinterpret_cast<std::byte*>(converted.data()), from, block);
-    auto* to = reinterpret_cast<std::uint8_t*>(dst + (done * sizeof(To)));
+    auto* to = reinterpret_cast<std::uint8_t*>(dst + (first * sizeof(To)));
     for (std::size_t at = 0; at < converted.size(); at += hn::Lanes(tag)) {
       const auto lanes = hn::Load(tag, &converted[at]);
       streaming ? hn::Stream(lanes, tag, to + at) : hn::StoreU(lanes, tag, to + at);
     }
+  };
+  // Several pages side by side, as in copying.
+  constexpr std::size_t page = tuning::prefetch_bytes / sizeof(From);
+  constexpr std::size_t group = page * tuning::pages_at_once;
+  for (; count - done >= group; done += group) {
+    for (std::size_t first = done; first < done + page; first += block) {
+      for (std::size_t at = first; at < first + group; at += page)
+        convert_block(at, group * sizeof(From));
+    }
   }
+  for (; count - done >= block; done += block) convert_block(done, tuning::prefetch_bytes);
   convert_few<To, From, Convert>(dst + (done * sizeof(To)), src + (done * sizeof(From)),
                                  count - done);
   return true;

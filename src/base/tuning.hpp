@@ -57,6 +57,8 @@ inline constexpr std::size_t inline_host_bytes = 256 * KiB;
 /// upload from this size on runs long enough for the ring to settle in the shared cache; a smaller
 /// one is stored to memory.
 inline constexpr std::size_t cached_upload_bytes = 256 * MiB;
+/// From this size, workers that are ahead of the device push what they write to the shared cache.
+inline constexpr std::size_t demoted_upload_bytes = 256 * MiB;
 /// The end of any upload is stored to memory too, since nothing would push it out of the cores.
 inline constexpr std::size_t streamed_tail_bytes = 24 * MiB;
 /// From this size a host destination would not stay in the cache, so stores bypass it.
@@ -98,6 +100,9 @@ inline constexpr std::size_t kernel_transpose_units = 256 * KiB;
 /// How far ahead a loop fetches: memory's latency, against lines that are evicted unused.
 inline constexpr std::size_t prefetch_bytes = 4 * KiB;
 inline constexpr std::int64_t prefetch_runs = 32;
+/// Hardware prefetchers stop at the edge of a page, so reading several pages side by side keeps
+/// more lines in flight than reading one after another.
+inline constexpr std::size_t pages_at_once = 4;
 /// A shorter run that does not fill its cache lines is stored through the cache.
 inline constexpr std::size_t streamed_run_bytes = 1 * KiB;
 /// Shorter runs are packed before they are converted, which costs less than a call for each.
@@ -191,7 +196,8 @@ inline constexpr double host_absence_seconds = 500e-6;
 
 // Other programs: hostlink run, trace and info
 
-/// A smaller copy is left to the driver, which may return from it before its stream has arrived.
+/// A smaller copy is left to the driver, which returns from an upload of up to 2 MiB without
+/// waiting for its stream. From this size it waits, as the engine does.
 inline constexpr std::size_t rerouted_bytes = 4 * MiB;
 /// One of CUPTI's buffers, and how often they are sent: what a crash loses, against interruptions.
 inline constexpr std::size_t trace_buffer_bytes = 1 * MiB;

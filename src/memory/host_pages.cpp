@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <new>
 
 #include "base/bytes.hpp"
@@ -43,7 +44,6 @@ std::byte* map_aligned(std::size_t bytes, int file) {
 }
 
 void fault_in_if_new(std::span<std::byte> memory) {
-  constexpr int populate_for_writing = 23;  // From Linux 5.14. Without it, the copy faults them in.
   const std::size_t head =
       round_up(address_of(memory.data()), huge_page_bytes) - address_of(memory.data());
   if (memory.size() < head + huge_page_bytes) return;
@@ -52,8 +52,12 @@ void fault_in_if_new(std::span<std::byte> memory) {
   unsigned char resident = 0;
   if (mincore(start + size - page_bytes(), 1, &resident) != 0 || (resident & 1) != 0) return;
   madvise(start, size, MADV_HUGEPAGE);
-  in_parallel(size, [&](std::size_t at, std::size_t bytes) {
-    madvise(start + at, bytes, populate_for_writing);
+  // MADV_POPULATE_WRITE would hold the lock that starting each further thread needs.
+  in_parallel(size, [&](std::size_t first, std::size_t bytes) {
+    for (std::size_t at = first; at < first + bytes; at += page_bytes()) {
+      std::atomic_ref(reinterpret_cast<unsigned char&>(start[at]))
+          .fetch_or(0, std::memory_order_relaxed);
+    }
   });
 }
 

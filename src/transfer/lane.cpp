@@ -108,8 +108,11 @@ void lane::run(piece claimed) {
   if (!owner.failed_.load()) {
     const bool slotted = owner.terms_.way != direction::host_to_host;
     try {
-      owner.work_->run(offset, slotted ? &ring_[plan.ring_offset(offset)] : nullptr,
-                       std::min(plan.piece_bytes, plan.bytes - offset));
+      std::byte* slot = slotted ? &ring_[plan.ring_offset(offset)] : nullptr;
+      const std::size_t bytes = std::min(plan.piece_bytes, plan.bytes - offset);
+      // Only the slot that the device gave up last is left to do.
+      claimed.bytes_left < plan.slot_bytes ? owner.work_->run_at_leisure(offset, slot, bytes)
+                                           : owner.work_->run(offset, slot, bytes);
     } catch (...) {
       fail(owner, std::current_exception());
     }

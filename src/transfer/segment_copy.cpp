@@ -20,8 +20,19 @@ store store_into_destination(std::size_t total_bytes) {
 }  // namespace
 
 void segment_copy::run(std::size_t offset, std::byte* slot, std::size_t bytes) const {
-  const store kind = way_ == direction::upload ? store_into_ring(offset, total_bytes_)
-                                               : store_into_destination(total_bytes_);
+  run_with(way_ == direction::upload ? store_into_ring(offset, total_bytes_)
+                                     : store_into_destination(total_bytes_),
+           offset, slot, bytes);
+}
+
+void segment_copy::run_at_leisure(std::size_t offset, std::byte* slot, std::size_t bytes) const {
+  const bool demote =
+      way_ == direction::upload && total_bytes_ >= tuning::demoted_upload_bytes && can_demote();
+  demote ? run_with(store::demoted, offset, slot, bytes) : run(offset, slot, bytes);
+}
+
+void segment_copy::run_with(store kind, std::size_t offset, std::byte* slot,
+                            std::size_t bytes) const {
   const auto copy_part = [&](const segment& of, std::size_t first, std::size_t count,
                              std::size_t at) {
     std::byte* packed = slot != nullptr ? slot + at : nullptr;

@@ -4,6 +4,7 @@
 #include <memory>
 #include <utility>
 
+#include "array/copy_loops.hpp"
 #include "transfer/host_work.hpp"
 #include "transfer/route.hpp"
 #include "transfer/segment.hpp"
@@ -17,9 +18,12 @@ class segment_copy final : public host_work {
       : way_(way), segments_(std::move(segments)), total_bytes_(total_bytes) {}
 
   void run(std::size_t offset, std::byte* slot, std::size_t bytes) const override;
+  void run_at_leisure(std::size_t offset, std::byte* slot, std::size_t bytes) const override;
   [[nodiscard]] std::size_t max_piece_bytes() const override;
 
  private:
+  void run_with(store kind, std::size_t offset, std::byte* slot, std::size_t bytes) const;
+
   direction way_;
   std::shared_ptr<const segment_list> segments_;
   std::size_t total_bytes_;

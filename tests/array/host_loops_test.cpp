@@ -27,7 +27,7 @@ TEST(host_loops, copy_exactly_on_every_target_that_this_cpu_has) {
   for (const auto target : hwy::SupportedAndGeneratedTargets()) {
     SCOPED_TRACE(hwy::TargetName(target));
     hwy::SetSupportedTargetsForTest(target);
-    for (const store kind : {store::cached, store::streaming}) {
+    for (const store kind : {store::cached, store::streaming, store::demoted}) {
       for (const std::size_t size : {0, 1, 63, 64, 65, 4097, 16383, 16384, 16449, 50001}) {
         for (const std::size_t skew : {0, 1, 16, 47}) expect_exact(kind, size, skew, skew * 3 % 7);
       }

@@ -23,7 +23,7 @@ void plain_copy(void* dst, const void* src, std::size_t size) {
     return;
   }
   const detail::bound_stream legacy = gpu().bind({});
-  gpu().copy(legacy, dst, src, size);
+  despite_refusals([&] { gpu().copy(legacy, dst, src, size); });
   gpu().sync_stream(legacy);
 }
 

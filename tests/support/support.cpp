@@ -10,6 +10,7 @@
 
 #include "base/machine.hpp"
 #include "base/text.hpp"
+#include "driver/status.hpp"
 
 namespace hostlink::test {
 namespace {
@@ -69,6 +70,17 @@ bool eventually(const std::function<bool()>& condition) {
     std::this_thread::sleep_for(1ms);
   }
   return true;
+}
+
+int despite_refusals(const std::function<void()>& action) {
+  for (int refusals = 0;; ++refusals) {
+    try {
+      action();
+      return refusals;
+    } catch (const error& failure) {
+      if (!emulated() || failure.cuda_status() != detail::status::not_supported) throw;
+    }
+  }
 }
 
 int threads_named(std::string_view name) {

@@ -66,6 +66,10 @@ testing::AssertionResult holds(const std::string& text, std::string_view phrase)
 /// Whether `condition` comes true within some seconds.
 bool eventually(const std::function<bool()>& condition);
 
+/// Runs `action` again for as long as the emulated device refuses it on purpose, and returns how
+/// often that was.
+int despite_refusals(const std::function<void()>& action);
+
 /// How many of this process's threads have `name`.
 int threads_named(std::string_view name);
 

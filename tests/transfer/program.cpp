@@ -4,8 +4,6 @@
 #include <future>
 #include <thread>
 
-#include "driver/status.hpp"
-
 namespace hostlink::test {
 namespace {
 
@@ -89,14 +87,7 @@ program_runner::step program_runner::decode(const step_numbers& numbers) const {
 }
 
 void program_runner::retrying(const std::function<void()>& action) {
-  for (;; ++refusals_) {
-    try {
-      action();
-      return;
-    } catch (const error& failure) {
-      if (!emulated() || failure.cuda_status() != detail::status::not_supported) throw;
-    }
-  }
+  refusals_ += despite_refusals(action);
 }
 
 void program_runner::issue(step& current, std::deque<step>& all) {
