@@ -116,7 +116,7 @@ lint: $(VENV)/ready
 	@scripts/setup.sh build test lint
 	$(CONFIGURE) -B build/lint $(QUICK) -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
 	  -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
-	cmake --build build/lint --target hostlink_kernels
+	cmake --build build/lint --target hostlink_kernels manual_blocks
 	scripts/lint.sh check build/lint $(JOBS) $(VENV)/bin/python
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check

@@ -17,7 +17,8 @@ from typing import Any
 import safetensors.torch
 import torch
 from file_loaders import LIBRARIES, MIB, Loader
-from python_harness import finish, measure, report, start, synchronized
+from python_harness import measure, synchronized
+from reporting import finish, headline, report, section, start
 
 import hostlink
 
@@ -42,8 +43,12 @@ def model() -> dict[str, Any]:
     }
 
 
+def size() -> int:
+    return sum(tensor.nbytes for tensor in model().values())
+
+
 def rate(seconds: float) -> float:
-    return sum(tensor.nbytes for tensor in model().values()) / seconds / 1e9
+    return size() / seconds / 1e9
 
 
 def is_the_model(tensors: dict[str, Any]) -> bool:
@@ -111,12 +116,14 @@ def cached_loads(place: str, path: str, libraries: list[str]) -> None:
     _, first, ours = results_of("hostlink", path)[0]
     text = f"{rate(ours):.1f} GB/s (first call {rate(first):.1f}), "
     text += f"{rate(ours) / link:.2f} x link of {link:.1f}"
-    report(f"Load from {place}", text, "0.75 x link", rate(ours) >= 0.75 * link)
+    report(f"Load from {place}", text, "0.9 x link", rate(ours) >= 0.9 * link)
     for library in libraries:
         results = results_of(library, path)
         text = "; ".join(f"{rate(median):.1f} GB/s with {name}" for name, _, median in results)
         ahead = bool(results) and all(ours < median for _, _, median in results)
         report(f"The same, {library}", text or "would not run", "behind hostlink", ahead)
+        if library == "safetensors" and results and place != "tmpfs":
+            headline(f"Load 4 GiB of safetensors from {place}", size(), ours, results[0][2])
 
 
 def direct_seconds(path: str, threads: int, block: int) -> float:
@@ -219,7 +226,8 @@ def main() -> None:
     if arguments.library:
         time_library(arguments.library, arguments.folder)
         return
-    start()
+    start(torch.cuda.get_device_name())
+    section("files")
     for place, parent in [("tmpfs", "/dev/shm"), ("the page cache", arguments.folder)]:
         with tempfile.TemporaryDirectory(dir=parent) as folder:
             path = os.path.join(folder, "model.safetensors")

@@ -1,8 +1,7 @@
-"""Timing and reporting, for the benchmarks in Python."""
+"""Timing, for the benchmarks in Python."""
 
 import mmap
 import statistics
-import sys
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,7 +10,6 @@ import numpy as np
 import torch
 
 GIB = 1 << 30
-_missed = False
 
 
 class Timing(NamedTuple):
@@ -42,21 +40,6 @@ def measure(
             kept.append(result)
         del result
     return Timing(seconds[0], statistics.median(seconds[1:] or seconds))
-
-
-def start() -> None:
-    print(f"{torch.cuda.get_device_name()}\n\n| Work | Measured | Target | |\n|---|---|---|---|")
-
-
-def report(work: str, measured: str, target: str, met: bool) -> None:
-    global _missed
-    _missed = _missed or not met
-    verdict = "" if not target else "met" if met else "MISSED"
-    print(f"| {work} | {measured} | {target} | {verdict} |", flush=True)
-
-
-def finish() -> None:
-    sys.exit(_missed)
 
 
 def small_pages() -> Any:

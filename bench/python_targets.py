@@ -11,7 +11,8 @@ import cupy
 import jax
 import numpy as np
 import torch
-from python_harness import GIB, Timing, finish, measure, report, small_pages, start, synchronized
+from python_harness import GIB, Timing, measure, small_pages, synchronized
+from reporting import finish, headline, report, section, start
 
 import hostlink
 
@@ -62,6 +63,7 @@ class Large:
             if theirs is not None:
                 own = measure(lambda call=theirs: synchronized(call()), self.arrived_on_device, 2)
                 text += f"; its own call {GIB / own.median / 1e9:.1f}"
+                headline(f"Upload 1 GiB, {name}", GIB, mine.median, own.median)
             report(f"Upload 1 GiB, {name}", text, "0.9 x link", link.median >= 0.9 * mine.median)
 
     def jax_upload(self) -> Any:
@@ -80,9 +82,10 @@ class Large:
             mine = measure(lambda g=source: hostlink.copy(used, g), self.used(used), repeats=9)
             text = f"{mine}, {link.median / mine.median:.2f} x link"
             if theirs is not None:
-                text += (
-                    f"; its own call {GIB / measure(theirs, self.used(used), 2).median / 1e9:.1f}"
-                )
+                own = measure(theirs, self.used(used), 2).median
+                text += f"; its own call {GIB / own / 1e9:.1f}"
+                if name == "PyTorch":
+                    headline("Download 1 GiB into a used tensor, PyTorch", GIB, mine.median, own)
             met = link.median >= 0.9 * mine.median
             report(f"Download 1 GiB into used memory, {name}", text, "0.9 x link", met)
 
@@ -107,6 +110,8 @@ class Large:
                 "6 x PyTorch",
                 pytorch.median >= 6 * max(kept),
             )
+            if own is pytorch:
+                headline("Download 1 GiB into a new tensor, PyTorch", GIB, kept.median, own.median)
             hostlink.trim()
             link = self.link(upload=False)
             dropped = measure(lambda g=source: hostlink.to_host(g), check)
@@ -152,7 +157,8 @@ def small_copies() -> None:
 
 
 def main() -> None:
-    start()
+    start(torch.cuda.get_device_name())
+    section("python")
     small_copies()
     large = Large()
     large.uploads()

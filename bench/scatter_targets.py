@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from python_harness import GIB, finish, measure, report, small_pages, start, synchronized
+from python_harness import GIB, measure, small_pages, synchronized
+from reporting import finish, headline, report, section, start
 
 import hostlink
 
@@ -66,6 +67,8 @@ def against_pytorch(work: str, ours: Call, theirs: Call, expected: Any, least: i
     size = expected.nbytes / 1e9
     text = f"{size / mine:.1f} GB/s, {own / mine:.1f} x PyTorch's {size / own:.1f}"
     report(work, text, f"{least} x PyTorch" if least else "", own >= (least or 0) * mine)
+    if least:
+        headline(work, expected.nbytes, mine, own)
 
 
 def scattered_blocks(data: Data) -> None:
@@ -131,7 +134,7 @@ def half_the_columns(data: Data) -> None:
 def conversions(data: Data) -> None:
     half = data.device.bfloat16()
     seconds = seconds_for(lambda: hostlink.to_device(data.host, dtype="bfloat16"), half, 9)
-    against_link("Upload float32 as bfloat16, in source bytes", GIB, seconds, data.link(True), 1.0)
+    against_link("Upload float32 as bfloat16, in source bytes", GIB, seconds, data.link(True), 1.4)
     out = data.host_out.view(torch.bfloat16)[: len(half)]
     seconds = seconds_for(filled(out, hostlink.copy, data.device, convert=True), half)
     against_link(
@@ -213,13 +216,13 @@ def beside_matrix_products(data: Data) -> None:
 
     out, columns = data.device_out[: size // 4], data.pinned.view(16384, -1)[:, :4096]
     for name, call, kernels in [
-        ("contiguous, staged", copy(out, data.host[: size // 4]), True),
-        ("columns, by a 2D copy", copy(out.view(16384, -1), columns), True),
+        ("Contiguous, staged", copy(out, data.host[: size // 4]), True),
+        ("Columns, by a 2D copy", copy(out.view(16384, -1), columns), True),
         ("1 MiB blocks, by a batch", rows(1 << 20), True),
         ("32 KiB blocks, by the kernel", rows(1 << 15), True),
         ("32 KiB blocks, kernels off", rows(1 << 15), False),
         (
-            "widening, by the kernel",
+            "Widening, by the kernel",
             copy(data.device_out, data.pinned.view(torch.uint8)[:size]),
             True,
         ),
@@ -242,13 +245,13 @@ def beside_matrix_products(data: Data) -> None:
         stop.set()
         copier.join()
         text = (
-            f"the products take {beside / alone:.2f} x their time; the copies move {rate:.1f} GB/s"
+            f"The products take {beside / alone:.2f} x their time; the copies move {rate:.1f} GB/s"
         )
-        report(f"Beside matrix products: {name}", text, "", True)
+        report(name, text, "", True)
 
 
 def main() -> None:
-    start()
+    start(torch.cuda.get_device_name())
     data = Data()
     sections = [
         scattered_blocks,
@@ -258,9 +261,10 @@ def main() -> None:
         views,
         beside_matrix_products,
     ]
-    for section in sections:
-        if section.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            section(data)
+    for each in sections:
+        if each.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            section(each.__name__)
+            each(data)
     finish()
 
 

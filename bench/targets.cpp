@@ -45,6 +45,7 @@ int main(int argc, char** argv) try {
     fmt::print("section {}\n", name);
     sections.at(name)();
   }
+  fmt::print("end\n");
   return bench::any_missed() ? 1 : 0;
 } catch (const std::exception& failure) {
   std::fprintf(stderr, "%s\n", failure.what());

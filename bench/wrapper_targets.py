@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from reporting import finish, report, section, start
 
 GIB = 2**30
 
@@ -23,9 +24,9 @@ GIB = 2**30
 def median_seconds(action: Callable[[], Any], check: Callable[[Any], None]) -> float:
     seconds = []
     for _ in range(4):
-        start = time.perf_counter()
+        begin = time.perf_counter()
         result = action()
-        seconds.append(time.perf_counter() - start)
+        seconds.append(time.perf_counter() - begin)
         check(result)
         del result
     return statistics.median(seconds[1:])
@@ -83,13 +84,13 @@ def train() -> dict[str, float]:
         batch = torch.randn(rows, 128, 512).pin_memory()
         steps = []
         for _ in range(120):
-            start = time.perf_counter()
+            begin = time.perf_counter()
             optimizer.zero_grad()
             loss = model(batch.cuda(non_blocking=True)).square().mean()
             loss.backward()
             optimizer.step()
             loss.item()
-            steps.append(time.perf_counter() - start)
+            steps.append(time.perf_counter() - begin)
         seconds[f"batches of {rows}"] = statistics.mean(steps[20:])
     return seconds
 
@@ -97,54 +98,53 @@ def train() -> dict[str, float]:
 class Wrappers:
     def __init__(self, build: Path) -> None:
         self.build = build
-        self.missed = False
 
     def run(self, wrapper: str | None, *command: Any) -> tuple[str, Any]:
         """What the command prints, and the wrapper's report."""
-        with tempfile.NamedTemporaryFile() as report:
-            before = [self.build / "hostlink", wrapper, "--json", "-o", report.name, "--"]
+        with tempfile.NamedTemporaryFile() as file:
+            before = [self.build / "hostlink", wrapper, "--json", "-o", file.name, "--"]
             arguments = [str(each) for each in (*(before if wrapper else ()), *command)]
             printed = subprocess.run(
                 arguments, check=True, stdout=subprocess.PIPE, text=True
             ).stdout
-            return printed, json.load(report) if wrapper else None
+            return printed, json.load(file) if wrapper else None
 
     def own(self, wrapper: str | None, work: str) -> tuple[dict[str, float], Any]:
-        printed, report = self.run(wrapper, sys.executable, __file__, "--as-program", work)
-        return json.loads(printed), report
-
-    def report(self, work: str, measured: str, target: str = "", met: bool = True) -> None:
-        self.missed |= not met
-        print(f"| {work} | {measured} | {target} | {'' if met else 'MISSED'} |", flush=True)
+        printed, seen = self.run(wrapper, sys.executable, __file__, "--as-program", work)
+        return json.loads(printed), seen
 
     def frameworks(self) -> None:
         for name in ("torch", "cupy", "jax"):
-            (plain, _), (rerouted, report) = self.own(None, name), self.own("run", name)
+            (plain, _), (rerouted, seen) = self.own(None, name), self.own("run", name)
             for call, seconds in plain.items():
                 ratio = seconds / rerouted[call]
-                self.report(
+                report(
                     f"{name} {call}, 1 GiB, under run",
                     f"{GIB / rerouted[call] / 1e9:.1f} GB/s against {GIB / seconds / 1e9:.1f}, "
                     f"{ratio:.1f} x",
                     "5 x" if name == "torch" else "",
                     ratio >= 5 or name != "torch",
                 )
-            pinned = report["passed"]["not_pageable"]["bytes"]
-            self.report(
+            pinned = seen["passed"]["not_pageable"]["bytes"]
+            report(
                 f"{name}: what run saw",
-                f"{report['handled']['bytes'] / GIB:.1f} GiB handled, "
+                f"{seen['handled']['bytes'] / GIB:.1f} GiB handled, "
                 f"{pinned / GIB:.1f} not pageable",
             )
 
     def unreached(self) -> None:
         """Where the time goes in the calls that gain nothing."""
-        for name, direction in (("cupy", "upload"), ("jax", "download")):
-            seconds, report = self.own("trace", name)
-            for each in report["copies"]:
+        for name, direction, call in (
+            ("cupy", "upload", "asarray"),
+            ("jax", "download", "np.asarray"),
+        ):
+            seconds, seen = self.own("trace", name)
+            for each in seen["copies"]:
                 if each["direction"] == direction and each["from_bytes"] >= 2**26:
-                    self.report(
+                    report(
                         f"{name}: {direction}s with {each['memory']} memory, by trace",
-                        f"{each['seconds'] / each['bytes'] * GIB:.3f} s a GiB; calls {seconds}",
+                        f"{each['seconds'] / each['bytes'] * GIB:.3f} s a GiB; "
+                        f"{call} takes {seconds[call]:.3f}",
                     )
 
     def static(self) -> None:
@@ -154,7 +154,7 @@ class Wrappers:
             )
 
         plain, rerouted = (seconds(wrapper, "pageable", GIB, 3) for wrapper in (None, "run"))
-        self.report(
+        report(
             "A static runtime, 1 GiB up and down",
             f"{6 * GIB / rerouted / 1e9:.1f} GB/s against {6 * GIB / plain / 1e9:.1f}, "
             f"{plain / rerouted:.1f} x",
@@ -164,7 +164,7 @@ class Wrappers:
                 seconds("run", kind, size, count) / seconds(None, kind, size, count)
                 for _ in range(5)
             )
-            self.report(
+            report(
                 f"Only {kind} copies of {size} B, under run",
                 f"{ratio:.3f} x the time",
                 "1.03 x",
@@ -178,7 +178,7 @@ class Wrappers:
             float(self.run(wrapper, *program)[0].split()[2]) for wrapper in (None, "run")
         )
         error = predicted / (plain - rerouted) - 1
-        self.report(
+        report(
             "The saving that trace predicts",
             f"{predicted:.3f} s; run saves {plain - rerouted:.3f}, {error:+.0%}",
             "within 30%",
@@ -191,7 +191,7 @@ class Wrappers:
             plain, traced = (
                 statistics.median(pair[side][size] for pair in pairs) for side in (0, 1)
             )
-            self.report(
+            report(
                 f"A training step under trace, {size}",
                 f"{traced * 1e3:.2f} ms against {plain * 1e3:.2f}, {traced / plain:.3f} x",
                 "1.1 x",
@@ -199,18 +199,19 @@ class Wrappers:
             )
 
 
-def main() -> int:
+def main() -> None:
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     if sys.argv[1] == "--as-program":
         print(json.dumps(train() if sys.argv[2] == "train" else copy_a_gibibyte(sys.argv[2])))
-        return 0
+        return
     wrappers = Wrappers(Path(sys.argv[1]))
-    print("| Work | Measured | Target | |\n|---|---|---|---|")
-    for section in sys.argv[2:] or ("frameworks", "unreached", "static", "prediction", "training"):
-        getattr(wrappers, section)()
-    return int(wrappers.missed)
+    start("hostlink run and hostlink trace")
+    for name in sys.argv[2:] or ("frameworks", "unreached", "static", "prediction", "training"):
+        section(name)
+        getattr(wrappers, name)()
+    finish()
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -14,6 +14,17 @@ python=$4
 
 sources '*.cpp' '*.hpp' '*.cu' | xargs clang-format-22 --dry-run --Werror
 
+# Each layer uses only those before it.
+layers=(base array model driver memory transfer io pipeline)
+for index in "${!layers[@]}"; do
+  for later in "${layers[@]:index+1}"; do
+    if grep -rn "#include \"$later/" "src/${layers[index]}"; then
+      echo "src/${layers[index]} must not use src/$later." >&2
+      exit 1
+    fi
+  done
+done
+
 # The build unites each folder's files, so that their headers are read once. The fuzzers are not in
 # it, and borrow a neighbour's flags.
 tidy() {
@@ -32,7 +43,7 @@ cuda=$(sed -n 's/^CUDAToolkit_BIN_DIR:PATH=//p' "$build/CMakeCache.txt")/..
 sources '*.cu' | xargs -P "$jobs" -I '{}' clang-tidy-22 --quiet '{}' -- \
   -x cuda -std=c++20 --cuda-host-only -nocudainc -nocudalib -Wno-unknown-cuda-version \
   -isystem "$cuda/include" \
-  -include scripts/lint_cuda.hpp -Iinclude -Isrc -Itests
+  -include scripts/lint_cuda.hpp -Iinclude -Isrc -Itests -isystem "$build/tests/manual"
 
 # The extension module is built by pip, so it is not in the build's list either.
 folder() { "$python" -c "import sysconfig; print(sysconfig.get_path('$1'))"; }

@@ -105,7 +105,9 @@ add_library(hostlink_core OBJECT
   transfer/lane_set.cpp
   transfer/monitor.cpp
   transfer/mover.cpp
+  transfer/new_arrays.cpp
   transfer/pacer.cpp
+  transfer/planning.cpp
   transfer/prefetch.cpp
   transfer/relay.cpp
   transfer/reroute.cpp
@@ -116,6 +118,7 @@ add_library(hostlink_core OBJECT
   transfer/slot_plan.cpp
   transfer/storage_route.cpp
   transfer/transfer_state.cpp
+  transfer/unstaged.cpp
   transfer/workers.cpp)
 target_include_directories(hostlink_core PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_include_directories(hostlink_core SYSTEM PRIVATE ${generated})

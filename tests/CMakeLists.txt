@@ -13,6 +13,7 @@ add_executable(hostlink_tests
   driver/status_test.cpp
   driver/stream_test.cpp
   driver/traits_test.cpp
+  interface/interface_test.cpp
   io/file_system.cpp
   io/reading_test.cpp
   io/storage_route_test.cpp
@@ -102,6 +103,7 @@ set_tests_properties(gpu.all gpu.one_hardware_queue PROPERTIES
 set_property(TEST gpu.one_hardware_queue APPEND PROPERTY ENVIRONMENT CUDA_DEVICE_MAX_CONNECTIONS=1)
 
 if(NOT HOSTLINK_SANITIZE)
+  add_subdirectory(manual)
   add_test(NAME package COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check.sh ${PROJECT_BINARY_DIR})
   set_tests_properties(package PROPERTIES ${emulated})
 endif()

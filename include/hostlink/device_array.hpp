@@ -8,11 +8,13 @@
 
 namespace hostlink {
 
-/// A row-major array in device memory, aligned to 256 bytes. Copies of it share that memory, which
-/// lasts as long as any of them; a plain `array_ref` made from it does not keep it alive.
-class device_array : public array_ref {
+namespace detail {
+
+/// A row-major array. Copies of it share its memory, which lasts as long as any of them; a plain
+/// `array_ref` made from it does not keep it alive.
+class owning_array : public array_ref {
  public:
-  device_array(std::shared_ptr<std::byte> memory, dtype type, extents shape)
+  owning_array(std::shared_ptr<std::byte> memory, dtype type, extents shape)
       : array_ref(static_cast<void*>(memory.get()), type, std::move(shape)),
         memory_(std::move(memory)) {}
 
@@ -21,6 +23,20 @@ class device_array : public array_ref {
 
  private:
   std::shared_ptr<std::byte> memory_;
+};
+
+}  // namespace detail
+
+/// An array that shares its device memory, which is aligned to 256 bytes.
+class device_array : public detail::owning_array {
+ public:
+  using owning_array::owning_array;
+};
+
+/// An array that shares its pageable memory.
+class host_array : public detail::owning_array {
+ public:
+  using owning_array::owning_array;
 };
 
 }  // namespace hostlink

@@ -15,6 +15,7 @@
 #include <hostlink/load.hpp>
 #include <hostlink/managed_buffer.hpp>
 #include <hostlink/memory_kind.hpp>
+#include <hostlink/new_arrays.hpp>
 #include <hostlink/pin_guard.hpp>
 #include <hostlink/pinned_buffer.hpp>
 #include <hostlink/pipeline.hpp>

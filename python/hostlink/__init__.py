@@ -15,14 +15,14 @@ from ._error import Error
 from ._file import File, open
 from ._load import load, load_array
 from ._managed import advise, managed_empty, prefetch_to, prefetch_to_async, remove_advice
-from ._memory import Pin, configure, pin, pinned_empty, pool_stats, trim
+from ._memory import Pin, configure, kind_of, pin, pinned_empty, pool_stats, trim
 from ._move import to_device, to_host
 from ._pipeline import Chunk, pipeline
 from ._prefetch import prefetch
 from ._rows import copy_rows, copy_rows_async, gather
 from ._save import save, save_array
 from ._shared import SharedHandle, share, shared_empty
-from ._traits import DeviceTraits, device_count, traits_of
+from ._traits import DeviceTraits, device_count, emulated, traits_of
 from ._transfer import Transfer
 
 __version__: str = _version
@@ -47,7 +47,9 @@ __all__ = [
     "copy_rows_async",
     "device_count",
     "device_view",
+    "emulated",
     "gather",
+    "kind_of",
     "load",
     "load_array",
     "managed_empty",

@@ -2,9 +2,8 @@ import itertools
 import math
 from typing import Any, NoReturn
 
-import numpy as np
-
 from . import _core, _dtypes
+from ._shaped import Shaped
 from ._streams import LEGACY
 
 _DLPACK_CPU = 1
@@ -12,7 +11,7 @@ _DLPACK_CUDA = 2
 _NO_ORDERING = -1
 
 
-class Array:
+class Array(Shaped):
     """A row-major array in device memory, as `to_device` makes from NumPy input.
 
     It has no arithmetic. Give it to a framework without a copy, through `torch.from_dlpack`,
@@ -20,12 +19,9 @@ class Array:
     """
 
     __module__ = "hostlink"
-    __slots__ = ("__weakref__", "_dtype", "_memory", "_shape", "_view", "_writes")
+    __slots__ = ("__weakref__", "_memory", "_writes")
 
     _memory: _core.DeviceMemory
-    _view: _core.View
-    _dtype: int
-    _shape: tuple[int, ...]
     _writes: list[_core.Flight]
 
     def __init__(self) -> None:
@@ -45,8 +41,6 @@ class Array:
         array._view = _core.view_of_address(
             memory, memory.address, dtype, shape, (), False, read_only
         )
-        array._dtype = dtype
-        array._shape = shape
         array._writes = []
         return array
 
@@ -69,34 +63,9 @@ class Array:
                 write.wait_on(self.device, stream)
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        """The extent of each dimension."""
-        return self._shape
-
-    @property
-    def dtype(self) -> np.dtype[Any] | str:
-        """The NumPy type of the elements, or the type's name where NumPy has none."""
-        return _dtypes.shown(self._dtype)
-
-    @property
     def device(self) -> int:
         """The number of the device that holds it."""
         return self._memory.device
-
-    @property
-    def ndim(self) -> int:
-        """The number of dimensions."""
-        return len(self._shape)
-
-    @property
-    def size(self) -> int:
-        """The number of elements."""
-        return math.prod(self._shape)
-
-    @property
-    def nbytes(self) -> int:
-        """The size in bytes."""
-        return self._view.nbytes
 
     def __repr__(self) -> str:
         return f"hostlink.Array(shape={self.shape}, dtype={self.dtype}, device={self.device})"
@@ -133,7 +102,7 @@ class Array:
         self._follow_writes(None)  # Not every consumer honours the interface's stream.
         return {
             "version": 3,
-            "shape": self._shape,
+            "shape": self.shape,
             "typestr": dtype.str,
             "data": (self._memory.address, self._view.read_only),
             "strides": None,

@@ -1,13 +1,13 @@
-import math
 import operator
 from typing import Any, NoReturn
 
 import numpy as np
 
-from . import _core, _dtypes
+from . import _core
+from ._shaped import Shaped
 
 
-class Entry:
+class Entry(Shaped):
     """An array in a file, none of which has been read. It keeps the file open.
 
     Index it with integers, slices and `...` to get a smaller one. `copy`, `to_device`, `to_host`
@@ -15,35 +15,10 @@ class Entry:
     """
 
     __module__ = "hostlink"
-    __slots__ = ("_view",)
+    __slots__ = ()
 
     def __init__(self, view: _core.View) -> None:
         self._view = view
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The extent of each dimension."""
-        return self._view.shape
-
-    @property
-    def dtype(self) -> np.dtype[Any] | str:
-        """The NumPy type of the elements, or the type's name where NumPy has none."""
-        return _dtypes.shown(self._view.dtype)
-
-    @property
-    def ndim(self) -> int:
-        """The number of dimensions."""
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        """The number of elements."""
-        return math.prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        """The size in bytes."""
-        return self._view.nbytes
 
     def __getitem__(self, key: Any) -> "Entry":
         keys = key if isinstance(key, tuple) else (key,)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _core, _dtypes, _frameworks
-from ._streams import HOST, LEGACY, Stream
+from ._streams import HOST, LEGACY, Stream, parse_device
 
 Shape = SupportsIndex | Iterable[SupportsIndex]
 
@@ -30,17 +30,35 @@ def new_array(
     return allocate(size).view(element).reshape(extents)
 
 
-def pinned_empty(shape: Shape, dtype: Any) -> NDArray[Any]:
+def pinned_empty(
+    shape: Shape, dtype: Any, *, write_combined: bool = False, device: Any = None
+) -> NDArray[Any]:
     """An uninitialised NumPy array in pooled pinned memory.
 
     The pool reuses the memory once the array is dropped and hostlink's copies on it have ended.
     Other libraries' copies must have ended by then too. A forked child does not inherit it.
 
+    Args:
+        write_combined: For memory that the host only writes: the CPU reads it very slowly.
+        device: The one whose NUMA node holds the memory; every device can use it.
+
     Raises:
         hostlink.Error: The pinned limit would be passed, or the system refused.
     """
     _core.enter()
-    return new_array(shape, dtype, _core.pinned_bytes)
+    near = parse_device(device)
+    return new_array(
+        shape, dtype, lambda size: _core.pinned_bytes(size, bool(write_combined), near)
+    )
+
+
+def kind_of(array: Any) -> str:
+    """Where an array is: "pageable", "pinned", "device" or "managed".
+
+    One that is empty, only partly pinned, or in a file counts as pageable.
+    """
+    _core.enter()
+    return _core.kind_of(_frameworks.of(array).view(array, Stream(0, LEGACY), True))
 
 
 class Pin:

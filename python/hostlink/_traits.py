@@ -46,6 +46,11 @@ def device_count() -> int:
     return _core.device_count()
 
 
+def emulated() -> bool:
+    """Whether HOSTLINK_DEVICE selects the emulated device, on which CUDA kernels cannot run."""
+    return _core.emulated()
+
+
 def traits_of(device: Any = None) -> DeviceTraits:
     """The traits of a device, named as for `to_device`. It creates no context."""
     _core.enter()

@@ -29,6 +29,12 @@ class Transfer:
         if self._flight is not None:
             self._flight.wait()
 
+    def wait_for(self, seconds: float) -> bool:
+        """`wait`, for that long at most. Returns whether the bytes have arrived."""
+        if not seconds >= 0:
+            raise ValueError(f"seconds is {seconds}, but must be at least 0.")
+        return self._flight is None or self._flight.wait_for(seconds)
+
     def wait_on(self, stream: Any) -> None:
         """Makes later work in a stream wait for the copy. The host does not wait.
 

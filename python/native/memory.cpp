@@ -1,5 +1,7 @@
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include <hostlink/hostlink.hpp>
@@ -13,6 +15,7 @@
 #include "bindings.hpp"
 #include "device_memory.hpp"
 #include "memory/array_memory.hpp"
+#include "memory/classify.hpp"
 #include "memory/shared_buffer.hpp"
 
 namespace hostlink::python {
@@ -34,9 +37,12 @@ byte_array host_bytes(std::size_t bytes) {
   return adopt(memory, memory.get(), bytes);
 }
 
-byte_array pinned_bytes(std::size_t bytes) {
+byte_array pinned_bytes(std::size_t bytes, bool write_combined, std::optional<int> device) {
   std::shared_ptr<pinned_buffer<std::byte>> buffer;
-  without_gil([&] { buffer = std::make_shared<pinned_buffer<std::byte>>(bytes); });
+  without_gil([&] {
+    buffer =
+        std::make_shared<pinned_buffer<std::byte>>(bytes, pinned_options{write_combined, device});
+  });
   return adopt(buffer, buffer->data(), bytes);
 }
 
@@ -130,7 +136,12 @@ void bind_memory(nb::module_& module) {
   module.attr("exchange_bytes") = detail::tuning::exchange_bytes;
   bind_buffers(module);
   module.def("host_bytes", host_bytes);
-  module.def("pinned_bytes", pinned_bytes);
+  module.def("pinned_bytes", pinned_bytes, nb::arg(), nb::arg(), nb::arg().none());
+  module.def("kind_of", [](const view& of) {
+    const memory_range range = range_of(of);
+    if (of.array.in_file() || range.bytes == 0) return to_string(memory_kind::pageable);
+    return to_string(detail::classify(range.data, range.bytes, "array").kind);
+  });
   nb::class_<device_memory>(module, "DeviceMemory")
       .def_prop_ro("address",
                    [](const device_memory& self) { return detail::address_of(self.bytes.get()); })

@@ -3,8 +3,10 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <chrono>
 #include <deque>
+#include <limits>
 #include <map>
 #include <memory>
 #include <utility>
@@ -36,11 +38,19 @@ class flight {
   }
 
   // An interrupted wait leaves the references in place, since the copy goes on.
-  void wait() {
-    while (!settle([&] { return state_->wait_until(detail::clock::now() + signal_period); })) {
+  bool wait_for(double seconds) {
+    const auto start = detail::clock::now();
+    for (std::chrono::duration<double> left(seconds);;) {
+      const auto turn =
+          std::chrono::ceil<detail::clock::duration>(std::min<decltype(left)>(left, signal_period));
+      if (settle([&] { return state_->wait_until(detail::clock::now() + turn); })) return true;
       if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      left = decltype(left)(seconds) - (detail::clock::now() - start);
+      if (left.count() <= 0) return false;
     }
   }
+
+  void wait() { wait_for(std::numeric_limits<double>::infinity()); }
 
   void wait_on(int device, std::uintptr_t handle) {
     without_gil([&] { state_->wait_on(stream_of(device, handle)); });
@@ -190,6 +200,7 @@ void bind_transfers(nb::module_& module) {
       .def("done", &flight::done)
       .def("ended", &flight::ended)
       .def("wait", &flight::wait)
+      .def("wait_for", &flight::wait_for)
       .def("wait_on", &flight::wait_on);
   module.def("start", start);
   const auto any = nb::arg();

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "array/geometry.hpp"
+#include "base/refuse.hpp"
 #include "base/text.hpp"
 
 namespace hostlink {
@@ -22,8 +23,7 @@ array_ref::array_ref(const void* data, dtype type, extents shape, array_options 
       shape_(std::move(shape)),
       strides_(std::move(options.strides)) {
   const auto refuse = [&](std::string_view cause) {
-    throw error(errc::invalid_argument,
-                detail::text("An array of shape {} {}.", detail::shape_text(shape_), cause));
+    detail::refuse(detail::text("An array of shape {} {}.", detail::shape_text(shape_), cause));
   };
   const bool row_major = strides_.empty();
   if (row_major) strides_.resize(shape_.size());
@@ -50,7 +50,7 @@ array_ref::array_ref(const void* data, dtype type, extents shape, array_options 
 
 array_ref array_ref::slice(std::size_t axis, std::int64_t start, std::int64_t stop,
                            std::int64_t step) const {
-  if (step == 0) throw error(errc::invalid_argument, "A slice's step cannot be 0.");
+  if (step == 0) detail::refuse("A slice's step cannot be 0.");
   if (axis >= shape_.size()) {
     throw error(errc::out_of_range, detail::text("An array of shape {} has no axis {}.",
                                                  detail::shape_text(shape_), axis));

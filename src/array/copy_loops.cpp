@@ -88,8 +88,8 @@ void copy_runs_here(const run_list& runs, store kind) {
   if (kind == store::streaming) {
     copy_long_runs<store::streaming>(runs);
   } else {
-    kind == store::demoted&& runs.units >= 2 * group ? copy_long_runs<store::demoted>(runs)
-                                                     : copy_long_runs<store::cached>(runs);
+    kind == store::demoted ? copy_long_runs<store::demoted>(runs)
+                           : copy_long_runs<store::cached>(runs);
   }
 }
 

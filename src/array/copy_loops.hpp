@@ -13,7 +13,7 @@ enum class store {
   cached,     ///< For a destination that is read again soon.
   streaming,  ///< Bypasses the cache, which saves reading the destination first.
   /// Cached, and then pushed out to the cache that the cores share, where the device reads it
-  /// fastest. That takes a third longer. Only long runs of bytes heed it.
+  /// fastest. That takes a third longer. Conversions do not heed it.
   demoted,
 };
 

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "array/geometry.hpp"
+#include "base/refuse.hpp"
 #include "base/text.hpp"
 
 namespace hostlink {
@@ -48,7 +49,7 @@ constexpr std::array<description, detail::dtype_count> descriptions{{
 const description& describe(dtype type) {
   const auto index = static_cast<std::size_t>(type);
   if (index < descriptions.size()) return descriptions[index];
-  throw error(errc::invalid_argument, detail::text("{} is not a dtype.", index));
+  detail::refuse(detail::text("{} is not a dtype.", index));
 }
 
 }  // namespace

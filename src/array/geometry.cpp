@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/refuse.hpp"
 #include "base/text.hpp"
 
 namespace hostlink::detail {
@@ -44,7 +45,7 @@ void add_dim(strided_layout& layout, std::int64_t extent, std::int64_t dst_strid
              std::int64_t src_stride) {
   if (extent == 1) return;
   if (layout.dims == strided_layout::max_dims) {
-    throw error(errc::invalid_argument, "The array has more elements than any memory holds.");
+    refuse("The array has more elements than any memory holds.");
   }
   layout.extents[layout.dims] = extent;
   layout.dst.strides[layout.dims] = dst_stride;

@@ -5,6 +5,7 @@
 
 #include <system_error>
 
+#include "base/refuse.hpp"
 #include "base/text.hpp"
 
 namespace hostlink::detail {
@@ -52,7 +53,7 @@ void require_regular(const std::filesystem::path& path, const struct stat& statu
 
 void require_whole_path(const std::filesystem::path& path) {
   if (path.native().find('\0') != std::string::npos) {
-    throw error(errc::invalid_argument, "The path holds a null character.");
+    refuse("The path holds a null character.");
   }
 }
 

@@ -28,8 +28,7 @@ std::string_view variable(const char* name) {
 int checked_threads(std::string_view name, std::string_view value) {
   const auto threads = parse_integer(value);
   if (!threads || *threads < 1 || *threads > max_threads) {
-    throw error(
-        errc::invalid_argument,
+    refuse(
         text("{} is \"{}\", but must be a whole number from 1 to {}.", name, value, max_threads));
   }
   return static_cast<int>(*threads);

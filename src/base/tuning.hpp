@@ -57,8 +57,10 @@ inline constexpr std::size_t inline_host_bytes = 256 * KiB;
 /// upload from this size on runs long enough for the ring to settle in the shared cache; a smaller
 /// one is stored to memory.
 inline constexpr std::size_t cached_upload_bytes = 256 * MiB;
-/// From this size, workers that are ahead of the device push what they write to the shared cache.
-inline constexpr std::size_t demoted_upload_bytes = 256 * MiB;
+/// From this size, and with this many workers, they push what they write to the shared cache. With
+/// fewer, the time that it takes them is more than the device gains.
+inline constexpr std::size_t demoted_upload_bytes = 2 * MiB;
+inline constexpr int demoting_workers = 12;
 /// The end of any upload is stored to memory too, since nothing would push it out of the cores.
 inline constexpr std::size_t streamed_tail_bytes = 24 * MiB;
 /// From this size a host destination would not stay in the cache, so stores bypass it.
@@ -124,6 +126,8 @@ inline constexpr int max_default_workers = 16;
 inline constexpr int regular_workers = 7;
 /// Waking a worker for less than this costs more than doing the work.
 inline constexpr std::size_t bytes_per_woken_worker = 48 * KiB;
+/// From this size the caller wakes all the workers itself: its own time, against the link's start.
+inline constexpr std::size_t woken_at_once_bytes = 16 * MiB;
 /// How often a worker may change NUMA node: locality, against migrations when two GPUs are busy.
 inline constexpr std::chrono::milliseconds node_dwell{20};
 /// How long an idle thread spins before it sleeps: about one slot's time on the link.

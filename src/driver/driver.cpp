@@ -7,6 +7,7 @@
 #include <array>
 
 #include "base/process.hpp"
+#include "base/refuse.hpp"
 #include "base/settings.hpp"
 #include "base/text.hpp"
 #include "driver/cuda/cuda_driver.hpp"
@@ -38,9 +39,8 @@ int driver::choose_device(std::optional<int> requested) {
   if (!requested) return current_device().value_or(0);
   const int count = device_count();
   if (*requested < 0 || *requested >= count) {
-    throw error(errc::invalid_argument,
-                text("Device {} does not exist: this process sees {} device{}, numbered from 0.",
-                     *requested, count, count == 1 ? "" : "s"));
+    refuse(text("Device {} does not exist: this process sees {} device{}, numbered from 0.",
+                *requested, count, count == 1 ? "" : "s"));
   }
   return *requested;
 }
@@ -51,7 +51,7 @@ int driver::choose_device(std::optional<int> requested, stream_ref stream) {
 
 bound_stream driver::bind(stream_ref stream, int fallback_device, std::optional<int> device) {
   CUstream_st* handle = stream.get();
-  if (handle == nullptr) throw error(errc::invalid_argument, "The stream was moved from.");
+  if (handle == nullptr) refuse("The stream was moved from.");
   if (!is_default_stream(handle)) return {stream_device(handle), handle};
   return {device ? *device : current_device().value_or(fallback_device), handle};
 }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/process.hpp"
+#include "base/refuse.hpp"
 #include "base/text.hpp"
 #include "driver/driver.hpp"
 #include "driver/pooled_event.hpp"
@@ -15,7 +16,7 @@ using detail::driver;
 using detail::live_handle;
 
 CUevent_st* detail::live_handle(const event& e) {
-  if (e.get() == nullptr) throw error(errc::invalid_argument, "The event was moved from.");
+  if (e.get() == nullptr) detail::refuse("The event was moved from.");
   return e.get();
 }
 
@@ -47,9 +48,9 @@ void event::record(stream_ref stream) {
   driver& gpu = driver::get();
   const detail::bound_stream bound = gpu.bind(stream, device_);
   if (bound.device != device_) {
-    throw error(errc::invalid_argument,
-                detail::text("An event of device {} cannot be recorded in a stream of device {}.",
-                             device_, bound.device));
+    detail::refuse(
+        detail::text("An event of device {} cannot be recorded in a stream of device {}.", device_,
+                     bound.device));
   }
   gpu.record(bound, live_handle(*this));
 }
@@ -60,8 +61,7 @@ bool event::done() const { return driver::get().event_done(device_, live_handle(
 
 std::chrono::duration<double, std::milli> event::since(const event& start) const {
   if (!timing_ || !start.timing_) {
-    throw error(errc::invalid_argument,
-                "An event that only orders has no time: create both with {.timing = true}.");
+    detail::refuse("An event that only orders has no time: create both with {.timing = true}.");
   }
   start.sync();
   sync();

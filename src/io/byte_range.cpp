@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "array/geometry.hpp"
+#include "base/refuse.hpp"
 #include "base/text.hpp"
 #include "io/input_file.hpp"
 #include "io/output_file.hpp"
@@ -15,8 +16,7 @@ namespace {
 
 void check_offset(std::uint64_t offset, std::size_t bytes) {
   if (offset < storage::max_bytes && bytes < storage::max_bytes - offset) return;
-  throw error(errc::invalid_argument,
-              text("No file has {} bytes at offset {}.", bytes, static_cast<std::int64_t>(offset)));
+  refuse(text("No file has {} bytes at offset {}.", bytes, static_cast<std::int64_t>(offset)));
 }
 
 void move_bytes(const array_ref& dst, const array_ref& src, const byte_range_options& options) {

@@ -7,6 +7,7 @@
 #include <array>
 #include <vector>
 
+#include "base/refuse.hpp"
 #include "io/stored_array.hpp"
 
 namespace hostlink::detail {
@@ -130,7 +131,7 @@ std::string json_string(const std::string& value) {
   try {
     return nlohmann::json(value).dump();
   } catch (const nlohmann::json::type_error&) {
-    throw error(errc::invalid_argument, text("{} is not UTF-8.", excerpt(value)));
+    refuse(text("{} is not UTF-8.", excerpt(value)));
   }
 }
 

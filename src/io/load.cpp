@@ -5,6 +5,7 @@
 #include <numeric>
 #include <utility>
 
+#include "base/refuse.hpp"
 #include "base/text.hpp"
 #include "driver/driver.hpp"
 #include "driver/status.hpp"
@@ -67,8 +68,7 @@ std::vector<array_ref> entries_named(const tensor_file& file, const name_list& n
 
 dtype loaded_type(dtype stored, dtype wanted) {
   if (family_of(wanted) == family::other) {
-    throw error(errc::invalid_argument,
-                text("hostlink offers no conversion to {}.", to_string(wanted)));
+    refuse(text("hostlink offers no conversion to {}.", to_string(wanted)));
   }
   return converts(stored, wanted) && converts(wanted, stored) ? wanted : stored;
 }
@@ -100,8 +100,7 @@ std::map<std::string, device_array> load(const std::filesystem::path& path,
 void load(const named_arrays& into, const std::filesystem::path& path,
           const load_options& options) {
   const tensor_file file = detail::open_tensors(path, {options.direct});
-  if (options.type)
-    throw error(errc::invalid_argument, "Existing arrays have their types. Set convert.");
+  if (options.type) detail::refuse("Existing arrays have their types. Set convert.");
   const detail::name_list names = detail::match_names(file, into, options.names);
   std::vector<array_ref> destinations;
   destinations.reserve(names.size());
@@ -114,8 +113,7 @@ void load(const named_arrays& into, const std::filesystem::path& path,
 }
 
 device_array load_array(const std::filesystem::path& path, const load_options& options) {
-  if (options.names)
-    throw error(errc::invalid_argument, "An .npy file has no names to choose from.");
+  if (options.names) detail::refuse("An .npy file has no names to choose from.");
   const array_ref source = detail::open_array(path, {options.direct});
   return detail::load_new(
              {&source, 1}, [](dtype, dtype wanted) { return wanted; }, path, options)

@@ -26,7 +26,7 @@ std::string some_of(const name_list& names) {
 }
 
 [[noreturn]] void refuse(const tensor_file& file, const std::string& cause) {
-  throw error(errc::invalid_argument, text("{}: {}", file.path().native(), cause));
+  detail::refuse(text("{}: {}", file.path().native(), cause));
 }
 
 name_list present_among(const tensor_file& file, const std::optional<name_list>& names) {

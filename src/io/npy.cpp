@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "array/geometry.hpp"
+#include "base/refuse.hpp"
 
 namespace hostlink::detail {
 namespace {
@@ -218,12 +219,11 @@ file_layout lay_out_npy(const array_ref& array) {
   constexpr std::size_t alignment = 64;
   const auto* found = std::ranges::find(npy_types, array.type(), &npy_type::type);
   if (found == npy_types.end()) {
-    throw error(errc::invalid_argument,
-                text("The .npy format has no type for {}. Use save, which writes safetensors.",
-                     to_string(array.type())));
+    refuse(text("The .npy format has no type for {}. Use save, which writes safetensors.",
+                to_string(array.type())));
   }
   if (array.shape().size() > max_stored_dims) {
-    throw error(errc::invalid_argument, text("The array has over {} axes.", max_stored_dims));
+    refuse(text("The array has over {} axes.", max_stored_dims));
   }
   std::string fields =
       text("{{'descr': '{}{}', 'fortran_order': False, 'shape': {}, }}",

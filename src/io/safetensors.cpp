@@ -182,7 +182,7 @@ std::size_t header_length(const file_bytes& file) {
 const stored_type& type_to_store(const std::string& name, const array_ref& array) {
   const auto* found = std::ranges::find(stored_types, array.type(), &stored_type::type);
   const auto refuse = [&](const std::string& cause) {
-    throw error(errc::invalid_argument, text("Tensor {} {}.", excerpt(name), cause));
+    detail::refuse(text("Tensor {} {}.", excerpt(name), cause));
   };
   if (name == metadata_key) refuse("has the name that the format keeps for metadata");
   if (found == stored_types.end()) {
@@ -268,15 +268,14 @@ file_layout lay_out_safetensors(const named_arrays& tensors, const file_metadata
     add(entry_json(each, end));
     each.offset = end;
     if (__builtin_add_overflow(end, each.form.size_bytes(), &end)) {
-      throw error(errc::invalid_argument, "The tensors are larger than any file.");
+      detail::refuse("The tensors are larger than any file.");
     }
   }
   json += '}';
   json.resize(round_up(json.size(), length_bytes), ' ');
   if (json.size() > max_header_bytes) {
-    throw error(errc::invalid_argument,
-                text("The names and metadata take {} bytes, over the format's limit of 100 MB.",
-                     json.size()));
+    detail::refuse(text("The names and metadata take {} bytes, over the format's limit of 100 MB.",
+                        json.size()));
   }
   layout.header = to_little_endian(json.size(), length_bytes).append(json);
   for (stored_array& each : layout.arrays) each.offset += layout.header.size();

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "base/refuse.hpp"
 #include "io/npy.hpp"
 #include "io/output_file.hpp"
 #include "io/safetensors.hpp"
@@ -46,7 +47,7 @@ void save(const std::filesystem::path& path, const named_arrays& tensors,
 void save_array(const std::filesystem::path& path, const array_ref& array,
                 const save_options& options) {
   if (!options.metadata.empty()) {
-    throw error(errc::invalid_argument, "An .npy file holds no metadata. Use save.");
+    detail::refuse("An .npy file holds no metadata. Use save.");
   }
   detail::write_file(path, detail::lay_out_npy(array), {{std::string(detail::npy_entry), array}},
                      options);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/refuse.hpp"
 #include "io/stored_array.hpp"
 
 namespace hostlink {
@@ -29,8 +30,7 @@ const array_ref* tensor_file::find(std::string_view name) const {
 
 const array_ref& tensor_file::operator[](std::string_view name) const {
   if (const array_ref* found = find(name)) return *found;
-  throw error(errc::invalid_argument,
-              detail::text("{} has no tensor {}.", path_.native(), detail::excerpt(name)));
+  detail::refuse(detail::text("{} has no tensor {}.", path_.native(), detail::excerpt(name)));
 }
 
 }  // namespace hostlink

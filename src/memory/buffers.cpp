@@ -9,6 +9,7 @@
 #include <limits>
 
 #include "base/process.hpp"
+#include "base/refuse.hpp"
 #include "base/text.hpp"
 #include "driver/driver.hpp"
 #include "memory/array_memory.hpp"
@@ -45,10 +46,10 @@ void release_as(allocation_kind kind, void* pointer, std::size_t bytes) noexcept
 std::size_t array_bytes(std::size_t count, std::size_t element_bytes) {
   constexpr std::size_t largest = std::numeric_limits<std::ptrdiff_t>::max();
   if (count > largest / element_bytes) {
-    throw error(errc::invalid_argument,
-                text("{} elements of {} bytes are more than an address space holds. Was the count "
-                     "negative?",
-                     count, element_bytes));
+    refuse(
+        text("{} elements of {} bytes are more than an address space holds. Was the count "
+             "negative?",
+             count, element_bytes));
   }
   return count * element_bytes;
 }

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "array/geometry.hpp"
+#include "base/refuse.hpp"
 #include "base/text.hpp"
 #include "driver/driver.hpp"
 
@@ -13,19 +14,17 @@ namespace detail {
 
 address_range checked_range(const void* pointer, std::size_t bytes, std::string_view name) {
   if (pointer == nullptr) {
-    throw error(errc::invalid_argument,
-                text("The {} is a null pointer, but the size is {}.", name, size_text(bytes)));
+    refuse(text("The {} is a null pointer, but the size is {}.", name, size_text(bytes)));
   }
   constexpr std::size_t largest = std::numeric_limits<std::ptrdiff_t>::max();
   if (bytes > largest || address_of(pointer) + bytes < bytes) {
-    throw error(errc::invalid_argument,
-                text("{} bytes of the {} run past the end of the address space. Was the size "
-                     "negative?",
-                     bytes, name));
+    refuse(
+        text("{} bytes of the {} run past the end of the address space. Was the size "
+             "negative?",
+             bytes, name));
   }
   if (storage::holds(pointer)) {
-    throw error(errc::invalid_argument,
-                text("The {} is in a file, not in memory. Give its array_ref to copy.", name));
+    refuse(text("The {} is in a file, not in memory. Give its array_ref to copy.", name));
   }
   return address_range::of(pointer, bytes);
 }
@@ -42,9 +41,8 @@ endpoint classify(const void* pointer, std::size_t bytes, std::string_view name)
     const pointer_info last = gpu.inspect(static_cast<const std::byte*>(pointer) + (bytes - 1));
     if (last.extensible) return {first.kind, first.device, first.allocation.begin};
   }
-  throw error(errc::invalid_argument,
-              text("The copy is {} bytes, but the {}'s {} allocation ends after {}.", bytes, name,
-                   to_string(first.kind), first.allocation.end - range.begin));
+  refuse(text("The copy is {} bytes, but the {}'s {} allocation ends after {}.", bytes, name,
+              to_string(first.kind), first.allocation.end - range.begin));
 }
 
 endpoint classify(const array_ref& array, std::string_view name) {

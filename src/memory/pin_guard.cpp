@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/process.hpp"
+#include "base/refuse.hpp"
 #include "base/text.hpp"
 #include "driver/driver.hpp"
 #include "driver/status.hpp"
@@ -72,9 +73,7 @@ registration* pin(const void* pointer, std::size_t bytes) {
     throw partly_pinned_error(bytes, 0);
   }
   if (first.kind != memory_kind::pageable) {
-    throw error(
-        errc::invalid_argument,
-        text("Only host memory can be pinned, and this is {} memory.", to_string(first.kind)));
+    refuse(text("Only host memory can be pinned, and this is {} memory.", to_string(first.kind)));
   }
 
   const int device = gpu.choose_device();

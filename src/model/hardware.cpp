@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/refuse.hpp"
 #include "base/text.hpp"
 
 namespace hostlink::model {
@@ -67,10 +68,10 @@ link find_link(std::string_view name) {
         return pcie_link(generation, width);
     }
   }
-  throw error(errc::invalid_argument,
-              text("\"{}\" is not a link. Write PCIe 3.0 to 7.0 with a width from x1 to x32, such "
-                   "as \"PCIe 4.0 x16\", or NVLink-C2C.",
-                   name));
+  detail::refuse(
+      text("\"{}\" is not a link. Write PCIe 3.0 to 7.0 with a width from x1 to x32, such "
+           "as \"PCIe 4.0 x16\", or NVLink-C2C.",
+           name));
 }
 
 std::span<const gpu> known_gpus() { return gpus; }
@@ -91,10 +92,10 @@ const gpu& find_gpu(std::string_view name) {
   if (const gpu* found = match_gpu(name)) return *found;
   std::string choices;
   for (const gpu& each : gpus) choices += text("{}{}", choices.empty() ? "" : ", ", each.name);
-  throw error(errc::invalid_argument,
-              text("\"{}\" is not a GPU that hostlink knows. Choose among {}; or give a link, or "
-                   "measured figures.",
-                   name, choices));
+  detail::refuse(
+      text("\"{}\" is not a GPU that hostlink knows. Choose among {}; or give a link, or "
+           "measured figures.",
+           name, choices));
 }
 
 }  // namespace hostlink::model

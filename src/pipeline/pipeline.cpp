@@ -1,6 +1,7 @@
 #include <hostlink/error.hpp>
 #include <hostlink/pipeline.hpp>
 
+#include "base/refuse.hpp"
 #include "pipeline/runner.hpp"
 
 namespace hostlink {
@@ -13,7 +14,7 @@ pipeline& pipeline::operator=(pipeline&&) noexcept = default;
 pipeline::~pipeline() = default;
 
 detail::pipeline_runner& pipeline::runner() {
-  if (!runner_) throw error(errc::invalid_argument, "The pipeline was moved from.");
+  if (!runner_) detail::refuse("The pipeline was moved from.");
   return *runner_;
 }
 

@@ -10,6 +10,7 @@
 
 #include "base/backoff.hpp"
 #include "base/process.hpp"
+#include "base/refuse.hpp"
 #include "base/text.hpp"
 #include "memory/in_flight.hpp"
 #include "transfer/dispatch.hpp"
@@ -36,8 +37,7 @@ int checked_device(const pipeline_options& options) {
   const auto check = [](std::string_view name, std::size_t value, std::int64_t least) {
     const auto given = static_cast<std::int64_t>(value);  // A negative argument arrives huge.
     if (given >= least) return;
-    throw error(errc::invalid_argument,
-                text("{} is {}, but must be at least {}.", name, given, least));
+    refuse(text("{} is {}, but must be at least {}.", name, given, least));
   };
   check("device_budget", options.device_budget, 0);
   check("chunk_rows", options.chunk_rows.value_or(1), 1);
@@ -76,8 +76,7 @@ pipeline_runner::pipeline_runner(pipeline_options options)
 
 void pipeline_runner::guarded(const std::function<void()>& call) {
   if (busy_) {
-    throw error(errc::invalid_argument,
-                "The pipeline is already running. A body that needs one must use another.");
+    refuse("The pipeline is already running. A body that needs one must use another.");
   }
   busy_ = true;
   try {
@@ -115,7 +114,7 @@ pipeline_report pipeline_runner::run(const pipeline::any_body& body,
 transfer pipeline_runner::submit(const pipeline::any_body& body,
                                  std::span<const operand> operands) {
   if (std::ranges::any_of(operands, [](const operand& each) { return each.array.in_file(); })) {
-    throw error(errc::invalid_argument, "Reading a file can fail, so submit takes none. Use run.");
+    refuse("Reading a file can fail, so submit takes none. Use run.");
   }
   const workload work(operands, options_, device_);
   if (work.rows() == 0) return {};

@@ -1,6 +1,7 @@
 #include <hostlink/copy.hpp>
 #include <hostlink/error.hpp>
 
+#include "base/refuse.hpp"
 #include "base/text.hpp"
 #include "transfer/batch.hpp"
 #include "transfer/dispatch.hpp"
@@ -12,9 +13,8 @@ using detail::make_batch;
 
 std::size_t detail::same_size(std::size_t dst_elements, std::size_t src_elements) {
   if (dst_elements == src_elements) return dst_elements;
-  throw error(errc::invalid_argument,
-              text("The destination has {} elements and the source has {}; they must be equal.",
-                   dst_elements, src_elements));
+  detail::refuse(text("The destination has {} elements and the source has {}; they must be equal.",
+                      dst_elements, src_elements));
 }
 
 void copy(void* dst, const void* src, std::size_t bytes, stream_ref stream) {

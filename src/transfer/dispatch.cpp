@@ -4,20 +4,19 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <map>
 #include <utility>
 
-#include "array/host_copy.hpp"
 #include "base/process.hpp"
-#include "base/settings.hpp"
+#include "base/refuse.hpp"
 #include "base/text.hpp"
-#include "driver/status.hpp"
 #include "memory/in_flight.hpp"
 #include "transfer/engine.hpp"
 #include "transfer/file_copy.hpp"
+#include "transfer/planning.hpp"
 #include "transfer/segment_copy.hpp"
 #include "transfer/storage_route.hpp"
+#include "transfer/unstaged.hpp"
 
 namespace hostlink::detail {
 namespace {
@@ -39,30 +38,6 @@ std::size_t bytes_in(const segment_list& segments) {
 
 bool may_not_fit(const segment& each) { return each.layout && each.layout->convert.can_fail(); }
 
-/// For a segment that no kernel may serve.
-void check_without_kernel(const segment& each, int device) {
-  const strided_layout& layout = *each.layout;
-  const bool allowed = settings::get().kernels();
-  const bool peers = between_devices(each.to, each.from);
-  if (peers && allowed) return;  // A relay runs a kernel on each.
-  const bool needs_kernel = layout.convert.changes_bytes() && (peers || !each.host_converts);
-  for (const auto& [which, end] :
-       {std::pair(side::dst, each.to), std::pair(side::src, each.from)}) {
-    if (!allowed || end.kind != memory_kind::device || end.device == device) continue;
-    if (!needs_kernel &&
-        contiguous_bytes(layout, which) >= std::min(tuning::engine_run_bytes, layout.size()))
-      continue;
-    throw error(errc::invalid_argument,
-                text("A strided or converted array on device {} cannot be copied in a stream of "
-                     "device {}. Use a stream of its own device, or make it contiguous first.",
-                     end.device, device));
-  }
-  if (needs_kernel) {
-    throw error(errc::invalid_argument,
-                "Converting between two device arrays takes a kernel, and kernels are turned off.");
-  }
-}
-
 }  // namespace
 
 dispatch::dispatch(batch work, stream_ref stream, std::optional<int> device)
@@ -73,8 +48,8 @@ dispatch::dispatch(batch work, stream_ref stream, std::optional<int> device)
       captured_(!work_.segments.empty() && driver::get().capturing(stream_)),
       device_(stream_, captured_, work_.tables) {
   for (segment& each : work_.segments) {
-    if (each.layout) plan(each);
-    if (captured_ && route_of(each, false) != route::direct) {
+    if (each.layout) plan(each, device_);
+    if (captured_ && route_of(each, device_, false) != route::direct) {
       throw error(errc::capturing,
                   text("A copy from {} to {} memory needs hostlink's threads, which a CUDA graph "
                        "cannot replay. Capture contiguous copies between a pinned_buffer and the "
@@ -99,37 +74,6 @@ void dispatch::follow_other_devices() {
   }
 }
 
-/// Settles the order of a layout's units, and which side converts them.
-void dispatch::plan(segment& each) const {
-  strided_layout& layout = *each.layout;
-  const route_policy policy = device_.policy_for(each.to, each.from);
-  reorder(layout, choose_leader(each.to, each.from, layout, policy));
-  each.dst = layout.dst.base;
-  each.src = layout.src.base;
-  const bool peers = between_devices(each.to, each.from);
-  each.host_converts = peers ? layout.convert.dst_bytes > layout.convert.src_bytes
-                             : converts_on_host(each.to, each.from, layout.convert, policy);
-  each.bytes = layout.size() * unit_bytes(layout, each.packed_like());
-  if (!policy.kernels) check_without_kernel(each, stream_.device);
-  if (layout.plain()) each.layout = nullptr;
-}
-
-route dispatch::route_of(const segment& each, bool blocking) const {
-  if (between_devices(each.to, each.from)) {
-    // A graph cannot hold a lane, and without P2P the driver finds a way of its own.
-    const bool connected = driver::get().connect_peers(each.to.device, each.from.device);
-    return choose_peer_route(connected || captured_, each.layout.get(), settings::get().kernels());
-  }
-  const route_policy policy = device_.policy_for(each.to, each.from);
-  if (policy.forced_route == route::relayed && each.to.kind == memory_kind::device &&
-      each.from.kind == memory_kind::device) {
-    return route::relayed;
-  }
-  if (each.layout) return choose_strided_route(each.to, each.from, *each.layout, policy);
-  return choose_route(each.to, each.from, each.bytes, blocking && work_.segments.size() == 1,
-                      policy);
-}
-
 void dispatch::refuse_to_block_in_capture() const {
   if (!captured_) return;
   throw error(errc::capturing,
@@ -143,64 +87,6 @@ void dispatch::enqueue_direct(const segment& each) {
   } else {
     device_.add({each.dst, each.src, each.bytes}, each.to, each.from);
   }
-}
-
-/// Packs a small segment on this thread, and leaves the rest to the driver, if that is all it
-/// needs.
-bool dispatch::run_packed_here(const segment& only, bool stream_is_idle) {
-  if (only.bytes > tuning::inline_packed_bytes || only.file() != nullptr ||
-      route_of(only, true) != route::staged || policy_overrides().forced_route) {
-    return false;
-  }
-  const direction way = direction_of(only.to, only.from);
-  const bool slotted = way != direction::host_to_host;
-  if (slotted && !only.plain_on_device()) return false;
-  thread_local std::vector<std::byte> buffer(tuning::inline_packed_bytes);
-  std::byte* packed = slotted ? buffer.data() : nullptr;
-  const strided_part on_host = only.host_leg(0, only.bytes, packed);
-  driver& gpu = driver::get();
-  if (!stream_is_idle) gpu.drain(stream_);
-  if (way != direction::download) copy_on_host(on_host);
-  if (packed == nullptr) return true;
-  gpu.copy(stream_, way == direction::upload ? only.dst : packed,
-           way == direction::upload ? packed : only.src, only.bytes);
-  gpu.sync_stream(stream_);
-  if (way == direction::download) copy_on_host(on_host);
-  return true;
-}
-
-/// Copies a lone segment with no event and no lane. False, with nothing written, if it needs one.
-bool dispatch::run_unstaged(bool stream_is_idle) {
-  const segment& only = work_.segments.front();
-  if (work_.segments.size() > 1) return false;
-  if (only.layout) return run_packed_here(only, stream_is_idle);
-  const route chosen = route_of(only, true);
-  // Pageable memory is direct only by a kernel.
-  const bool pageable =
-      only.to.kind == memory_kind::pageable || only.from.kind == memory_kind::pageable;
-  if (chosen == route::staged || chosen == route::relayed ||
-      (chosen == route::direct && pageable)) {
-    return false;
-  }
-  driver& gpu = driver::get();
-  // On these routes a source that the host can read is read during the call.
-  if (chosen != route::direct && only.from.kind != memory_kind::device && !stream_is_idle) {
-    gpu.drain(stream_);
-  }
-  if (chosen == route::inline_host) {
-    std::memcpy(only.dst, only.src, only.bytes);
-    return true;
-  }
-  try {
-    gpu.copy(stream_, only.dst, only.src, only.bytes);
-  } catch (const error& failure) {
-    const bool partly_registered =
-        chosen == route::driver_pageable && failure.cuda_status() == status::invalid_value;
-    if (partly_registered) return false;
-    throw;
-  }
-  gpu.sync_stream(stream_);
-  return true;
 }
 
 /// Segments that all go `way`, as one job.
@@ -260,7 +146,7 @@ void dispatch::enqueue_by_route() {
   bool any_direct = false;
   std::map<std::pair<int, int>, segment_list> relayed;
   for (const segment& each : work_.segments) {
-    const route chosen = route_of(each, false);
+    const route chosen = route_of(each, device_, false);
     if (chosen == route::direct) {
       enqueue_direct(each);
       any_direct = true;
@@ -305,7 +191,9 @@ void dispatch::enqueue_all() {
 
 void dispatch::wait_for_all() {
   // Nothing may still be running when the first error is thrown.
-  for (const auto& each : parts_) each->wait_until_ended();
+  if (parts_.size() > 1) {
+    for (const auto& each : parts_) each->wait_until_ended();
+  }
   for (const auto& each : parts_) each->wait_until();
   device_.check_fit();
   for (mover& each : other_movers_) each.check_fit();
@@ -318,7 +206,8 @@ dispatch& dispatch::reporting_to(progress_function progress) {
 
 void dispatch::run() {
   refuse_to_block_in_capture();
-  if (work_.segments.empty() || run_unstaged(false)) return;
+  if (work_.segments.empty()) return;
+  if (work_.segments.size() == 1 && run_unstaged(work_.segments.front(), device_, false)) return;
   enqueue_all();
   wait_for_all();
 }
@@ -330,8 +219,7 @@ std::shared_ptr<transfer_state> dispatch::start() {
                                  ? "Reading a file"
                                  : text("Converting {} to {}", to_string(each.layout->convert.from),
                                         to_string(each.layout->convert.to));
-    throw error(errc::invalid_argument,
-                text("{} can fail, so it has no asynchronous form. Use the blocking call.", work));
+    refuse(text("{} can fail, so it has no asynchronous form. Use the blocking call.", work));
   }
   return start_once_safe();
 }
@@ -355,7 +243,9 @@ std::shared_ptr<transfer_state> dispatch::run_or_start() {
   refuse_to_block_in_capture();
   const bool small =
       work_.segments.size() == 1 && work_.segments.front().bytes <= tuning::uninterruptible_bytes;
-  return small && driver::get().idle(stream_) && run_unstaged(true) ? nullptr : start_once_safe();
+  return small && driver::get().idle(stream_) && run_unstaged(work_.segments.front(), device_, true)
+             ? nullptr
+             : start_once_safe();
 }
 
 }  // namespace hostlink::detail

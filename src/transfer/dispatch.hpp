@@ -40,12 +40,8 @@ class dispatch {
   std::shared_ptr<transfer_state> run_or_start();
 
  private:
-  void plan(segment& each) const;
-  [[nodiscard]] route route_of(const segment& each, bool blocking) const;
   void follow_other_devices();
   void refuse_to_block_in_capture() const;
-  bool run_packed_here(const segment& only, bool stream_is_idle);
-  bool run_unstaged(bool stream_is_idle);
   void enqueue_direct(const segment& each);
   void enqueue_staged(direction way, segment_list segments);
   void enqueue_files(direction way, segment_list segments, progress_meter& meter);

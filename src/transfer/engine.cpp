@@ -84,7 +84,7 @@ std::shared_ptr<transfer_state> engine::start(staged_request request) {
 
   // The workers come first: enqueueing may block until they have made progress.
   through.submit(staged);
-  if (request.kind == work_kind::memory) workers::get().notice_job();
+  if (request.kind == work_kind::memory) workers::get().notice_job(terms);
   try {
     enqueue_device_side(request, through, *staged);
     state->record(stream);

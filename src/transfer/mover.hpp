@@ -27,6 +27,7 @@ class mover {
   [[nodiscard]] mover in(bound_stream other) const { return {other, captured_, tables_}; }
 
   [[nodiscard]] bound_stream stream() const { return stream_; }
+  [[nodiscard]] bool captured() const { return captured_; }
   [[nodiscard]] route_policy policy_for(endpoint to, endpoint from) const;
 
   void add(block_move block, endpoint to, endpoint from);

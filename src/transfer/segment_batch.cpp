@@ -6,6 +6,7 @@
 #include <bit>
 #include <utility>
 
+#include "base/refuse.hpp"
 #include "base/text.hpp"
 #include "transfer/batch.hpp"
 
@@ -68,9 +69,8 @@ void sort_by_begin(std::vector<address_range>& ranges) {
       parties.push_back(text("{} {}", written ? "destination" : "source", index));
     }
   }
-  throw error(errc::invalid_argument,
-              text("In memory, {} and {} overlap. Copy through a second buffer.", parties.at(0),
-                   parties.at(1)));
+  refuse(text("In memory, {} and {} overlap. Copy through a second buffer.", parties.at(0),
+              parties.at(1)));
 }
 
 /// Segments run in no particular order, so no destination may meet any other end.
@@ -97,8 +97,7 @@ batch make_batch(void* dst, const void* src, std::size_t bytes) {
   const address_range written = checked_range(dst, bytes, "destination");
   const address_range read = checked_range(src, bytes, "source");
   if (written.overlaps(read)) {
-    throw error(
-        errc::invalid_argument,
+    refuse(
         text("The destination {} and the source {} overlap within the {} to copy. Copy through "
              "a second buffer.",
              static_cast<const void*>(dst), src, size_text(bytes)));

@@ -1,6 +1,9 @@
 #include "transfer/segment_copy.hpp"
 
+#include <utility>
+
 #include "array/host_copy.hpp"
+#include "base/settings.hpp"
 
 namespace hostlink::detail {
 namespace {
@@ -19,20 +22,26 @@ store store_into_destination(std::size_t total_bytes) {
 
 }  // namespace
 
+segment_copy::segment_copy(direction way, std::shared_ptr<const segment_list> segments,
+                           std::size_t total_bytes)
+    : way_(way),
+      segments_(std::move(segments)),
+      total_bytes_(total_bytes),
+      may_demote_(way == direction::upload && total_bytes >= tuning::demoted_upload_bytes &&
+                  settings::get().threads() >= tuning::demoting_workers && can_demote()) {}
+
+// A large upload's ring leaves the cores by itself, so there it pays only in time that is spare.
 void segment_copy::run(std::size_t offset, std::byte* slot, std::size_t bytes) const {
-  run_with(way_ == direction::upload ? store_into_ring(offset, total_bytes_)
-                                     : store_into_destination(total_bytes_),
-           offset, slot, bytes);
+  move(offset, slot, bytes, may_demote_ && total_bytes_ < tuning::cached_upload_bytes);
 }
 
 void segment_copy::run_at_leisure(std::size_t offset, std::byte* slot, std::size_t bytes) const {
-  const bool demote =
-      way_ == direction::upload && total_bytes_ >= tuning::demoted_upload_bytes && can_demote();
-  demote ? run_with(store::demoted, offset, slot, bytes) : run(offset, slot, bytes);
+  move(offset, slot, bytes, may_demote_);
 }
 
-void segment_copy::run_with(store kind, std::size_t offset, std::byte* slot,
-                            std::size_t bytes) const {
+void segment_copy::move(std::size_t offset, std::byte* slot, std::size_t bytes, bool demote) const {
+  const store kind = way_ == direction::upload ? store_into_ring(offset, total_bytes_)
+                                               : store_into_destination(total_bytes_);
   const auto copy_part = [&](const segment& of, std::size_t first, std::size_t count,
                              std::size_t at) {
     std::byte* packed = slot != nullptr ? slot + at : nullptr;
@@ -40,7 +49,8 @@ void segment_copy::run_with(store kind, std::size_t offset, std::byte* slot,
       copy_on_host(of.host_leg(first, count, packed), kind);
     } else {
       copy_bytes(way_ == direction::upload ? packed : of.dst + first,
-                 way_ == direction::download ? packed : of.src + first, count, kind);
+                 way_ == direction::download ? packed : of.src + first, count,
+                 demote && count >= tuning::min_piece_bytes ? store::demoted : kind);
     }
   };
   for_each_part(*segments_, offset, bytes, copy_part);

@@ -2,9 +2,7 @@
 
 #include <cstddef>
 #include <memory>
-#include <utility>
 
-#include "array/copy_loops.hpp"
 #include "transfer/host_work.hpp"
 #include "transfer/route.hpp"
 #include "transfer/segment.hpp"
@@ -14,19 +12,20 @@ namespace hostlink::detail {
 /// The host's side of copying segments that all go the same way.
 class segment_copy final : public host_work {
  public:
-  segment_copy(direction way, std::shared_ptr<const segment_list> segments, std::size_t total_bytes)
-      : way_(way), segments_(std::move(segments)), total_bytes_(total_bytes) {}
+  segment_copy(direction way, std::shared_ptr<const segment_list> segments,
+               std::size_t total_bytes);
 
   void run(std::size_t offset, std::byte* slot, std::size_t bytes) const override;
   void run_at_leisure(std::size_t offset, std::byte* slot, std::size_t bytes) const override;
   [[nodiscard]] std::size_t max_piece_bytes() const override;
 
  private:
-  void run_with(store kind, std::size_t offset, std::byte* slot, std::size_t bytes) const;
+  void move(std::size_t offset, std::byte* slot, std::size_t bytes, bool demote) const;
 
   direction way_;
   std::shared_ptr<const segment_list> segments_;
   std::size_t total_bytes_;
+  bool may_demote_;
 };
 
 }  // namespace hostlink::detail

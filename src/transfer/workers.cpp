@@ -82,7 +82,12 @@ void workers::resize() {
 
 // A worker that goes to rest lowers `awake` and then looks at the lanes; a submitter fills a lane
 // and then looks at `awake`. So one of the two always sees the other.
-void workers::notice_job() { wake(regulars_, 1); }
+void workers::notice_job(const protocol& terms) {
+  // Leaving it to the first that wakes spares the caller, but takes one wake-up longer.
+  const bool at_once = !terms.gated && terms.plan.bytes >= tuning::woken_at_once_bytes;
+  wake(regulars_, at_once ? tuning::regular_workers : 1);
+  if (at_once) wake(reserves_, reserves_.size);
+}
 
 void workers::wake(shift& which, std::size_t awake_wanted) {
   const auto missing = [&] {

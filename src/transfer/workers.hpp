@@ -26,7 +26,7 @@ class workers {
   void resize();
 
   /// Call after submitting a job.
-  void notice_job();
+  void notice_job(const protocol& terms);
   /// Runs one piece of `from` on the calling thread. Returns false if none was open.
   bool serve(lane& from);
   /// Serves `from`, alongside the workers, until `awaited`, which has failed, is finished.

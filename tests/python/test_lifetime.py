@@ -204,3 +204,16 @@ def test_a_forked_child_gets_an_error_and_can_drop_what_it_inherited():
         """,
         PYTHONWARNINGS="ignore::DeprecationWarning",
     )
+
+
+def test_wait_for_gives_up_at_its_time_and_the_copy_goes_on():
+    stream, source = new_stream(), random_array(100_000)
+    device = hostlink.to_device(np.zeros_like(source))
+    hostlink.copy_async(device, np.zeros_like(source), stream=stream).wait()
+    occupy(stream, 0.5)
+    transfer = hostlink.copy_async(device, source, stream=stream)
+    assert not transfer.wait_for(0)
+    with pytest.raises(ValueError, match="at least 0"):
+        transfer.wait_for(float("nan"))
+    assert transfer.wait_for(60)
+    assert device_bytes(device) == source.tobytes()

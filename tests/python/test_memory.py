@@ -69,3 +69,9 @@ def test_configure_sets_the_limit_and_copies_ignore_it():
         assert (failure.value.code, failure.value.sticky) == ("out_of_pinned_memory", False)
         assert hostlink.to_host(hostlink.to_device(np.ones(10 << 20))).all()
     """)
+
+
+def test_kind_of_tells_each_kind():
+    pinned = hostlink.pinned_empty(10, np.uint8, write_combined=True, device=0)
+    arrays = [np.zeros(3), pinned[::2], hostlink.to_device(pinned), hostlink.managed_empty(1, "i1")]
+    assert list(map(hostlink.kind_of, arrays)) == ["pageable", "pinned", "device", "managed"]

@@ -107,6 +107,20 @@ TEST(array_copy, checks_the_whole_batch_before_it_writes) {
   EXPECT_EQ(first, std::vector<int>(6));
 }
 
+TEST(array_copy, to_device_and_to_host_make_row_major_arrays_of_the_type_asked_for) {
+  const std::array<std::int16_t, 6> values{1, 2, 3, 4, 5, -6};
+  const device_array transposed =
+      to_device({values.data(), {3, 2}, {{2, 6}}}, {.type = dtype::float32});
+  EXPECT_EQ(kind_of(transposed.data()), memory_kind::device);
+  const host_array back = to_host(transposed, {.type = dtype::float64});
+  EXPECT_TRUE(std::ranges::equal(back.shape(), std::array{3, 2}));
+  EXPECT_TRUE(std::ranges::equal(std::span(static_cast<double*>(back.data()), 6),
+                                 std::array{1, 4, 2, 5, 3, -6}));
+  EXPECT_EQ(to_host(to_device({values.data(), {0, 2}})).size(), 0U);
+  EXPECT_TRUE(fails(errc::invalid_argument, {"no conversion"},
+                    [&] { std::ignore = to_host(transposed, {.type = dtype::int8}); }));
+}
+
 TEST(array_copy, a_strided_array_on_another_device_is_refused_not_faulted_on) {
   REQUIRE_EMULATED();
   IN_NEW_PROCESS("HOSTLINK_DEVICE=emulated:2");

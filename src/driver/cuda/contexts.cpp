@@ -2,6 +2,7 @@
 
 #include <hostlink/error.hpp>
 
+#include "base/refuse.hpp"
 #include "driver/status.hpp"
 
 namespace hostlink::detail {
@@ -56,9 +57,9 @@ int contexts::device_of(CUcontext context) {
   for (int device = 0; device < device_count(); ++device) {
     if (handle_of(device) == handle && primary(device) == context) return device;
   }
-  throw error(errc::invalid_argument,
-              "The stream or the calling thread uses a context made with cuCtxCreate. hostlink "
-              "works in a device's primary context, as the CUDA runtime does.");
+  refuse(
+      "The stream or the calling thread uses a context made with cuCtxCreate. hostlink "
+      "works in a device's primary context, as the CUDA runtime does.");
 }
 
 contexts::scope::scope(contexts& all, int device) : cuda_(all.cuda_) {
