@@ -162,7 +162,10 @@ void* stand_in_for(const char* name, void* found, int version, std::uint64_t fla
   X(cuMemcpyHtoDAsync, cuMemcpyHtoDAsync_v2_ptsz, true) \
   X(cuMemcpyDtoHAsync, cuMemcpyDtoHAsync_v2, false)     \
   X(cuMemcpyDtoHAsync, cuMemcpyDtoHAsync_v2_ptsz, true)
-#define HOSTLINK_RESETS(X) X(cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset_v2, false)
+// Of these, the older version follows the newer.
+#define HOSTLINK_RESETS(X)                                      \
+  X(cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset_v2, false) \
+  X(cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset, false)
 #define HOSTLINK_FINDERS(X)                       \
   X(cuGetProcAddress, cuGetProcAddress_v2, false) \
   X(cuGetProcAddress, cuGetProcAddress, false)
@@ -189,10 +192,12 @@ HOSTLINK_BLOCKING_COPIES(HOSTLINK_BLOCKING)
   }
 HOSTLINK_STREAM_COPIES(HOSTLINK_IN_STREAM)
 
-HOSTLINK_EXPORT status cuDevicePrimaryCtxReset_v2(int device) {
-  if (engine.load() != nullptr) engine_lost = true;
-  return real_cuDevicePrimaryCtxReset_v2(device);
-}
+#define HOSTLINK_RESET(name, symbol, per_thread)      \
+  HOSTLINK_EXPORT status symbol(int device) {         \
+    if (engine.load() != nullptr) engine_lost = true; \
+    return real_##symbol(device);                     \
+  }
+HOSTLINK_RESETS(HOSTLINK_RESET)
 
 HOSTLINK_EXPORT status cuGetProcAddress_v2(const char* name, void** function, int version,
                                            std::uint64_t flags, int* result) {
@@ -241,7 +246,10 @@ void* stand_in_for(const char* name, void* found, int version, std::uint64_t fla
   const auto named = [&](const hook& each) { return std::strcmp(each.name, name) == 0; };
   const hook* first = find_hook(named);
   if (found == nullptr || first == nullptr || inside_engine) return found;
-  if (first->real == &real_cuGetProcAddress_v2 && version < known_version) {
+  // Even the newest runtime asks for the older reset.
+  constexpr int newer_reset_version = 11000;
+  if ((first->real == &real_cuGetProcAddress_v2 && version < known_version) ||
+      (first->real == &real_cuDevicePrimaryCtxReset_v2 && version < newer_reset_version)) {
     return take_over(first[1], found);
   }
   // Another version of CUDA may have other arguments under the same name.

@@ -27,6 +27,12 @@ class DeviceView:
             raise ValueError("The view has been closed.")
         return self._array
 
+    @array.setter
+    def array(self, value: Any) -> None:
+        # `view.array *= 2` works in place, and then assigns.
+        if value is not self.array:
+            raise AttributeError("A view's array cannot be replaced. Write to view.array[...].")
+
     def close(self) -> None:
         """Lets go of the array. Dropping the last such array waits for the device's work."""
         self._array = None

@@ -24,6 +24,24 @@ TEST(run_command, takes_large_pageable_copies_however_a_program_finds_the_driver
             (json{{"copies", 2}, {"bytes", 200'000'001}, {"cause", "It is odd."}}));
 }
 
+TEST(run_command, leaves_the_engine_alone_after_each_version_of_the_reset) {
+  const std::string driver = test_program("libfake_cuda.so");
+  const std::string command =
+      "run -- env HOSTLINK_RUN_ENGINE=" + driver + " " + test_program("fake_client") + " " + driver;
+  for (const char* version : {" 7000", " 11000", " 13000"}) {
+    const auto [status, out, err] = run_hostlink(command + version);
+    ASSERT_EQ(status, 0) << err;
+    EXPECT_TRUE(out.ends_with("driver 100000000 0\nabsent\n")) << version;
+  }
+}
+
+TEST(run_command, sees_the_runtime_reset_its_device) {
+  REQUIRE_GPU();
+  const auto [status, out, err] = run_hostlink("run -- " + test_program("unmodified") + " reset");
+  ASSERT_EQ(status, 0) << err;
+  EXPECT_TRUE(holds(err, "in 2 copies, declined: The program has reset its device.")) << err;
+}
+
 TEST(run_command, leaves_every_copy_to_the_driver_and_says_why_if_the_engine_is_missing) {
   const auto [status, out, err] =
       run_hostlink("run -- env HOSTLINK_RUN_ENGINE=/absent.so " + test_program("fake_client") +

@@ -1,8 +1,10 @@
 // Reaches fake_cuda.cpp, whose path is its argument, in each way that programs reach the driver.
+// A second argument is the version of the reset to ask for.
 #include <dlfcn.h>
 
 #include <cstdint>
 #include <cstdio>
+#include <string>
 
 namespace {
 
@@ -11,7 +13,7 @@ using find_function = int (*)(const char*, void*, int, std::uint64_t, int*);
 
 }  // namespace
 
-int main(int /*argc*/, char** argv) {
+int main(int argc, char** argv) {
   constexpr std::size_t large = 100'000'000;
   void* driver = dlopen(argv[1], RTLD_NOW);
   auto find = reinterpret_cast<find_function>(dlsym(driver, "cuGetProcAddress_v2"));
@@ -33,7 +35,11 @@ int main(int /*argc*/, char** argv) {
   reinterpret_cast<upload_function>(dlsym(driver, "cuMemcpyHtoDAsync_v2"))(3, 1, large, 0);
   // The next after this program is the preloaded library, unless dlsym mistakes its caller.
   reinterpret_cast<upload_function>(dlsym(RTLD_NEXT, "cuMemcpyHtoDAsync_v2"))(3, 1, large, 0);
-  reinterpret_cast<int (*)(int)>(dlsym(driver, "cuDevicePrimaryCtxReset_v2"))(0);
+  void* reset = dlsym(driver, "cuDevicePrimaryCtxReset_v2");
+  if (argc > 2) {
+    find("cuDevicePrimaryCtxReset", static_cast<void*>(&reset), std::stoi(argv[2]), 0, nullptr);
+  }
+  reinterpret_cast<int (*)(int)>(reset)(0);
   upload(3, 1, large, 0);
   std::printf("%s\n", dlsym(driver, "cuMemcpy") == nullptr ? "absent" : "invented");
 }

@@ -16,6 +16,7 @@ int say(const char* who, std::size_t bytes, const void* stream) {
 int upload_per_thread(void*, const void*, std::size_t bytes, void* stream) {
   return say("driver_per_thread", bytes, stream);
 }
+int older_reset(int) { return 0; }
 int future_upload() { return say("driver_of_the_future", 0, nullptr); }
 
 }  // namespace
@@ -39,6 +40,10 @@ int cuGetProcAddress_v2(const char* name, void** function, int version, std::uin
   if (version >= 99'000) *function = reinterpret_cast<void*>(future_upload);
   if (std::string_view(name) == "cuGetProcAddress")
     *function = reinterpret_cast<void*>(cuGetProcAddress_v2);
+  if (std::string_view(name) == "cuDevicePrimaryCtxReset") {
+    *function =
+        reinterpret_cast<void*>(version < 11'000 ? older_reset : cuDevicePrimaryCtxReset_v2);
+  }
   return 0;
 }
 

@@ -109,10 +109,12 @@ int main(int argc, char** argv) {
   round_trip("created", stream, false);
   std::thread(round_trip, "per_thread", cudaStreamPerThread, false).join();
 
-  const words host(2 * count);
-  std::printf("too_long %d\n",
-              cudaMemcpy(new_on_device(), host.data(), 2 * bytes, cudaMemcpyHostToDevice));
-  cudaGetLastError();
+  if (argc == 1) {  // With an argument, the reset is the first reason to decline a copy.
+    const words host(2 * count);
+    std::printf("too_long %d\n",
+                cudaMemcpy(new_on_device(), host.data(), 2 * bytes, cudaMemcpyHostToDevice));
+    cudaGetLastError();
+  }
   check(cudaDeviceReset());
   round_trip("after_reset", nullptr, true);
 }

@@ -18,14 +18,18 @@ BLOCKS = [
 ]
 
 
-def scene(torch):
+@pytest.fixture
+def scene(tmp_path, monkeypatch):
     """The names that the blocks take for granted."""
+    torch = framework("torch")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model").mkdir()
     weights, index = torch.rand(4, 4), np.array([3, 1])
     model = torch.nn.ParameterDict({"w": torch.zeros(4, 4)})
     hostlink.save("model/model.safetensors", {"w": weights})
     hostlink.save_array("x.npy", weights)
     hostlink.write_bytes("any.bin", bytes(8192))
-    return {
+    names = {
         **dict.fromkeys(["weights", "x", "a", "b", "embeddings", "matrix"], weights),
         **dict.fromkeys(["free", "parked", "token_ids"], index),
         "hostlink": hostlink,
@@ -45,26 +49,26 @@ def scene(torch):
         "step": lambda images, labels: images.sum(),
         "side": None if EMULATED else torch.cuda.Stream(),
     }
+    yield names
+    names.clear()
 
 
 @pytest.mark.parametrize("block", BLOCKS)
-def test_an_example_runs(block, tmp_path, monkeypatch):
-    torch = framework("torch")
+def test_an_example_runs(block, scene, monkeypatch):
+    torch = scene["torch"]
     if "cupy" in block:
         framework("cupy")
     if EMULATED and "torch.cuda" in block:
         pytest.skip("needs a GPU")
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "model").mkdir()
     if "distributed" not in block:
-        exec(block, scene(torch))
+        exec(block, scene)
         return
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     torch.distributed.init_process_group(
         "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
     )
     try:
-        exec(block, scene(torch))
+        exec(block, scene)
     finally:
         torch.distributed.destroy_process_group()
 

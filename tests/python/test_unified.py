@@ -90,7 +90,9 @@ def test_a_view_lasts_as_long_as_any_array_made_from_it():
     x = random_array(100_000, np.int32).copy()
     expected, alive = x.copy(), weakref.ref(x)
     with hostlink.device_view(x) as view:
-        kept = view.array
+        kept = view.array = view.array
+        with pytest.raises(AttributeError, match="cannot be replaced"):
+            view.array = x
     with pytest.raises(ValueError, match="closed"):
         _ = view.array
     del x
@@ -130,7 +132,7 @@ def test_a_frameworks_kernel_changes_host_memory_in_place(name, make):
     x[...] = np.arange(1000)
     with hostlink.device_view(x, framework=name) as view:
         assert "cuda" in str(view.array.device).lower()
-        view.array.__imul__(3)
+        view.array *= 3
     assert np.array_equal(x, 3 * np.arange(1000))
 
 
