@@ -9,6 +9,7 @@ from ._error import Error
 from ._file import Path, Progress, checked_direct, checked_progress, checked_text
 from ._frameworks.base import Framework
 from ._frameworks.builtin import OWN
+from ._head_start import HeadStart
 from ._operands import Operands, frameworks_by_name
 from ._streams import parse_device
 
@@ -34,28 +35,9 @@ def _listed(names: Iterable[str] | None) -> list[str] | None:
     return None if names is None else [checked_text(name, "A name") for name in names]
 
 
-def _allocate(target: Framework, forms: list[_core.View], batch: Batch, path: Path) -> list[Any]:
-    """Makes an array of each form, as the batch's destinations."""
-    arrays: list[Any] = []
-    sizes = [form.nbytes for form in forms]
-    try:
-        with target.allocating_in(batch.stream) if batch.explicit else contextlib.nullcontext():
-            for length in _core.slab_lengths(sizes):
-                likes = forms[len(arrays) : len(arrays) + length]
-                target.add_slab(likes, batch.stream, batch.explicit, arrays, batch.dst)
-        return arrays
-    except Exception as failure:
-        # A traceback that the caller keeps must not keep them.
-        arrays.clear()
-        batch.dst.clear()
-        if not target.is_out_of_memory(failure):
-            raise
-    target.release_cache()
-    raise Error(
-        _core.does_not_fit(os.fsencode(path), sum(sizes), batch.stream.device),
-        "out_of_device_memory",
-        _CUDA_OUT_OF_MEMORY,
-    )
+def _add_slab(target: Framework, likes: list[_core.View], batch: Batch, arrays: list[Any]) -> None:
+    with target.allocating_in(batch.stream) if batch.explicit else contextlib.nullcontext():
+        target.add_slab(likes, batch.stream, batch.explicit, arrays, batch.dst)
 
 
 def _load_new(
@@ -64,21 +46,42 @@ def _load_new(
     path: Path,
     batch: Batch,
     framework: str | None,
-    read: Callable[[Batch], None],
+    progress: Progress,
+    names: Sequence[str] = (),
+    together: _Read | None = None,
 ) -> list[Any]:
     target = OWN if framework is None else _frameworks.named(framework)
     batch.settle(target)
     batch.src = sources
-    arrays = _allocate(target, forms, batch, path)
+    sizes = [form.nbytes for form in forms]
+    arrays: list[Any] = []
     try:
-        read(batch)
-    except BaseException:
+        with HeadStart(batch, names) as reading:
+            for length in _core.slab_lengths(sizes):
+                _add_slab(target, forms[len(arrays) : len(arrays) + length], batch, arrays)
+                if together is None:
+                    reading.offer()
+            if together is None:
+                reading.run(progress)
+            else:
+                together(batch, progress, names)
+    except BaseException as failure:
+        allocating = len(arrays) < len(forms)
+        # A traceback that the caller keeps must not keep them.
         arrays.clear()
         batch.dst.clear()
-        raise
-    for array in arrays if batch.explicit else ():
-        target.hand_over(array)
-    return arrays
+        if not (allocating and isinstance(failure, Exception) and target.is_out_of_memory(failure)):
+            raise
+    else:
+        for array in arrays if batch.explicit else ():
+            target.hand_over(array)
+        return arrays
+    target.release_cache()
+    raise Error(
+        _core.does_not_fit(os.fsencode(path), sum(sizes), batch.stream.device),
+        "out_of_device_memory",
+        _CUDA_OUT_OF_MEMORY,
+    )
 
 
 def _fill(
@@ -174,7 +177,9 @@ def load(
             file.path,
             Batch(stream, parse_device(device)),
             framework,
-            lambda batch: run(batch, progress, selected),
+            progress,
+            selected,
+            None if group is None else run,
         )
         return dict(zip(selected, arrays, strict=True))
 
@@ -197,11 +202,5 @@ def load_array(
     source = _core.open_array(os.fsencode(path), checked_direct(direct))
     _core.enter()
     forms = [_dtypes.form_for(source, dtype)]
-    return _load_new(
-        [source],
-        forms,
-        path,
-        Batch(stream, parse_device(device)),
-        framework,
-        lambda batch: batch.run(progress),
-    )[0]
+    batch = Batch(stream, parse_device(device))
+    return _load_new([source], forms, path, batch, framework, progress)[0]

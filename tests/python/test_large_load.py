@@ -1,0 +1,93 @@
+"""Loads that are large enough for reading to start before all is allocated."""
+
+import os
+import signal
+import threading
+
+import numpy as np
+import pytest
+from file_support import described
+from support import new_stream, occupy, random_array
+
+import hostlink
+from hostlink._frameworks.builtin import Own
+
+
+@pytest.fixture(scope="module")
+def arrays():
+    return {name: random_array(17 << 20, np.int32, ord(name)) for name in "ab"} | {
+        "c": np.arange(1000, dtype=np.int32)
+    }
+
+
+@pytest.fixture
+def path(tmp_path, arrays):
+    hostlink.save(tmp_path / "large", arrays)
+    yield tmp_path / "large"
+    (tmp_path / "large").unlink()
+    assert not readers()
+
+
+def readers():
+    return [each for each in threading.enumerate() if each.name == "hostlink-load"]
+
+
+def before_later_slabs(monkeypatch, action):
+    add_slab = Own.add_slab
+
+    def watched(self, likes, stream, explicit, arrays, views):
+        if arrays:
+            action(arrays)
+        add_slab(self, likes, stream, explicit, arrays, views)
+
+    monkeypatch.setattr(Own, "add_slab", watched)
+
+
+def test_the_first_array_arrives_before_the_last_is_allocated(path, arrays, monkeypatch):
+    def check(allocated):
+        for each in readers():
+            each.join()
+        checked.append(np.array_equal(hostlink.to_host(allocated[0]), arrays["a"]))
+
+    checked, heard, total = [], [], sum(each.nbytes for each in arrays.values())
+    before_later_slabs(monkeypatch, check)
+    result = hostlink.load(path, progress=lambda *both: heard.append(both))
+    assert checked == [True, True]
+    assert described(hostlink.to_host(result)) == described(arrays)
+    assert heard == sorted(heard)
+    assert [each for each in heard if each[0] == total] == [heard[-1]] == [(total, total)]
+
+
+def test_a_failure_in_either_part_fails_the_load(tmp_path):
+    for bad in "ab":
+        arrays = {name: np.zeros((17 << 20) + ord(name), np.int32) for name in "ab"}
+        arrays[bad][-1] = 1000
+        hostlink.save(tmp_path / "large", arrays)
+        with pytest.raises(ValueError, match="1000 does not fit"):
+            hostlink.load(tmp_path / "large", dtype="int8")
+
+
+def test_a_file_that_is_cut_meanwhile_fails_the_load(path, monkeypatch):
+    before_later_slabs(monkeypatch, lambda _: os.truncate(path, 4096))
+    with pytest.raises((OSError, ValueError), match="large"):
+        hostlink.load(path)
+
+
+def test_a_failure_to_allocate_stops_the_reading(path, monkeypatch):
+    def refuse(_):
+        raise hostlink.Error("full", "out_of_device_memory")
+
+    before_later_slabs(monkeypatch, refuse)
+    with pytest.raises(hostlink.Error, match="needs 136 MiB"):
+        hostlink.load(path)
+
+
+def test_ctrl_c_stops_both_parts(path):
+    stream = new_stream()
+    hostlink.load(path, stream=stream)
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    occupy(stream, 1)
+    signal.setitimer(signal.ITIMER_REAL, 0.1)
+    with pytest.raises(KeyboardInterrupt):
+        hostlink.load(path, stream=stream)
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
