@@ -66,10 +66,9 @@ void compare_under(std::string_view load, const std::vector<way>& ways,
     if (before) before(ours);
     for (std::size_t at = 0; at < ways.size(); ++at) pairs[at].prepare(ways[at]);
     seconds.at(turn % 2).push_back(seconds_of([&] {
-      std::vector<std::future<void>> threads;
+      std::vector<std::future<void>> threads(ways.size());
       for (std::size_t at = 0; at < ways.size(); ++at) {
-        threads.push_back(
-            std::async(std::launch::async, [&, at] { pairs[at].move(ways[at], ours); }));
+        threads[at] = std::async(std::launch::async, [&, at] { pairs[at].move(ways[at], ours); });
       }
       for (auto& each : threads) each.get();
     }));

@@ -27,9 +27,16 @@ void sweep(link_timer& timer, std::string_view what, cudaStream_t stream, const 
     double least_margin = std::numeric_limits<double>::max();
     std::string closest;
     for (std::size_t bytes = 1; bytes <= 4 * MiB; bytes *= bytes < 16 * KiB ? 4 : 2) {
-      const int repeats = bytes < MiB ? 300 : 60;
-      const double plain = timer.run(which, bytes, repeats, plain_cuda(stream)).median * micro;
-      const double measured = timer.run(which, bytes, repeats, ours).median * micro;
+      const int repeats = bytes < MiB ? 100 : 20;
+      // In turns, so that both meet the same host.
+      std::vector<double> plain_turns{0};
+      std::vector<double> our_turns{0};
+      for (int turn = 0; turn < 3; ++turn) {
+        plain_turns.push_back(timer.run(which, bytes, repeats, plain_cuda(stream)).median);
+        our_turns.push_back(timer.run(which, bytes, repeats, ours).median);
+      }
+      const double plain = summarize(plain_turns).median * micro;
+      const double measured = summarize(our_turns).median * micro;
       const double margin = (scale * plain) + slack_us - measured;
       fmt::print(stderr, "{} {} {} B: {:.1f} against {:.1f} us\n", name_of(which), what, bytes,
                  measured, plain);

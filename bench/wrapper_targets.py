@@ -134,15 +134,19 @@ class Wrappers:
 
     def unreached(self) -> None:
         """Where the time goes in the calls that gain nothing."""
-        for name, direction, call in (
-            ("cupy", "upload", "asarray"),
-            ("jax", "download", "np.asarray"),
+        for name, direction, memory, call in (
+            ("cupy", "upload", "pinned", "asarray"),
+            ("jax", "download", "pageable", "np.asarray"),
         ):
             seconds, seen = self.own("trace", name)
             for each in seen["copies"]:
-                if each["direction"] == direction and each["from_bytes"] >= 2**26:
+                if (each["direction"], each["memory"], each["below_bytes"]) == (
+                    direction,
+                    memory,
+                    None,
+                ):
                     report(
-                        f"{name}: {direction}s with {each['memory']} memory, by trace",
+                        f"{name}: {direction}s with {memory} memory, by trace",
                         f"{each['seconds'] / each['bytes'] * GIB:.3f} s a GiB; "
                         f"{call} takes {seconds[call]:.3f}",
                     )

@@ -30,7 +30,8 @@ done
 tidy() {
   local config=.clang-tidy
   [[ $2 != tests/* && $2 != "$PWD"/tests/* && $2 != *"$1"/tests/* ]] || config=tests/.clang-tidy
-  clang-tidy-22 --quiet -p "$1" --config-file="$config" --extra-arg=-Wno-unknown-warning-option "$2"
+  clang-tidy-22 --quiet -p "$1" --config-file="$config" --extra-arg=-Wno-unknown-warning-option \
+    --extra-arg="-I$PWD/tests" --extra-arg="-I$PWD/src" "$2"
 }
 export -f tidy
 {

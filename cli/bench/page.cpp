@@ -14,7 +14,7 @@ using detail::text;
 
 const measurement& largest_of(const bench_results& results, flow what, method how) {
   const auto& all = results.measurements;
-  return *std::find_if(all.rbegin(), all.rend(), [&](const measurement& each) {
+  return *std::ranges::find_if(all.rbegin(), all.rend(), [&](const measurement& each) {
     return each.what == what && each.how == how;
   });
 }

@@ -91,7 +91,7 @@ std::string overlap_text(const trace_totals& totals) {
 std::string ending_text(const trace_result& result) {
   constexpr std::size_t longest = 200;
   std::string command = command_text(result.command);
-  if (command.size() > longest) command.replace(longest, std::string::npos, "...");
+  if (command.size() > longest) command = command.substr(0, longest) + "...";
   return text("{} {} after {}.", printable(command), result.end.text(),
               time_text(result.end.seconds));
 }

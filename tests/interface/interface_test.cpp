@@ -136,7 +136,7 @@ void use(const Values&...) {}
                               .zero_copy = true,
                               .stream = {},
                               .progress = nullptr});
-  const auto body = [](chunk k, auto, auto, auto) {
+  const auto body = [](chunk k, const auto&, const auto&, const auto&) {
     use(k.offset, k.size, k.halo_before, k.halo_after, k.stream);
   };
   const pipeline_report r = p.run(body, in(floats, 1), out(floats, 1), inout(floats, 1));

@@ -61,6 +61,8 @@ def test_a_signal_reaches_the_child_and_one_that_kills_it_kills_the_wrapper(wrap
             [COMMAND, wrapper, "--", "sh", "-c", script],
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
+            # A shell's background job, as these tests may be, starts with SIGINT ignored.
+            preexec_fn=lambda: signal.signal(sent, signal.SIG_DFL),
         ) as started:
             assert started.stdout.readline() == b"ready\n"
             started.send_signal(sent)

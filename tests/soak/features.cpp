@@ -79,7 +79,7 @@ void segments(source_of_chance& random) {
 void chunks(source_of_chance& random) {
   const bytes values = pattern(any_size(random), random());
   const memory data(any_memory(random), values);
-  pipeline line({.device_budget = 4 * KiB + (values.size() / (1 + (random() % 4)))});
+  pipeline line({.device_budget = (4 * KiB) + (values.size() / (1 + (random() % 4)))});
   const auto body = [](const chunk& rows, std::span<std::uint8_t> part) {
     rig::get().scale_add(rows.stream, part.data(), part.size(), 3, 1);
   };

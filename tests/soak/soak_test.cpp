@@ -137,7 +137,7 @@ TEST(soak, loses_no_byte_never_hangs_and_does_not_grow) {
     EXPECT_LE(now.resident, after[1].resident + (32 * MiB));
   }
   for (std::size_t index = 0; index < all_features().size(); ++index) {
-    std::printf("%s: %zu times\n", all_features()[index].name.data(),
+    std::printf("%s: %zu times\n", std::string(all_features()[index].name).c_str(),
                 counts.finished.at(index).load());
     EXPECT_GT(counts.finished.at(index), 0U);
   }
