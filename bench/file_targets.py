@@ -159,7 +159,7 @@ def uncached_loads(path: str) -> None:
     disk, ours = (statistics.median(each) for each in zip(*rounds, strict=True))
     text = (
         f"{rate(ours):.2f} GB/s, {disk / ours:.2f} x the disk's best of {rate(disk):.2f} "
-        f"({threads} threads, {block} MiB reads)"
+        f"({threads} thread{'s' * (threads > 1)}, {block} MiB reads)"
     )
     report("Load from the disk, not cached", text, "0.9 x", disk >= 0.9 * ours)
 

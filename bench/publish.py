@@ -48,7 +48,7 @@ def with_results(page: str, results: Record) -> str:
 
 def chart_of(results: Record) -> str:
     bars = [each for step in results["steps"].values() for each in step.get("headlines", ())]
-    left, longest, top, step = 330, 380, 44, 44
+    left, longest, top, step = 360, 380, 44, 44
     scale = longest / max(speed for each in bars for speed in each["gb_per_s"].values())
     colours = {"usual": "#8c959f", "hostlink": "#1a7f37"}
     card = html.escape(results["machine"]["gpus"][0]["name"])
