@@ -1,12 +1,15 @@
 # The kernels are embedded and loaded through the driver, so nothing registers them at load time.
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
+# In conda's layout it is only beside the nvcc that users run.
+get_filename_component(beside_nvcc ${CMAKE_CUDA_COMPILER} DIRECTORY)
+find_program(HOSTLINK_BIN2C bin2c HINTS ${CUDAToolkit_BIN_DIR} ${beside_nvcc} REQUIRED)
 add_custom_command(OUTPUT ${generated}/kernels.inc
   COMMAND ${CMAKE_CUDA_COMPILER} -fatbin -std=c++20 -O3 ${HOSTLINK_GENCODE}
           -I${PROJECT_SOURCE_DIR}/include -I${CMAKE_CURRENT_SOURCE_DIR}
           ${CMAKE_CURRENT_SOURCE_DIR}/driver/cuda/kernels.cu
           -o kernels.fatbin
-  COMMAND ${CUDAToolkit_BIN_DIR}/bin2c --const --static --type longlong --padd 0
+  COMMAND ${HOSTLINK_BIN2C} --const --static --type longlong --padd 0
           --name hostlink_kernels kernels.fatbin > ${generated}/kernels.inc
   DEPENDS driver/cuda/kernels.cu driver/cuda/kernel_shapes.hpp array/conversion.hpp array/scalar.hpp
           array/strided.hpp)
