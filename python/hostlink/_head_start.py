@@ -31,7 +31,8 @@ class HeadStart:
         self._reader: threading.Thread | None = None
         self._failure: BaseException | None = None
         self._stopped = False
-        self._count = self._bytes = self._done = 0
+        self._count = 0
+        self._heard: tuple[int, int] | None = None
 
     def offer(self) -> None:
         """Starts on the destinations that the batch has so far, once they are enough."""
@@ -45,11 +46,11 @@ class HeadStart:
         reader = threading.Thread(target=self._read, args=(dst, src), name="hostlink-load")
         with contextlib.suppress(RuntimeError):  # Under a limit on threads, `run` reads it all.
             reader.start()
-            self._reader, self._count, self._bytes = reader, len(dst), size
+            self._reader, self._count = reader, len(dst)
 
     def _read(self, dst: list[_core.View], src: list[_core.View]) -> None:
         def note(done: int, total: int) -> None:
-            self._done = done
+            self._heard = (done, total)
             if self._stopped:
                 raise _StoppedError
 
@@ -66,16 +67,20 @@ class HeadStart:
             batch.run(progress, self._names)
             return
 
-        def report(done: int, total: int) -> None:
-            if done == total:
+        def check(wait: bool) -> None:
+            if wait:
                 reader.join()
             if self._failure is not None:
                 raise self._failure
-            if progress is not None:
-                progress(done + self._done, total + self._bytes)
+
+        def report(done: int, total: int) -> None:
+            check(wait=done == total)
+            if progress is not None and (head := self._heard) is not None:
+                progress(done + head[0], total + head[1])
 
         rest = slice(self._count, None)
         _core.run(batch.dst[rest], batch.src[rest], self._names[rest], *batch.stream, report)
+        check(wait=True)
 
     def __enter__(self) -> "HeadStart":
         return self

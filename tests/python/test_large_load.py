@@ -11,6 +11,7 @@ from support import new_stream, occupy, random_array
 
 import hostlink
 from hostlink._frameworks.builtin import Own
+from hostlink._head_start import HeadStart
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +57,19 @@ def test_the_first_array_arrives_before_the_last_is_allocated(path, arrays, monk
     assert described(hostlink.to_host(result)) == described(arrays)
     assert heard == sorted(heard)
     assert [each for each in heard if each[0] == total] == [heard[-1]] == [(total, total)]
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int8"])
+def test_progress_is_that_of_one_transfer_when_converting(tmp_path, dtype, monkeypatch):
+    arrays = {name: np.full(65 << 20, ord(name), np.int16) for name in "ab"}
+    hostlink.save(tmp_path / "large", arrays)
+    heard, whole = [], []
+    result = hostlink.load(tmp_path / "large", dtype=dtype, progress=lambda *b: heard.append(b))
+    monkeypatch.setattr(HeadStart, "offer", lambda _: None)
+    hostlink.load(tmp_path / "large", dtype=dtype, progress=lambda *b: whole.append(b))
+    assert heard == sorted(heard)
+    assert heard[-1] == whole[-1]
+    assert all((hostlink.to_host(result[name]) == ord(name)).all() for name in "ab")
 
 
 def test_a_failure_in_either_part_fails_the_load(tmp_path):
