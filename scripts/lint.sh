@@ -25,19 +25,19 @@ for index in "${!layers[@]}"; do
   done
 done
 
-# The build unites each folder's files, so that their headers are read once. The fuzzers are not in
-# it, and borrow a neighbour's flags.
+# The build unites each folder's files, so that their headers are read once.
 tidy() {
   local config=.clang-tidy
   [[ $2 != tests/* && $2 != "$PWD"/tests/* && $2 != *"$1"/tests/* ]] || config=tests/.clang-tidy
-  clang-tidy-22 --quiet -p "$1" --config-file="$config" --extra-arg=-Wno-unknown-warning-option \
-    --extra-arg="-I$PWD/tests" --extra-arg="-I$PWD/src" "$2"
+  clang-tidy-22 --quiet -p "$1" --config-file="$config" --extra-arg=-Wno-unknown-warning-option "$2"
 }
 export -f tidy
-{
-  sed -n 's/^ *"file": "\(.*\.c[px][px]\)",\?$/\1/p' "$build/compile_commands.json" | sort -ru
-  sources 'tests/fuzz/*.cpp'
-} | xargs -d '\n' -P "$jobs" -n 1 bash -c 'tidy "$@"' - "$build"
+sed -n 's/^ *"file": "\(.*\.c[px][px]\)",\?$/\1/p' "$build/compile_commands.json" | sort -ru |
+  xargs -d '\n' -P "$jobs" -n 1 bash -c 'tidy "$@"' - "$build"
+
+# The fuzzers are not in the build.
+sources 'tests/fuzz/*.cpp' | xargs -P "$jobs" -I '{}' clang-tidy-22 --quiet '{}' -- \
+  -std=c++20 -DFMT_HEADER_ONLY -Iinclude -Isrc -Itests
 
 # Clang cannot read nvcc's command lines, so kernels get their own.
 cuda=$(sed -n 's/^CUDAToolkit_BIN_DIR:PATH=//p' "$build/CMakeCache.txt")/..

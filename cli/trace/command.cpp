@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "base/machine.hpp"
+#include "base/text.hpp"
 #include "info/pci_link.hpp"
 #include "trace/listener.hpp"
 #include "trace/report.hpp"

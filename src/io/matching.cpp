@@ -9,6 +9,7 @@
 
 #include "array/geometry.hpp"
 #include "array/storage.hpp"
+#include "base/refuse.hpp"
 #include "base/tuning.hpp"
 #include "io/stored_array.hpp"
 

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "array/geometry.hpp"
+#include "base/refuse.hpp"
 #include "io/json.hpp"
 
 namespace hostlink::detail {

@@ -8,6 +8,7 @@
 #include <random>
 #include <vector>
 
+#include "base/bytes.hpp"
 #include "base/machine.hpp"
 #include "base/numa.hpp"
 #include "base/parallel.hpp"

@@ -77,7 +77,7 @@ class cuda_rig final : public rig {
     std::vector<int> values(what == advice::accessed_by ? device_count() + 1 : 1);
     check(cudaMemRangeGetAttribute(values.data(), values.size() * sizeof(int), attribute,
                                    memory.data, memory.bytes));
-    std::sort(values.begin(), values.end());
+    std::ranges::sort(values);
     std::vector<location> places;
     for (const int each : values) {
       if (each == (what == advice::read_mostly ? 0 : cudaInvalidDeviceId)) continue;
