@@ -26,7 +26,9 @@ def _to_torch(dtype: int) -> Any:
 
 def _describe(tensor: Any, dtype: int) -> _core.View:
     steps = () if tensor.is_contiguous() else tensor.stride()
-    return _core.view_of_elements(tensor, tensor.data_ptr(), dtype, tensor.shape, steps)
+    # The storage owns the bytes: `tensor.data = other` frees them while the tensor lives on.
+    owner = tensor.untyped_storage()
+    return _core.view_of_elements(owner, tensor.data_ptr(), dtype, tensor.shape, steps)
 
 
 def _describe_new(tensor: Any, like: _core.View) -> _core.View:

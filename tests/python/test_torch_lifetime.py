@@ -1,0 +1,40 @@
+"""A tensor's bytes outlast a copy on them, whatever becomes of the tensor."""
+
+import pytest
+from support import framework, new_stream, occupy
+
+import hostlink
+
+torch = framework("torch")
+StorageWeakRef = framework("torch.multiprocessing.reductions").StorageWeakRef
+
+SIZE = 1 << 20
+
+
+@pytest.mark.parametrize("parameter_is", ["source", "destination"])
+@pytest.mark.parametrize("parameter_on", ["host", "device"])
+def test_a_parameter_may_be_given_new_data_under_a_copy(parameter_is, parameter_on):
+    on_host, on_device = torch.full((SIZE,), 7.0), hostlink.to_device(torch.full((SIZE,), 7.0))
+    first, other = (on_host, on_device) if parameter_on == "host" else (on_device, on_host)
+    parameter = torch.nn.Parameter(first, requires_grad=False)
+    old_bytes = StorageWeakRef(first.untyped_storage())
+    del on_host, on_device, first
+    stream = new_stream()
+    hostlink.copy(other, torch.zeros(SIZE))
+    occupy(stream, 0.3)
+    ends = (other, parameter) if parameter_is == "source" else (parameter, other)
+    transfer = hostlink.copy_async(*ends, stream=stream)
+    parameter.data = other
+    assert not old_bytes.expired()
+    transfer.wait()
+    assert old_bytes.expired()
+    assert parameter.eq(7 if parameter_is == "source" else 0).all()
+
+
+def test_a_pin_keeps_the_bytes_that_it_pinned():
+    parameter = torch.nn.Parameter(torch.ones(SIZE))
+    old_bytes = StorageWeakRef(parameter.untyped_storage())
+    with hostlink.pin(parameter):
+        parameter.data = torch.zeros(1)
+        assert not old_bytes.expired()
+    assert old_bytes.expired()
