@@ -22,7 +22,7 @@ HOSTLINK_API void copy(void* dst, const void* src, std::size_t bytes, stream_ref
 /// written after earlier work in `stream` and before later work, whatever the kinds of memory.
 ///
 /// Keep both ends alive, and leave them alone outside the stream, until the transfer is done.
-/// `device_buffer` and `pinned_buffer` may be dropped at once: they defer their release.
+/// hostlink's own buffers and arrays may be dropped at once: they defer their release.
 HOSTLINK_API transfer copy_async(void* dst, const void* src, std::size_t bytes,
                                  stream_ref stream = {});
 

@@ -27,13 +27,15 @@ class owning_array : public array_ref {
 
 }  // namespace detail
 
-/// An array that shares its device memory, which is aligned to 256 bytes.
+/// An array that shares its device memory, which is aligned to 256 bytes. It may be dropped during
+/// a copy: the memory is reused or freed only once hostlink's copies on it have ended.
 class device_array : public detail::owning_array {
  public:
   using owning_array::owning_array;
 };
 
-/// An array that shares its pageable memory.
+/// An array that shares its pageable memory. It may be dropped during a copy: the memory is reused
+/// or freed only once hostlink's copies on it have ended.
 class host_array : public detail::owning_array {
  public:
   using owning_array::owning_array;

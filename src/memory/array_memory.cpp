@@ -12,6 +12,7 @@
 #include "base/process.hpp"
 #include "driver/driver.hpp"
 #include "driver/pooled_event.hpp"
+#include "memory/deferred_releases.hpp"
 #include "memory/host_pages.hpp"
 #include "memory/recycler.hpp"
 
@@ -43,10 +44,20 @@ recycler<device_block>& device_blocks() {
   return *instance;
 }
 
+deferred_releases& dropped_arrays() {
+  static auto* const instance = new deferred_releases;
+  return *instance;
+}
+
 template <class Block>
 std::shared_ptr<std::byte> lend(std::list<Block> one, recycler<Block>& home) {
   const auto give_back = [&home](std::list<Block>* dropped) {
-    process::clean_up([&] { home.give(std::move(*std::unique_ptr<std::list<Block>>(dropped))); });
+    process::clean_up([&] {
+      const std::shared_ptr<std::list<Block>> held(dropped);
+      dropped_arrays().release_or_defer(
+          address_range::of(held->front().data(), held->front().size()),
+          [&home, held] { home.give(std::move(*held)); });
+    });
   };
   const std::shared_ptr<std::list<Block>> owner(new std::list<Block>(std::move(one)), give_back);
   return {owner, owner->front().data()};
@@ -75,12 +86,14 @@ std::list<device_block> reuse_device_block(int device, std::size_t bytes) {
 
 std::shared_ptr<std::byte> new_host_array(std::size_t bytes) {
   process::require_usable();
+  dropped_arrays().collect();
   auto one = host_blocks().take(round_up(bytes, page_bytes()), [](host_pages&) { return true; });
   if (one.empty()) one.emplace_back(bytes, no_node).touch();
   return lend(std::move(one), host_blocks());
 }
 
 std::shared_ptr<std::byte> new_device_array(int device, std::size_t bytes) {
+  dropped_arrays().collect();
   auto one = reuse_device_block(device, bytes);
   while (one.empty()) {
     try {
@@ -124,9 +137,15 @@ std::vector<std::shared_ptr<std::byte>> new_device_slab(int device,
   return arrays;
 }
 
-void trim_recycled_device() { device_blocks().clear(); }
+void trim_recycled_device() {
+  dropped_arrays().collect();
+  device_blocks().clear();
+}
 
-std::size_t recycled_host_bytes() { return host_blocks().bytes(); }
+std::size_t recycled_host_bytes() {
+  dropped_arrays().collect();
+  return host_blocks().bytes();
+}
 
 std::size_t recycled_device_bytes() { return device_blocks().bytes(); }
 

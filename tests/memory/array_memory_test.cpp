@@ -42,5 +42,30 @@ TEST(array_memory, on_the_device_is_reused_only_after_work_that_hostlink_never_s
   EXPECT_TRUE(eventually([&] { return detail::new_device_array(0, MiB).get() == address; }));
 }
 
+TEST(array_memory, on_the_host_may_be_dropped_under_a_copy) {
+  const bytes values = pattern(4 * MiB, 1);
+  const memory source(memory_kind::device, values);
+  const memory other(memory_kind::device, bytes(values.size(), 9));
+  const memory target(memory_kind::device, bytes(values.size()));
+  const auto download = [](const memory& from) {
+    return to_host({from.data(), {static_cast<std::int64_t>(from.size())}});
+  };
+  const stream s;
+  for (const bool trimming : {false, true}) {
+    trim();
+    std::optional<host_array> dropped = download(source);
+    hold busy(s);
+    const transfer upload = copy_async(target.data(), dropped->data(), values.size(), s);
+    dropped.reset();
+    ASSERT_EQ(pool_stats().recycled_host, 0U);
+    if (trimming) trim();
+    const host_array next = download(other);
+    busy.release();
+    upload.wait();
+    EXPECT_TRUE(same(target.read(), values));
+    EXPECT_EQ(pool_stats().recycled_host, values.size());
+  }
+}
+
 }  // namespace
 }  // namespace hostlink::test
