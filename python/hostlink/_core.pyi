@@ -127,6 +127,9 @@ def create_stream(device: int, /) -> int:
     """A non-blocking stream that lives as long as the process."""
 
 def wait_stream(device: int, handle: int, first_device: int, first_handle: int, /) -> None: ...
+def drain(device: int, handle: int, /) -> None:
+    """Waits for the work now in a stream."""
+
 def occupy_emulated(device: int, handle: int, seconds: float, /) -> None:
     """Stands in for a long kernel on the emulated device."""
 

@@ -1,7 +1,7 @@
 """A tensor's bytes outlast a copy on them, whatever becomes of the tensor."""
 
 import pytest
-from support import framework, new_stream, occupy
+from support import LEGACY, framework, new_stream, occupy
 
 import hostlink
 
@@ -38,3 +38,15 @@ def test_a_pin_keeps_the_bytes_that_it_pinned():
         parameter.data = torch.zeros(1)
         assert not old_bytes.expired()
     assert old_bytes.expired()
+
+
+@pytest.mark.parametrize("view", [torch.conj, lambda x: x.conj().imag])
+@pytest.mark.parametrize("explicit", [False, True])
+def test_a_conjugated_or_negated_source_is_read_in_stream_order(view, explicit):
+    values = torch.full((1000,), 1 + 2j)
+    on_device, on_host = hostlink.to_device(values), torch.zeros_like(values)
+    stream = new_stream() if explicit else None
+    hostlink.copy_async(torch.zeros_like(values), on_device, stream=stream).wait()
+    occupy(stream or LEGACY, 0.2)
+    hostlink.copy_async(on_host, on_device, stream=stream)
+    assert torch.equal(hostlink.to_device(view(on_host), stream=stream).cpu(), view(values))
