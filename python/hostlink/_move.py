@@ -53,9 +53,13 @@ def _form(source: _core.View, array: Any, target: Framework, dtype: Any) -> tupl
 class Upload:
     """Makes the device arrays for the leaves that it is given, and moves them as one batch."""
 
-    __slots__ = ("_contexts", "_dtype", "_entered", "_made", "_target", "batch")
+    __slots__ = ("_contexts", "_dtype", "_entered", "_made", "_snapshot", "_target", "batch")
 
-    def __init__(self, batch: Batch, target: Framework | None, dtype: Any) -> None:
+    def __init__(
+        self, batch: Batch, target: Framework | None, dtype: Any, *, snapshot: bool = False
+    ) -> None:
+        """A `snapshot` also copies the arrays that are in place, if they can be written."""
+        self._snapshot = snapshot
         self.batch = batch
         self._made: list[tuple[Framework, Any]] = []
         self._target = target
@@ -71,6 +75,7 @@ class Upload:
             self._enter(target)
         if device != HOST or target is not framework:
             in_place = target is framework and device == batch.device
+            in_place = in_place and not (self._snapshot and target.writable)
             if in_place and target.keeps_device_arrays and _has_type(array, self._dtype):
                 return array
             if not batch.explicit:

@@ -22,12 +22,13 @@ class _Ahead:
 
     def __init__(self, tree: Any, device: int, target: Framework | None) -> None:
         _core.enter()
-        self._upload = upload = Upload(Batch(_side_stream(device), device), target, None)
+        batch = Batch(_side_stream(device), device)
+        self._upload = upload = Upload(batch, target, None, snapshot=True)
 
         def add(array: Any, framework: Framework) -> Any:
             # The producer wrote any device array in its current stream.
             home = framework.device_of(array)
-            if home != HOST and framework.has_streams():
+            if home != HOST and framework.writable:
                 _core.wait_stream(
                     device, _side_stream(device), home, framework.current_stream(home)
                 )

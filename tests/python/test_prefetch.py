@@ -5,7 +5,7 @@ import weakref
 
 import numpy as np
 import pytest
-from support import device_bytes, occupy
+from support import LEGACY, device_bytes, framework, occupy
 
 import hostlink
 from hostlink import _prefetch
@@ -27,6 +27,22 @@ def test_a_slow_consumer_keeps_every_batch_of_a_producer_that_reuses_one_buffer(
     assert [batch["number"] for batch in kept] == list(range(32))
     for number, batch in enumerate(kept):
         assert device_bytes(batch["values"]) == np.full(300_000, number, np.int32).tobytes()
+
+
+@pytest.mark.parametrize("name", [None, "torch", "cupy"])
+def test_every_batch_of_a_producer_that_refills_one_device_buffer_is_kept(name):
+    if name is not None:
+        framework(name)
+
+    def produce():
+        buffer = hostlink.to_device(np.zeros(1000, np.int32), framework=name)
+        for number in range(6):
+            occupy(LEGACY, 0.01)
+            hostlink.copy_async(buffer, np.full(1000, number, np.int32))
+            yield buffer
+
+    kept = list(hostlink.prefetch(produce()))
+    assert [set(hostlink.to_host(batch).tolist()) for batch in kept] == [{n} for n in range(6)]
 
 
 @pytest.mark.parametrize("depth", [1, 2, 5, 20])

@@ -24,6 +24,9 @@ class Framework:
     keeps_device_arrays = False
     """Whether its device arrays are what `to_device` returns for it."""
 
+    writable = True
+    """Whether its arrays can change after they are made."""
+
     def device_of(self, array: Any) -> int:
         return HOST
 

@@ -43,6 +43,7 @@ def _allocator(shape: tuple[int, ...], dtype: Any, device: int) -> Any:
 class Jax(Framework):
     name = "jax"
     keeps_device_arrays = True
+    writable = False
 
     def device_of(self, array: Any) -> int:
         device = _only_device(array)
