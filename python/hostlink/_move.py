@@ -82,7 +82,8 @@ class Upload:
                 batch.follow(framework, device)
 
         stream, explicit = batch.stream, batch.explicit
-        source = framework.view(array, stream, explicit)
+        # A snapshot's stream is hostlink's own, so its caller cannot have ordered it.
+        source = framework.view(array, stream, explicit and not self._snapshot)
         like, model = _form(source, array, target, self._dtype)
         result, view = target.new_on_device(like, model, stream, explicit)
         batch.dst.append(view)

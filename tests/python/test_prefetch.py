@@ -5,7 +5,7 @@ import weakref
 
 import numpy as np
 import pytest
-from support import LEGACY, device_bytes, framework, occupy
+from support import LEGACY, DeviceView, device_bytes, framework, new_stream, occupy
 
 import hostlink
 from hostlink import _prefetch
@@ -43,6 +43,37 @@ def test_every_batch_of_a_producer_that_refills_one_device_buffer_is_kept(name):
 
     kept = list(hostlink.prefetch(produce()))
     assert [set(hostlink.to_host(batch).tolist()) for batch in kept] == [{n} for n in range(6)]
+
+
+class Exporter:
+    """Another library's array, which DLPack orders after the stream that writes it."""
+
+    def __init__(self, array, write):
+        self.array, self.write = array, write
+
+    def __dlpack_device__(self):
+        return (2, 0)
+
+    def __dlpack__(self, *, stream=None, max_version=None):
+        if stream != -1:
+            self.write.wait_on(stream)
+        return self.array.__dlpack__(stream=-1, max_version=max_version)
+
+
+@pytest.mark.parametrize("protocol", ["own", "dlpack", "cuda array interface"])
+def test_a_device_array_is_read_after_the_stream_that_still_writes_it(protocol):
+    base, producer = np.zeros(1000), new_stream()
+    array = hostlink.to_device(base)
+    hostlink.copy_async(array, base, stream=producer).wait()
+    occupy(producer, 0.3)
+    write = hostlink.copy_async(array, base + 1, stream=producer)
+    given = {
+        "own": array,
+        "dlpack": Exporter(array, write),
+        "cuda array interface": DeviceView(array, base, base, stream=producer),
+    }
+    (batch,) = hostlink.prefetch([given[protocol]])
+    assert device_bytes(batch) == (base + 1).tobytes()
 
 
 @pytest.mark.parametrize("depth", [1, 2, 5, 20])
