@@ -10,8 +10,8 @@
 #include <string>
 
 #include "harness.hpp"
+#include "plan/route.hpp"
 #include "scatter_kernels.hpp"
-#include "transfer/route.hpp"
 
 namespace bench {
 namespace {

@@ -17,6 +17,9 @@ add_custom_target(hostlink_kernels DEPENDS ${generated}/kernels.inc)
 
 # The command and the tests link these objects directly, since they reach below the public interface.
 add_library(hostlink_core OBJECT
+  api/configure.cpp
+  api/copy.cpp
+  api/new_arrays.cpp
   array/array_ref.cpp
   array/conversion.cpp
   array/conversion_loops.cpp
@@ -96,33 +99,30 @@ add_library(hostlink_core OBJECT
   pipeline/stage_streams.cpp
   pipeline/tuner.cpp
   pipeline/workload.cpp
-  transfer/batch.cpp
-  transfer/configure.cpp
-  transfer/copy.cpp
+  plan/batch.cpp
+  plan/file_copy.cpp
+  plan/planning.cpp
+  plan/route.cpp
+  plan/segment_batch.cpp
+  plan/segment_copy.cpp
+  staging/file_workers.cpp
+  staging/lane.cpp
+  staging/lane_set.cpp
+  staging/monitor.cpp
+  staging/pacer.cpp
+  staging/slot_plan.cpp
+  staging/stream_enqueuer.cpp
+  staging/workers.cpp
   transfer/device_side.cpp
   transfer/dispatch.cpp
-  transfer/engine.cpp
-  transfer/file_copy.cpp
-  transfer/file_workers.cpp
-  transfer/lane.cpp
-  transfer/lane_set.cpp
-  transfer/monitor.cpp
-  transfer/mover.cpp
-  transfer/new_arrays.cpp
-  transfer/pacer.cpp
-  transfer/planning.cpp
   transfer/prefetch.cpp
   transfer/relay.cpp
   transfer/reroute.cpp
-  transfer/route.cpp
   transfer/rows.cpp
-  transfer/segment_batch.cpp
-  transfer/segment_copy.cpp
-  transfer/slot_plan.cpp
+  transfer/stager.cpp
   transfer/storage_route.cpp
   transfer/transfer_state.cpp
-  transfer/unstaged.cpp
-  transfer/workers.cpp)
+  transfer/unstaged.cpp)
 target_include_directories(hostlink_core PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_include_directories(hostlink_core SYSTEM PRIVATE ${generated})
 if(HOSTLINK_UNITY)

@@ -14,7 +14,7 @@
 namespace hostlink {
 
 namespace detail {
-class storage;
+class array_file;
 }
 
 struct array_options {
@@ -60,7 +60,7 @@ class HOSTLINK_API array_ref {
   [[nodiscard]] array_ref select(std::size_t axis, std::int64_t index) const;
 
  private:
-  friend class detail::storage;
+  friend class detail::array_file;
 
   const void* data_;
   dtype type_;
@@ -69,7 +69,7 @@ class HOSTLINK_API array_ref {
   extents shape_;
   extents strides_;
   std::size_t size_ = 1;
-  std::shared_ptr<const detail::storage> file_;
+  std::shared_ptr<const detail::array_file> file_;
 };
 
 }  // namespace hostlink

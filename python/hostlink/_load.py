@@ -74,7 +74,7 @@ def _load_new(
             raise
     else:
         for array in arrays if batch.explicit else ():
-            target.hand_over(array)
+            target.record_stream(array)
         return arrays
     target.release_cache()
     raise Error(

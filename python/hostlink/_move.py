@@ -113,10 +113,10 @@ class Upload:
         if self._contexts is not None:
             self._contexts.close()
 
-    def hand_over(self) -> None:
+    def record_stream(self) -> None:
         """After an explicit stream, passes the new arrays to the current streams."""
         for framework, array in self._made:
-            framework.hand_over(array)
+            framework.record_stream(array)
 
 
 _stream = functools.lru_cache(maxsize=256)(Stream)
@@ -180,7 +180,7 @@ def to_device(
     flight = upload.batch.start(True)
     if flight is not None:
         flight.wait()
-    upload.hand_over()
+    upload.record_stream()
     return result
 
 

@@ -47,7 +47,7 @@ class _Ahead:
 
     def deliver(self) -> Any:
         self.wait()
-        self._upload.hand_over()
+        self._upload.record_stream()
         return self._result
 
 

@@ -171,7 +171,7 @@ def gather(
     Transfer(batch.start(True), operands.leader, batch.stream.device).wait()
     if batch.explicit and not on_host:
         for target, result in zip(targets, results, strict=True):
-            target.hand_over(result)
+            target.record_stream(result)
     return results if isinstance(table, list | tuple) else results[0]
 
 

@@ -160,7 +160,7 @@ class driver {
   /// The same for blocks in any order, with no end pageable. False if the driver has no such call.
   virtual bool copy_batch(bound_stream stream, std::span<const block_move> blocks) = 0;
   /// The same for runs of bytes with no indices, and steps no smaller than they are.
-  virtual void copy_rows(bound_stream stream, const run_list& runs) = 0;
+  virtual void copy_2d(bound_stream stream, const run_list& runs) = 0;
   virtual void prefetch(bound_stream stream, memory_range memory, location where) = 0;
   // Kernels. Every address, those of indices and of the list too, is one that the device can use.
   virtual void move_strided(bound_stream stream, const strided_part& part,

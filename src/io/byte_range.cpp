@@ -15,7 +15,7 @@ namespace detail {
 namespace {
 
 void check_offset(std::uint64_t offset, std::size_t bytes) {
-  if (offset < storage::max_bytes && bytes < storage::max_bytes - offset) return;
+  if (offset < array_file::max_bytes && bytes < array_file::max_bytes - offset) return;
   refuse(text("No file has {} bytes at offset {}.", bytes, static_cast<std::int64_t>(offset)));
 }
 
@@ -26,7 +26,7 @@ void move_bytes(const array_ref& dst, const array_ref& src, const byte_range_opt
 }  // namespace
 }  // namespace detail
 
-using detail::storage;
+using detail::array_file;
 
 void read_bytes(const array_ref& dst, const std::filesystem::path& path,
                 const byte_range_options& options) {
@@ -37,7 +37,7 @@ void read_bytes(const array_ref& dst, const std::filesystem::path& path,
                                         file->size(), dst.size_bytes(), options.offset));
   }
   const array_ref form = detail::row_major_form(dst, dst.byte_order());
-  detail::move_bytes(dst, storage::place(form, file, options.offset, false), options);
+  detail::move_bytes(dst, array_file::place(form, file, options.offset, false), options);
 }
 
 void write_bytes(const std::filesystem::path& path, const array_ref& src,
@@ -45,7 +45,7 @@ void write_bytes(const std::filesystem::path& path, const array_ref& src,
   detail::check_offset(options.offset, src.size_bytes());
   const auto file = std::make_shared<detail::output_file>(path);
   const array_ref form = detail::row_major_form(src, src.byte_order());
-  detail::move_bytes(storage::place(form, file, options.offset, true), src, options);
+  detail::move_bytes(array_file::place(form, file, options.offset, true), src, options);
   file->finish();
 }
 

@@ -7,13 +7,13 @@
 #include <optional>
 #include <span>
 
-#include "array/storage.hpp"
+#include "array/array_file.hpp"
 #include "base/descriptor.hpp"
 
 namespace hostlink::detail {
 
 /// A file that is read, from the page cache where it is there and otherwise past it.
-class input_file final : public storage {
+class input_file final : public array_file {
  public:
   /// `direct` is that of `open_options`. A file that `may_grow` is never taken to have changed.
   input_file(std::filesystem::path path, std::optional<bool> direct, bool may_grow = false);

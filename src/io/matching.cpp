@@ -7,8 +7,8 @@
 #include <map>
 #include <unordered_set>
 
+#include "array/array_file.hpp"
 #include "array/geometry.hpp"
-#include "array/storage.hpp"
 #include "base/refuse.hpp"
 #include "base/tuning.hpp"
 #include "io/stored_array.hpp"
@@ -46,8 +46,8 @@ bool same_bytes(const array_ref& a, const array_ref& b) {
   std::vector<std::byte> second(first.size());
   for (std::size_t done = 0; done < a.size_bytes(); done += first.size()) {
     const std::size_t count = std::min(first.size(), a.size_bytes() - done);
-    storage::of(a)->read(storage::offset_of(a.data()) + done, {first.data(), count});
-    storage::of(b)->read(storage::offset_of(b.data()) + done, {second.data(), count});
+    array_file::of(a)->read(array_file::offset_of(a.data()) + done, {first.data(), count});
+    array_file::of(b)->read(array_file::offset_of(b.data()) + done, {second.data(), count});
     if (std::memcmp(first.data(), second.data(), count) != 0) return false;
   }
   return true;

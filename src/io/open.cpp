@@ -44,7 +44,7 @@ class source {
 
   [[nodiscard]] tensor_file::entry entry_of(stored_array stored) const {
     return {std::move(stored.name),
-            storage::place(std::move(stored.form), file_, stored.offset, false)};
+            array_file::place(std::move(stored.form), file_, stored.offset, false)};
   }
 
  private:

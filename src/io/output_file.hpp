@@ -4,13 +4,13 @@
 #include <filesystem>
 #include <span>
 
-#include "array/storage.hpp"
+#include "array/array_file.hpp"
 #include "base/descriptor.hpp"
 
 namespace hostlink::detail {
 
 /// A file that is written: in place, or as a replacement that nobody sees until it is whole.
-class output_file final : public storage {
+class output_file final : public array_file {
  public:
   explicit output_file(std::filesystem::path path);
   /// A replacement of `bytes`. If `path` is a symbolic link, its target is what is replaced.

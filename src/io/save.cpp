@@ -18,13 +18,13 @@ void write_file(const std::filesystem::path& path, const file_layout& layout,
   const std::uint64_t size =
       layout.arrays.empty() ? layout.header.size()
                             : layout.arrays.back().offset + layout.arrays.back().form.size_bytes();
-  if (size >= storage::max_bytes) throw io_error(path, "Making room for it", EFBIG);
+  if (size >= array_file::max_bytes) throw io_error(path, "Making room for it", EFBIG);
   const auto file = std::make_shared<output_file>(path, size);
   std::vector<array_ref> dst;
   std::vector<array_ref> src;
   std::vector<std::string> names;
   for (const stored_array& each : layout.arrays) {
-    dst.push_back(storage::place(each.form, file, each.offset, true));
+    dst.push_back(array_file::place(each.form, file, each.offset, true));
     src.push_back(arrays.at(each.name));
     names.push_back(each.name);
   }

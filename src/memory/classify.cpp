@@ -23,7 +23,7 @@ address_range checked_range(const void* pointer, std::size_t bytes, std::string_
              "negative?",
              bytes, name));
   }
-  if (storage::holds(pointer)) {
+  if (array_file::holds(pointer)) {
     refuse(text("The {} is in a file, not in memory. Give its array_ref to copy.", name));
   }
   return address_range::of(pointer, bytes);
@@ -46,7 +46,7 @@ endpoint classify(const void* pointer, std::size_t bytes, std::string_view name)
 }
 
 endpoint classify(const array_ref& array, std::string_view name) {
-  if (array.in_file()) return {.file = storage::of(array)};
+  if (array.in_file()) return {.file = array_file::of(array)};
   checked_range(array.data(), array.size_bytes(), name);
   const std::span hull = hull_of(array);
   checked_range(hull.data(), hull.size(), name);

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <string_view>
 
-#include "array/storage.hpp"
+#include "array/array_file.hpp"
 #include "base/bytes.hpp"
 
 namespace hostlink::detail {
@@ -14,9 +14,9 @@ namespace hostlink::detail {
 /// One end of a copy.
 struct endpoint {
   memory_kind kind = memory_kind::pageable;
-  int device = 0;                 ///< Meaningless for pageable memory, as is the next field.
-  std::uintptr_t allocation = 0;  ///< Where the allocation that holds it begins.
-  const storage* file = nullptr;  ///< Not null for an end in a file, which counts as pageable.
+  int device = 0;                    ///< Meaningless for pageable memory, as is the next field.
+  std::uintptr_t allocation = 0;     ///< Where the allocation that holds it begins.
+  const array_file* file = nullptr;  ///< Not null for an end in a file, which counts as pageable.
 
   bool operator==(const endpoint&) const = default;
   [[nodiscard]] bool on_host() const {

@@ -65,7 +65,7 @@ bool any_overlap(const std::vector<address_range>& a, const std::vector<address_
 pipeline_runner::stage_marks::stage_marks(int device)
     : start({.timing = true, .device = device}), end({.timing = true, .device = device}) {}
 
-pipeline_runner::flight::flight(int device)
+pipeline_runner::started_chunk::started_chunk(int device)
     : marks{stage_marks(device), stage_marks(device), stage_marks(device)} {}
 
 pipeline_runner::pipeline_runner(pipeline_options options)
@@ -126,11 +126,11 @@ transfer pipeline_runner::submit(const pipeline::any_body& body,
   guarded([&] {
     begin(work, sizes.most_rows(), tuning::chunks_in_ring);
     enqueue_all(work, body, sizes);
-    in_flight_.back()->written = work.hulls(false, true);
+    in_flight_.back()->written = work.written_ranges();
     driver::get().wait_stream(streams_[stage::download], streams_[stage::compute]);
     end->record(streams_[stage::download]);
   });
-  track(end, work.hulls(true, true));
+  track(end, work.all_ranges());
   return transfer(end);
 }
 
@@ -148,7 +148,7 @@ void pipeline_runner::begin(const workload& work, std::size_t most_rows, std::si
   }
 
   // An item may use what an earlier one is still writing.
-  const std::vector<address_range> needed = work.hulls(true, false);
+  const std::vector<address_range> needed = work.early_ranges();
   const bool dependent = std::ranges::any_of(
       in_flight_, [&](const auto& earlier) { return any_overlap(earlier->written, needed); });
   const bound_stream upload = streams_[stage::upload];
@@ -165,8 +165,8 @@ void pipeline_runner::enqueue_all(const workload& work, const pipeline::any_body
     while (in_flight_.size() >= sizes.depth()) retire_oldest();
     const chunk rows = work.chunk_at(offset, sizes.next(work.rows() - offset));
     const address_range memory = make_room(work, rows.size);
-    if (spare_.empty()) spare_.push_back(std::make_unique<flight>(device_));
-    flight& next = *in_flight_.emplace_back(std::move(spare_.back()));
+    if (spare_.empty()) spare_.push_back(std::make_unique<started_chunk>(device_));
+    started_chunk& next = *in_flight_.emplace_back(std::move(spare_.back()));
     spare_.pop_back();
     next.memory = memory;
     next.footprint = work.chunk_bytes(rows.size);
@@ -192,7 +192,7 @@ address_range pipeline_runner::make_room(const workload& work, std::size_t rows)
   return wanted;
 }
 
-const event* pipeline_runner::enqueue_stage(stage which, flight& into, const event* previous,
+const event* pipeline_runner::enqueue_stage(stage which, started_chunk& into, const event* previous,
                                             const std::function<void(CUstream_st*)>& action) {
   const profiler_range range(which);
   const stream_ref stream = streams_[which].handle;
@@ -205,7 +205,7 @@ const event* pipeline_runner::enqueue_stage(stage which, flight& into, const eve
 }
 
 void pipeline_runner::enqueue(const workload& work, const pipeline::any_body& body, chunk rows,
-                              flight& into) {
+                              started_chunk& into) {
   const auto started = clock::now();
   const workload::chunk_parts parts = work.lay_out(rows, ring_.data() + into.memory.begin);
   const auto copy_stage = [&](stage which, const workload::copies& list, const event* previous) {
@@ -237,7 +237,7 @@ void pipeline_runner::enqueue(const workload& work, const pipeline::any_body& bo
 }
 
 void pipeline_runner::retire_oldest() {
-  flight& oldest = *in_flight_.front();
+  started_chunk& oldest = *in_flight_.front();
   for (const transfer& each : oldest.copies) each.wait();
   oldest[oldest[stage::download].used ? stage::download : stage::compute].end.sync();
   if (listener_) tell(*listener_, oldest);
@@ -248,7 +248,7 @@ void pipeline_runner::retire_oldest() {
   in_flight_.pop_front();
 }
 
-void pipeline_runner::tell(listener& to, flight& finished) {
+void pipeline_runner::tell(listener& to, started_chunk& finished) {
   const auto seconds = [&](const event& from, const event& until) {
     return driver::get().elapsed_ms(device_, from.get(), until.get()) / 1e3;
   };

@@ -37,8 +37,8 @@ class pipeline_runner {
     bool used = false;
   };
 
-  struct flight {
-    explicit flight(int device);
+  struct started_chunk {
+    explicit started_chunk(int device);
     stage_marks& operator[](stage which) { return marks.at(static_cast<std::size_t>(which)); }
 
     std::array<stage_marks, 3> marks;
@@ -61,12 +61,13 @@ class pipeline_runner {
   void begin(const workload& work, std::size_t most_rows, std::size_t chunks);
   void enqueue_all(const workload& work, const pipeline::any_body& body, tuner& sizes);
   address_range make_room(const workload& work, std::size_t rows);
-  void enqueue(const workload& work, const pipeline::any_body& body, chunk rows, flight& into);
+  void enqueue(const workload& work, const pipeline::any_body& body, chunk rows,
+               started_chunk& into);
   /// Runs `action` between the stage's marks, after the end of `previous` if that is not null.
-  const event* enqueue_stage(stage which, flight& into, const event* previous,
+  const event* enqueue_stage(stage which, started_chunk& into, const event* previous,
                              const std::function<void(CUstream_st*)>& action);
   void retire_oldest();
-  void tell(listener& to, flight& finished);
+  void tell(listener& to, started_chunk& finished);
   /// Waits until nothing is in flight, whatever has failed.
   void drain() noexcept;
 
@@ -75,8 +76,8 @@ class pipeline_runner {
   stage_streams streams_;
   event origin_;
   device_buffer<std::byte> ring_;
-  std::deque<std::unique_ptr<flight>> in_flight_;
-  std::vector<std::unique_ptr<flight>> spare_;
+  std::deque<std::unique_ptr<started_chunk>> in_flight_;
+  std::vector<std::unique_ptr<started_chunk>> spare_;
   std::optional<listener> listener_;
   bool busy_ = false;
 };

@@ -143,14 +143,25 @@ void workload::check_apart() const {
   }
 }
 
-std::vector<address_range> workload::hulls(bool early, bool written) const {
+std::vector<address_range> workload::ranges_where(bool (*wanted)(const column&)) const {
   std::vector<address_range> ranges;
   for (const column& each : columns_) {
-    const bool wanted = (early && (each.use != operand_use::out || each.in_place != nullptr)) ||
-                        (written && each.use != operand_use::in);
-    if (wanted && each.row_bytes > 0) ranges.push_back(addresses_of(each.array));
+    if (wanted(each) && each.row_bytes > 0) ranges.push_back(addresses_of(each.array));
   }
   return ranges;
+}
+
+std::vector<address_range> workload::early_ranges() const {
+  return ranges_where(
+      [](const column& each) { return each.use != operand_use::out || each.in_place != nullptr; });
+}
+
+std::vector<address_range> workload::written_ranges() const {
+  return ranges_where([](const column& each) { return each.use != operand_use::in; });
+}
+
+std::vector<address_range> workload::all_ranges() const {
+  return ranges_where([](const column&) { return true; });
 }
 
 std::size_t workload::bytes_of(std::size_t rows, bool with_managed) const {

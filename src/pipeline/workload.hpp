@@ -22,8 +22,10 @@ class workload {
   [[nodiscard]] std::size_t downloaded_row_bytes() const { return downloaded_row_bytes_; }
   /// Whether any copy goes through a lane.
   [[nodiscard]] bool staged() const { return staged_; }
-  /// Of the arrays that uploads or the body touch, if `early`, and those that are `written`.
-  [[nodiscard]] std::vector<address_range> hulls(bool early, bool written) const;
+  /// The addresses that uploads or the body touch, which is before any download.
+  [[nodiscard]] std::vector<address_range> early_ranges() const;
+  [[nodiscard]] std::vector<address_range> written_ranges() const;
+  [[nodiscard]] std::vector<address_range> all_ranges() const;
 
   /// The most device memory that a chunk of `rows` takes.
   [[nodiscard]] std::size_t chunk_bytes(std::size_t rows) const { return bytes_of(rows, true); }
@@ -56,6 +58,7 @@ class workload {
   };
   void place(column& each, std::size_t index, const pipeline_options& options, int device);
   void check_apart() const;
+  [[nodiscard]] std::vector<address_range> ranges_where(bool (*wanted)(const column&)) const;
   [[nodiscard]] std::size_t bytes_of(std::size_t rows, bool with_managed) const;
   [[nodiscard]] memory_range left_behind(const column& each, const chunk& rows) const;
 

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "transfer/pacer.hpp"
+#include "staging/pacer.hpp"
 
 namespace hostlink::detail {
 

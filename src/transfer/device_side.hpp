@@ -6,17 +6,17 @@
 #include <memory>
 
 #include "driver/driver.hpp"
-#include "transfer/host_work.hpp"
-#include "transfer/lane.hpp"
-#include "transfer/mover.hpp"
-#include "transfer/route.hpp"
-#include "transfer/segment.hpp"
+#include "plan/route.hpp"
+#include "plan/segment.hpp"
+#include "staging/host_work.hpp"
+#include "staging/lane.hpp"
+#include "staging/stream_enqueuer.hpp"
 
 namespace hostlink::detail {
 
 /// A transfer for the staged route.
 struct staged_request {
-  mover& device;  ///< It knows the stream.
+  stream_enqueuer& device;  ///< It knows the stream.
   direction way = direction::upload;
   std::size_t bytes = 0;
   std::unique_ptr<const host_work> work;

@@ -11,10 +11,10 @@
 #include "base/refuse.hpp"
 #include "base/text.hpp"
 #include "memory/in_flight.hpp"
-#include "transfer/engine.hpp"
-#include "transfer/file_copy.hpp"
-#include "transfer/planning.hpp"
-#include "transfer/segment_copy.hpp"
+#include "plan/file_copy.hpp"
+#include "plan/planning.hpp"
+#include "plan/segment_copy.hpp"
+#include "transfer/stager.hpp"
 #include "transfer/storage_route.hpp"
 #include "transfer/unstaged.hpp"
 
@@ -93,7 +93,7 @@ void dispatch::enqueue_direct(const segment& each) {
 void dispatch::enqueue_staged(direction way, segment_list segments) {
   const std::size_t total = pack(segments);
   const auto packed = std::make_shared<const segment_list>(std::move(segments));
-  auto state = engine::get().start(
+  auto state = stager::get().start(
       {device_, way, total, std::make_unique<segment_copy>(way, packed, total), packed});
   if (state) parts_.push_back(std::move(state));
 }
@@ -110,9 +110,9 @@ void dispatch::enqueue_files(direction way, segment_list segments, progress_mete
     meter.note(payload - std::min(payload, total - done));
   };
   auto state =
-      engine::get().start({device_, way, total, std::move(work), packed, work_kind::file, watch});
+      stager::get().start({device_, way, total, std::move(work), packed, work_kind::file, watch});
   if (state) parts_.push_back(std::move(state));
-  const storage* checked = nullptr;
+  const array_file* checked = nullptr;
   for (const segment& each : *packed) {
     if (std::exchange(checked, each.file()) != each.file()) checked->check_unchanged();
   }
@@ -122,7 +122,7 @@ void dispatch::enqueue_files(direction way, segment_list segments, progress_mete
 /// Segments between two devices. With no lane, the driver finds a way of its own.
 void dispatch::enqueue_relayed(segment_list segments) {
   const std::size_t total = pack(segments);
-  if (auto state = engine::get().start(relay_request{device_, other_movers_, total, segments})) {
+  if (auto state = stager::get().start(relay_request{device_, other_enqueuers_, total, segments})) {
     parts_.push_back(std::move(state));
     return;
   }
@@ -196,7 +196,7 @@ void dispatch::wait_for_all() {
   }
   for (const auto& each : parts_) each->wait_until();
   device_.check_fit();
-  for (mover& each : other_movers_) each.check_fit();
+  for (stream_enqueuer& each : other_enqueuers_) each.check_fit();
 }
 
 dispatch& dispatch::reporting_to(progress_function progress) {

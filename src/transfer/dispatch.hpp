@@ -8,10 +8,10 @@
 #include <vector>
 
 #include "driver/driver.hpp"
-#include "transfer/batch.hpp"
-#include "transfer/mover.hpp"
+#include "plan/batch.hpp"
+#include "plan/route.hpp"
+#include "staging/stream_enqueuer.hpp"
 #include "transfer/progress_meter.hpp"
-#include "transfer/route.hpp"
 #include "transfer/transfer_state.hpp"
 
 namespace hostlink::detail {
@@ -54,9 +54,9 @@ class dispatch {
   batch work_;
   bound_stream stream_;
   bool captured_;
-  mover device_;
-  /// Of other devices: the movers of relays, and the default streams that are kept in order.
-  std::list<mover> other_movers_;
+  stream_enqueuer device_;
+  /// Of other devices: the enqueuers of relays, and the default streams that are kept in order.
+  std::list<stream_enqueuer> other_enqueuers_;
   std::vector<bound_stream> other_streams_;
   progress_function progress_;
   /// In the stream's order, so the last one's end is the end of all.

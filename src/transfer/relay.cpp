@@ -20,7 +20,8 @@ bound_stream side_stream(const lane& of, int device) {
   return {device, handle};
 }
 
-void enqueue_steps(const relay_request& request, lane& through, mover& down, mover& up) {
+void enqueue_steps(const relay_request& request, lane& through, stream_enqueuer& down,
+                   stream_enqueuer& up) {
   driver& gpu = driver::get();
   const slot_plan plan = through.plan_next(request.bytes, tuning::max_piece_bytes);
   const endpoint ring{memory_kind::pinned, request.device.stream().device,
@@ -48,20 +49,20 @@ void enqueue_steps(const relay_request& request, lane& through, mover& down, mov
 
 void enqueue_relay(const relay_request& request, lane& through) {
   driver& gpu = driver::get();
-  mover& own = request.device;
-  const auto leg_on = [&](int device, bool may_be_own) -> mover& {
+  stream_enqueuer& own = request.device;
+  const auto leg_on = [&](int device, bool may_be_own) -> stream_enqueuer& {
     if (may_be_own && device == own.stream().device) return own;
     const bound_stream stream = side_stream(through, device);
     gpu.wait_stream(stream, own.stream());
-    return request.other_movers.emplace_back(own.in(stream));
+    return request.other_enqueuers.emplace_back(own.in(stream));
   };
-  mover& down = leg_on(request.segments.front().from.device, true);
-  mover& up = leg_on(request.segments.front().to.device, &down != &own);
+  stream_enqueuer& down = leg_on(request.segments.front().from.device, true);
+  stream_enqueuer& up = leg_on(request.segments.front().to.device, &down != &own);
   try {
     enqueue_steps(request, through, down, up);
     if (&up != &own) gpu.wait_stream(own.stream(), up.stream());
   } catch (...) {
-    for (const mover* leg : {&down, &up})
+    for (const stream_enqueuer* leg : {&down, &up})
       process::clean_up([&] { gpu.sync_stream(leg->stream()); });
     throw;
   }

@@ -2,17 +2,17 @@
 
 #include <list>
 
-#include "transfer/lane.hpp"
-#include "transfer/mover.hpp"
-#include "transfer/segment.hpp"
+#include "plan/segment.hpp"
+#include "staging/lane.hpp"
+#include "staging/stream_enqueuer.hpp"
 
 namespace hostlink::detail {
 
 /// Segments that all go from one device to one other, through the host.
 struct relay_request {
-  mover& device;  ///< It has the caller's stream.
+  stream_enqueuer& device;  ///< It has the caller's stream.
   /// Takes those for other streams.
-  std::list<mover>& other_movers;
+  std::list<stream_enqueuer>& other_enqueuers;
   std::size_t bytes = 0;
   const segment_list& segments;
 };

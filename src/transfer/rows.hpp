@@ -5,7 +5,7 @@
 #include <optional>
 #include <span>
 
-#include "transfer/batch.hpp"
+#include "plan/batch.hpp"
 
 namespace hostlink::detail {
 

@@ -19,7 +19,7 @@ class storage_readers {
 
   /// Null if the lanes should read it.
   storage_reader* of(const segment& each) {
-    const storage& file = *each.from.file;
+    const array_file& file = *each.from.file;
     const auto [known, is_new] = readers_.try_emplace({&file, each.to.device});
     try {
       if (is_new) {
@@ -34,12 +34,12 @@ class storage_readers {
 
  private:
   bool natively_;
-  std::map<std::pair<const storage*, int>, std::unique_ptr<storage_reader>> readers_;
+  std::map<std::pair<const array_file*, int>, std::unique_ptr<storage_reader>> readers_;
 };
 
 struct storage_piece {
   storage_reader* reader;
-  const storage* file;
+  const array_file* file;
   block_move block;
 };
 
@@ -47,7 +47,7 @@ void read_piece(const storage_piece& piece) {
   const auto& [dst, src, bytes] = piece.block;
   for (std::size_t done = 0; done < bytes;) {
     const std::size_t count =
-        piece.reader->read(dst + done, storage::offset_of(src) + done, bytes - done);
+        piece.reader->read(dst + done, array_file::offset_of(src) + done, bytes - done);
     if (count == 0) throw file_error(piece.file->path(), "It shrank while it was being read.");
     done += count;
   }
@@ -92,7 +92,7 @@ void read_from_storage(segment_list& segments, bound_stream stream, progress_met
         !each.layout && each.to.kind == memory_kind::device &&
         wants_storage_route(mode, driver::get().traits(each.to.device), each.bytes) &&
         (mode == storage_mode::on ||
-         each.from.file->reads_directly(storage::offset_of(each.src) + (each.bytes / 2)));
+         each.from.file->reads_directly(array_file::offset_of(each.src) + (each.bytes / 2)));
     storage_reader* reader = wanted ? readers.of(each) : nullptr;
     if (reader == nullptr) {
       rest.push_back(each);
@@ -107,7 +107,7 @@ void read_from_storage(segment_list& segments, bound_stream stream, progress_met
   if (pieces.empty()) return;
   driver::get().drain(stream);
   read_pieces(pieces, meter);
-  const storage* checked = nullptr;
+  const array_file* checked = nullptr;
   for (const storage_piece& each : pieces) {
     if (std::exchange(checked, each.file) != each.file) checked->check_unchanged();
   }

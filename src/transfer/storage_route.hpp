@@ -1,8 +1,8 @@
 #pragma once
 
 #include "driver/driver.hpp"
+#include "plan/segment.hpp"
 #include "transfer/progress_meter.hpp"
-#include "transfer/segment.hpp"
 
 namespace hostlink::detail {
 

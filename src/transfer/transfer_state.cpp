@@ -4,7 +4,7 @@
 #include <hostlink/transfer.hpp>
 
 #include "base/process.hpp"
-#include "transfer/workers.hpp"
+#include "staging/workers.hpp"
 
 namespace hostlink {
 namespace detail {

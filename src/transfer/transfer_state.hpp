@@ -7,8 +7,8 @@
 #include "driver/driver.hpp"
 #include "driver/pooled_event.hpp"
 #include "memory/in_flight.hpp"
-#include "transfer/job.hpp"
-#include "transfer/lane.hpp"
+#include "staging/job.hpp"
+#include "staging/lane.hpp"
 
 namespace hostlink::detail {
 

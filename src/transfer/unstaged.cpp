@@ -5,14 +5,14 @@
 
 #include "array/host_copy.hpp"
 #include "driver/status.hpp"
-#include "transfer/planning.hpp"
+#include "plan/planning.hpp"
 
 namespace hostlink::detail {
 namespace {
 
 /// Packs a small segment on this thread, and leaves the rest to the driver, if that is all it
 /// needs.
-bool run_packed_here(const segment& only, const mover& device, bool stream_is_idle) {
+bool run_packed_here(const segment& only, const stream_enqueuer& device, bool stream_is_idle) {
   if (only.bytes > tuning::inline_packed_bytes || only.file() != nullptr ||
       route_of(only, device, true) != route::staged || policy_overrides().forced_route) {
     return false;
@@ -36,7 +36,7 @@ bool run_packed_here(const segment& only, const mover& device, bool stream_is_id
 
 }  // namespace
 
-bool run_unstaged(const segment& only, const mover& device, bool stream_is_idle) {
+bool run_unstaged(const segment& only, const stream_enqueuer& device, bool stream_is_idle) {
   if (only.layout) return run_packed_here(only, device, stream_is_idle);
   const route chosen = route_of(only, device, true);
   // Pageable memory is direct only by a kernel.

@@ -4,8 +4,8 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "array/array_file.hpp"
 #include "array/geometry.hpp"
-#include "array/storage.hpp"
 #include "io/stored_array.hpp"
 
 namespace hostlink::test {

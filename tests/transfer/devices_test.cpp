@@ -3,8 +3,8 @@
 #include <random>
 
 #include "support/support.hpp"
-#include "transfer/engine.hpp"
 #include "transfer/random_copy.hpp"
+#include "transfer/stager.hpp"
 
 namespace hostlink::test {
 namespace {
@@ -169,10 +169,10 @@ TEST(workers, give_a_device_with_one_stream_as_much_as_one_with_many) {
   std::list<detail::kernel_table> tables;
   std::unique_lock closed(gate);
   for (const int device : {0, 0, 0, 0, 0, 1}) {
-    detail::mover device_side(gpu().bind(streams.emplace_back(stream_options{.device = device})),
-                              false, tables);
+    detail::stream_enqueuer device_side(
+        gpu().bind(streams.emplace_back(stream_options{.device = device})), false, tables);
     transfers.emplace_back(
-        detail::engine::get().start({device_side, detail::direction::host_to_host, 25 * MiB,
+        detail::stager::get().start({device_side, detail::direction::host_to_host, 25 * MiB,
                                      std::make_unique<noted_work>(gate, served, device),
                                      std::make_shared<detail::segment_list>()}));
   }

@@ -8,7 +8,7 @@
 #include <optional>
 
 #include "support/support.hpp"
-#include "transfer/engine.hpp"
+#include "transfer/stager.hpp"
 
 namespace hostlink::test {
 namespace {
@@ -93,10 +93,10 @@ TEST(failed_work, reaches_the_waiter_releases_the_stream_and_spares_the_lane) {
   const auto whole_device_buffer =
       std::make_shared<detail::segment_list>(1, detail::segment{start, start, size});
   std::list<detail::kernel_table> tables;
-  detail::mover device_side(gpu().bind(s), false, tables);
+  detail::stream_enqueuer device_side(gpu().bind(s), false, tables);
   for (const auto way : {detail::direction::upload, detail::direction::download}) {
     for (const std::size_t at : {std::size_t{0}, size / 2, size - 1}) {
-      const transfer failing(detail::engine::get().start(
+      const transfer failing(detail::stager::get().start(
           {device_side, way, size, std::make_unique<failing_work>(at), whole_device_buffer}));
       const transfer next = copy_async(device, values, s);
       EXPECT_TRUE(fails(errc::invalid_argument, {"planted"}, [&] { failing.wait(); }));

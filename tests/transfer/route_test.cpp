@@ -1,8 +1,8 @@
-#include "transfer/route.hpp"
+#include "plan/route.hpp"
 
 #include "array/geometry.hpp"
+#include "staging/slot_plan.hpp"
 #include "support/support.hpp"
-#include "transfer/slot_plan.hpp"
 
 namespace hostlink::test {
 namespace {

@@ -106,7 +106,7 @@ class Framework:
         """Its own array over the same memory."""
         return array
 
-    def hand_over(self, array: Any) -> None:
+    def record_stream(self, array: Any) -> None:
         """Tells the allocator that an array made for another stream now serves the current one."""
 
     def is_host_result(self, array: Any) -> bool:

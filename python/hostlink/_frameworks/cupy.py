@@ -102,7 +102,7 @@ class Cupy(Framework):
         address = array._memory.address
         return _over(address, array.nbytes, array, array.device, array.shape, array.dtype)
 
-    def hand_over(self, array: Any) -> None:
+    def record_stream(self, array: Any) -> None:
         if array.size > 0:
             user = cupy.cuda.get_current_stream(array.device.id)
             self._leases[array.data.ptr].users.append(user)

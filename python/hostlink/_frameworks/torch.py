@@ -156,7 +156,7 @@ class Torch(Framework):
     def adopt(self, array: Array) -> Any:
         return torch.from_dlpack(array)
 
-    def hand_over(self, array: Any) -> None:
+    def record_stream(self, array: Any) -> None:
         array.record_stream(torch.cuda.current_stream(array.device))
 
     def is_host_result(self, array: Any) -> bool:
@@ -179,7 +179,7 @@ class EmulatedTorch(Torch):
     current_stream = Framework.current_stream
     has_streams = Framework.has_streams
     allocating_in = Framework.allocating_in
-    hand_over = Framework.hand_over
+    record_stream = Framework.record_stream
     reserve = Framework.reserve
 
     def device_of(self, array: Any) -> int:

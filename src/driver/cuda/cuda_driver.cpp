@@ -275,7 +275,7 @@ class cuda_driver final : public driver {
     return true;
   }
 
-  void copy_rows(bound_stream stream, const run_list& runs) override {
+  void copy_2d(bound_stream stream, const run_list& runs) override {
     const scope in(contexts_, stream.device);
     enqueue_rows(cuda_, stream.handle, runs);
   }

@@ -104,7 +104,7 @@ class emulated_driver final : public driver {
   void wait_event(bound_stream stream, CUevent_st* event) override;
   void copy(bound_stream stream, void* dst, const void* src, std::size_t bytes) override;
   bool copy_batch(bound_stream stream, std::span<const block_move> blocks) override;
-  void copy_rows(bound_stream stream, const run_list& runs) override;
+  void copy_2d(bound_stream stream, const run_list& runs) override;
   void prefetch(bound_stream stream, memory_range memory, location where) override;
   void move_strided(bound_stream stream, const strided_part& part,
                     const mover_options& options) override;

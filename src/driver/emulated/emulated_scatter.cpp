@@ -42,7 +42,7 @@ bool emulated_driver::copy_batch(bound_stream stream, std::span<const block_move
   return true;
 }
 
-void emulated_driver::copy_rows(bound_stream stream, const run_list& runs) {
+void emulated_driver::copy_2d(bound_stream stream, const run_list& runs) {
   for (const auto& [start, pitch] :
        {std::pair<const void*, std::int64_t>(runs.dst, runs.dst_step), {runs.src, runs.src_step}}) {
     if (std::cmp_less(pitch, runs.units) || pitch > std::numeric_limits<int>::max()) {

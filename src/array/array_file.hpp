@@ -1,0 +1,63 @@
+#pragma once
+
+#include <hostlink/array_ref.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <utility>
+
+#include "base/bytes.hpp"
+#include "base/descriptor.hpp"
+
+namespace hostlink::detail {
+
+/// A file that arrays lie in. Thread-safe. Its calls may block for long, and throw `file_error`.
+///
+/// Such an array's address is its offset plus `origin`, where no memory is. So shapes, strides and
+/// slices are worked out for it as for any other.
+class array_file {
+ public:
+  /// A read can bypass the page cache if its offset, address and size are multiples of this.
+  static constexpr std::size_t block_bytes = 4096;
+  static constexpr std::uint64_t max_bytes = std::uint64_t{1} << 55;
+
+  array_file() = default;
+  array_file(const array_file&) = delete;
+  array_file& operator=(const array_file&) = delete;
+  virtual ~array_file() = default;
+
+  [[nodiscard]] virtual const std::filesystem::path& path() const = 0;
+  [[nodiscard]] virtual const descriptor& opened() const = 0;
+
+  /// Reads all of `dst`, but for what lies beyond the size that the file had when it was opened.
+  virtual void read(std::uint64_t offset, std::span<std::byte> dst) const = 0;
+  virtual void write(std::uint64_t offset, std::span<const std::byte> src) const = 0;
+  /// Whether reading at `offset` would go straight to a disk.
+  [[nodiscard]] virtual bool reads_directly(std::uint64_t offset) const = 0;
+  /// Throws if what was read may not be what the file held when it was opened.
+  virtual void check_unchanged() const = 0;
+
+  /// An array that begins at `offset` in `file`, with `like`'s type, shape, strides and byte order.
+  static array_ref place(array_ref like, std::shared_ptr<const array_file> file,
+                         std::uint64_t offset, bool writable) {
+    like.data_ = address_at(offset);
+    like.read_only_ = !writable;
+    like.file_ = std::move(file);
+    return like;
+  }
+  static const array_file* of(const array_ref& array) { return array.file_.get(); }
+
+  static bool holds(const void* address) { return address_of(address) / max_bytes == 1; }
+  static std::uint64_t offset_of(const void* address) { return address_of(address) - origin; }
+  static std::byte* address_at(std::uint64_t offset) {
+    return reinterpret_cast<std::byte*>(origin + offset);  // NOLINT(performance-no-int-to-ptr)
+  }
+
+ private:
+  static constexpr std::uint64_t origin = max_bytes;
+};
+
+}  // namespace hostlink::detail

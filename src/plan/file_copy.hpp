@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+
+#include "plan/route.hpp"
+#include "plan/segment.hpp"
+#include "staging/host_work.hpp"
+
+namespace hostlink::detail {
+
+/// The host's side of copying segments that all go the same way, each with one end in a file.
+class file_copy final : public host_work {
+ public:
+  /// Sorts `segments` into the files' order, and gives each its place in the packed bytes.
+  file_copy(direction way, segment_list& segments);
+
+  [[nodiscard]] std::size_t packed_bytes() const { return packed_bytes_; }
+
+  void run(std::size_t offset, std::byte* slot, std::size_t bytes) const override;
+  [[nodiscard]] std::size_t max_piece_bytes() const override;
+
+ private:
+  void add_whole_blocks(segment& each, bool may_join);
+  void add_exactly(segment& each, bool may_join);
+
+  /// What is read or written. Segments that are neighbours in a file are one extent.
+  segment_list extents_;
+  std::size_t packed_bytes_ = 0;
+};
+
+}  // namespace hostlink::detail

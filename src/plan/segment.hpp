@@ -1,0 +1,104 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include "array/strided.hpp"
+#include "memory/classify.hpp"
+#include "plan/route.hpp"
+
+namespace hostlink::detail {
+
+/// One pair of ends in a transfer.
+struct segment {
+  std::byte* dst = nullptr;
+  const std::byte* src = nullptr;
+  /// Its size on the link, or in a slot.
+  std::size_t bytes = 0;
+  endpoint to{};
+  endpoint from{};
+  /// Null for contiguous bytes.
+  std::shared_ptr<strided_layout> layout{};
+  /// Where it begins in a staged transfer's packed bytes.
+  std::size_t offset = 0;
+  /// Between two devices, the destination's stands in for the host.
+  bool host_converts = false;
+
+  /// The file at either end, or null.
+  [[nodiscard]] const array_file* file() const { return to.file != nullptr ? to.file : from.file; }
+
+  /// The end whose type the packed bytes have.
+  [[nodiscard]] side packed_like() const {
+    return from.on_host() == host_converts ? side::dst : side::src;
+  }
+
+  /// Whether the device's share of staging it is one contiguous copy.
+  [[nodiscard]] bool plain_on_device() const {
+    return !layout || (is_packed(*layout, from.on_host() ? side::dst : side::src) &&
+                       (host_converts || !layout->convert.changes_bytes()));
+  }
+
+  /// `count` of the packed bytes, from `first` on. There must be a layout.
+  [[nodiscard]] strided_part part(std::size_t first, std::size_t count) const {
+    const std::size_t unit = unit_bytes(*layout, packed_like());
+    return {*layout, first / unit, count / unit};
+  }
+
+  /// The halves of moving those by way of `slot`.
+  [[nodiscard]] strided_part into_slot(std::size_t first, std::size_t count,
+                                       std::byte* slot) const {
+    return through_buffer(part(first, count), side::dst, slot, packed_like() == side::dst);
+  }
+  [[nodiscard]] strided_part out_of_slot(std::size_t first, std::size_t count,
+                                         std::byte* slot) const {
+    return through_buffer(part(first, count), side::src, slot, packed_like() == side::src);
+  }
+
+  /// The host's half. From host to host that is the whole, and `slot` is null.
+  [[nodiscard]] strided_part host_leg(std::size_t first, std::size_t count, std::byte* slot) const {
+    if (slot == nullptr) return part(first, count);
+    return from.on_host() ? into_slot(first, count, slot) : out_of_slot(first, count, slot);
+  }
+};
+
+using segment_list = std::vector<segment>;
+
+/// Adds `next`, as part of the last segment if it continues that one at both ends.
+inline void append(segment_list& segments, segment next) {
+  segment* last = segments.empty() ? nullptr : &segments.back();
+  if (last != nullptr && !last->layout && !next.layout && next.dst == last->dst + last->bytes &&
+      next.src == last->src + last->bytes && next.to == last->to && next.from == last->from) {
+    last->bytes += next.bytes;
+  } else {
+    segments.push_back(std::move(next));
+  }
+}
+
+/// Gives each segment its place in the packed bytes, and returns their size.
+inline std::size_t pack(segment_list& segments) {
+  std::size_t total = 0;
+  for (segment& each : segments) {
+    each.offset = round_up(total, cache_line_bytes);
+    total = each.offset + each.bytes;
+  }
+  return total;
+}
+
+/// Calls `visit(segment, first, count, at)` for each segment that has bytes among the packed
+/// `bytes` from `offset` on: `count` of them, from `first` in the segment and from `at` in that
+/// range.
+template <class Visit>
+void for_each_part(const segment_list& segments, std::size_t offset, std::size_t bytes,
+                   const Visit& visit) {
+  auto each = std::ranges::partition_point(
+      segments, [&](const segment& s) { return s.offset + s.bytes <= offset; });
+  for (; each != segments.end() && each->offset < offset + bytes; ++each) {
+    const std::size_t begin = std::max(offset, each->offset);
+    const std::size_t end = std::min(offset + bytes, each->offset + each->bytes);
+    visit(*each, begin - each->offset, end - begin, begin - offset);
+  }
+}
+
+}  // namespace hostlink::detail

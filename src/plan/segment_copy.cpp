@@ -1,0 +1,70 @@
+#include "plan/segment_copy.hpp"
+
+#include <utility>
+
+#include "array/host_copy.hpp"
+#include "base/settings.hpp"
+
+namespace hostlink::detail {
+namespace {
+
+/// For the bytes at `offset` of an upload of `total_bytes`.
+store store_into_ring(std::size_t offset, std::size_t total_bytes) {
+  const bool cached = total_bytes >= tuning::cached_upload_bytes &&
+                      total_bytes - offset > tuning::streamed_tail_bytes;
+  return cached ? store::cached : store::streaming;
+}
+
+/// For a caller's destination of `total_bytes`.
+store store_into_destination(std::size_t total_bytes) {
+  return total_bytes >= tuning::streaming_store_bytes ? store::streaming : store::cached;
+}
+
+}  // namespace
+
+segment_copy::segment_copy(direction way, std::shared_ptr<const segment_list> segments,
+                           std::size_t total_bytes)
+    : way_(way),
+      segments_(std::move(segments)),
+      total_bytes_(total_bytes),
+      may_demote_(way == direction::upload && total_bytes >= tuning::demoted_upload_bytes &&
+                  settings::get().threads() >= tuning::demoting_workers && can_demote()) {}
+
+// A large upload's ring leaves the cores by itself, so there it pays only in time that is spare.
+void segment_copy::run(std::size_t offset, std::byte* slot, std::size_t bytes) const {
+  move(offset, slot, bytes, may_demote_ && total_bytes_ < tuning::cached_upload_bytes);
+}
+
+void segment_copy::run_at_leisure(std::size_t offset, std::byte* slot, std::size_t bytes) const {
+  move(offset, slot, bytes, may_demote_);
+}
+
+void segment_copy::move(std::size_t offset, std::byte* slot, std::size_t bytes, bool demote) const {
+  const store kind = way_ == direction::upload ? store_into_ring(offset, total_bytes_)
+                                               : store_into_destination(total_bytes_);
+  const auto copy_part = [&](const segment& of, std::size_t first, std::size_t count,
+                             std::size_t at) {
+    std::byte* packed = slot != nullptr ? slot + at : nullptr;
+    if (of.layout) {
+      copy_on_host(of.host_leg(first, count, packed), kind);
+    } else {
+      copy_bytes(way_ == direction::upload ? packed : of.dst + first,
+                 way_ == direction::download ? packed : of.src + first, count,
+                 demote && count >= tuning::min_piece_bytes ? store::demoted : kind);
+    }
+  };
+  for_each_part(*segments_, offset, bytes, copy_part);
+  if (kind == store::streaming) fence_streaming_stores();
+}
+
+std::size_t segment_copy::max_piece_bytes() const {
+  const bool tiled = std::ranges::any_of(*segments_, [&](const segment& each) {
+    if (!each.layout || way_ == direction::host_to_host)
+      return each.layout && transposes(*each.layout);
+    std::byte any{};
+    return transposes(each.host_leg(0, each.bytes, &any).layout);
+  });
+  return tiled ? tuning::transposed_piece_bytes : tuning::max_piece_bytes;
+}
+
+}  // namespace hostlink::detail

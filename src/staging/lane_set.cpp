@@ -1,0 +1,140 @@
+#include "staging/lane_set.hpp"
+
+#include <hostlink/error.hpp>
+
+#include <algorithm>
+#include <utility>
+
+#include "staging/workers.hpp"
+
+namespace hostlink::detail {
+
+lane_set::entry::entry(pinned_claim claim, int device)
+    : memory(std::move(claim), device, false),
+      staging({memory.data(), memory.size()},
+              static_cast<std::byte*>(driver::get().mapped_address(device, memory.data())),
+              driver::get().traits(device).numa_node) {}
+
+lane_set::lease::lease(lane_set& owner, entry& held, std::uint64_t stream_id, work_kind kind,
+                       std::shared_ptr<transfer_state> predecessor)
+    : owner_(owner),
+      held_(held),
+      stream_id_(stream_id),
+      kind_(kind),
+      predecessor_(std::move(predecessor)) {}
+
+lane& lane_set::lease::get() const { return held_.staging; }
+
+lane_set::lease::~lease() {
+  const std::lock_guard lock(owner_.mutex_);
+  held_.held = false;
+  if (kind_ == work_kind::file) --owner_.with_files_;
+  if (last_) {
+    held_.stream_id = stream_id_;
+    std::swap(held_.last, last_);
+    auto& entries = owner_.entries_;
+    entries.splice(entries.end(), entries,
+                   std::ranges::find_if(entries, [&](entry& each) { return &each == &held_; }));
+  }
+  owner_.changed_.notify_all();
+}
+
+template <class Predicate>
+lane_set::entry* lane_set::take(Predicate predicate) {
+  const auto found = std::ranges::find_if(entries_, [&](entry& each) {
+    return !each.held && !each.staging.retired() && predicate(each);
+  });
+  if (found == entries_.end()) return nullptr;
+  found->held = true;
+  return &*found;
+}
+
+/// Pins a lane, or a smaller one if that is refused, with the lock released.
+lane_set::entry* lane_set::grow(std::unique_lock<std::mutex>& lock) {
+  ++growing_;
+  lock.unlock();
+  std::list<entry> made;
+  std::exception_ptr failure;
+  bool refused = false;
+  try {
+    workers::get().resize();
+    for (std::size_t bytes = lane_allowance(); made.empty() && bytes >= tuning::min_lane_bytes;
+         bytes /= 4) {
+      auto claim = pinned_claim::take(pinned_use::staging, bytes);
+      try {
+        if (claim) made.emplace_back(std::move(*claim), device_);
+      } catch (const error& each) {
+        if (each.code() != errc::out_of_pinned_memory) throw;
+        refused = true;
+      }
+    }
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  lock.lock();
+  --growing_;
+  changed_.notify_all();
+  if (failure) std::rethrow_exception(failure);
+  if (made.empty()) {
+    if (refused) next_attempt_ = clock::now() + tuning::lane_retry_period;
+    return nullptr;
+  }
+  entries_.splice(entries_.end(), made);
+  workers::get().add(device_, entries_.back().staging);
+  return &entries_.back();
+}
+
+/// Takes a lane, if there is any, and says whether another stream's transfer is still in it.
+std::pair<lane_set::entry*, bool> lane_set::find(std::uint64_t stream_id,
+                                                 std::unique_lock<std::mutex>& lock) {
+  for (bool may_grow = true;;) {
+    if (entry* own = take([&](entry& e) { return e.last && e.stream_id == stream_id; })) {
+      return {own, false};
+    }
+    if (entry* idle = take([](entry& e) { return !e.last || e.last->ended(); })) {
+      return {idle, false};
+    }
+    if (may_grow && entries_.size() + growing_ < tuning::lanes_per_device &&
+        clock::now() >= next_attempt_) {
+      if (entry* fresh = grow(lock)) return {fresh, false};
+      may_grow = false;
+      continue;
+    }
+    if (entry* oldest = take([](entry&) { return true; })) return {oldest, true};
+    if (growing_ == 0 && std::ranges::none_of(entries_, &entry::held)) return {nullptr, false};
+    changed_.wait(lock);
+  }
+}
+
+std::optional<lane_set::lease> lane_set::acquire(std::uint64_t stream_id, work_kind kind) {
+  std::unique_lock lock(mutex_);
+  const std::size_t files = kind == work_kind::file ? 1 : 0;
+  changed_.wait(lock, [&] { return with_files_ + files <= tuning::file_lanes_per_device; });
+  with_files_ += files;
+  const auto give_up = [&] {
+    with_files_ -= files;
+    changed_.notify_all();
+  };
+  try {
+    if (const auto [held, in_use] = find(stream_id, lock); held != nullptr) {
+      return std::optional<lease>(std::in_place, *this, *held, stream_id, kind,
+                                  in_use ? held->last : nullptr);
+    }
+  } catch (...) {
+    give_up();
+    throw;
+  }
+  give_up();
+  return std::nullopt;
+}
+
+std::vector<std::shared_ptr<transfer_state>> lane_set::unfinished() {
+  std::vector<std::shared_ptr<transfer_state>> newest;
+  const std::lock_guard lock(mutex_);
+  for (const entry& each : entries_) {
+    if (each.last && each.staging.busy()) newest.push_back(each.last);
+  }
+  return newest;
+}
+
+}  // namespace hostlink::detail

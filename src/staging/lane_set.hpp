@@ -1,0 +1,84 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "base/backoff.hpp"
+#include "memory/pinned_region.hpp"
+#include "staging/lane.hpp"
+#include "transfer/transfer_state.hpp"
+
+namespace hostlink::detail {
+
+/// One device's lanes, made on demand and lent to one enqueueing thread at a time. Thread-safe.
+class lane_set {
+  struct entry;
+
+ public:
+  /// Exclusive use of a lane for enqueueing.
+  class lease {
+   public:
+    lease(lane_set& owner, entry& held, std::uint64_t stream_id, work_kind kind,
+          std::shared_ptr<transfer_state> predecessor);
+    lease(const lease&) = delete;
+    lease& operator=(const lease&) = delete;
+    ~lease();
+
+    [[nodiscard]] lane& get() const;
+    /// Another stream's transfer that is still in the lane, and that this stream must wait for.
+    [[nodiscard]] transfer_state* predecessor() const { return predecessor_.get(); }
+    /// Call once `last` is fully enqueued. Otherwise the lane must be left as it was found.
+    void commit(std::shared_ptr<transfer_state> last) { last_ = std::move(last); }
+
+   private:
+    lane_set& owner_;
+    entry& held_;
+    std::uint64_t stream_id_;
+    work_kind kind_;
+    std::shared_ptr<transfer_state> predecessor_;
+    std::shared_ptr<transfer_state> last_;
+  };
+
+  explicit lane_set(int device) : device_(device) {}
+
+  /// In order of preference: the stream's own lane, an idle one, a new one, the one that was
+  /// enqueued longest ago. Blocks only while other threads hold them all. Empty if there is no
+  /// lane and none can be pinned. Work on files holds its lane throughout, and so may take
+  /// only some of them.
+  std::optional<lease> acquire(std::uint64_t stream_id, work_kind kind);
+
+  /// The newest transfer of each lane that has unfinished jobs.
+  std::vector<std::shared_ptr<transfer_state>> unfinished();
+
+ private:
+  struct entry {
+    entry(pinned_claim claim, int device);
+
+    pinned_region memory;
+    lane staging;
+    bool held = true;
+    std::uint64_t stream_id = 0;
+    std::shared_ptr<transfer_state> last;
+  };
+
+  template <class Predicate>
+  entry* take(Predicate predicate);
+  std::pair<entry*, bool> find(std::uint64_t stream_id, std::unique_lock<std::mutex>& lock);
+  entry* grow(std::unique_lock<std::mutex>& lock);
+
+  int device_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::list<entry> entries_;  // In the order in which they were last returned.
+  std::size_t growing_ = 0;
+  std::size_t with_files_ = 0;
+  clock::time_point next_attempt_;
+};
+
+}  // namespace hostlink::detail
