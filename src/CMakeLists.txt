@@ -34,6 +34,7 @@ add_library(hostlink_core OBJECT
   base/error.cpp
   base/machine.cpp
   base/mappings.cpp
+  base/monitor.cpp
   base/numa.cpp
   base/parallel.cpp
   base/parse.cpp
@@ -80,7 +81,7 @@ add_library(hostlink_core OBJECT
   memory/block_list.cpp
   memory/buffers.cpp
   memory/classify.cpp
-  memory/deferred_releases.cpp
+  memory/device_frees.cpp
   memory/device_view.cpp
   memory/host_pages.cpp
   memory/in_flight.cpp
@@ -108,7 +109,6 @@ add_library(hostlink_core OBJECT
   staging/file_workers.cpp
   staging/lane.cpp
   staging/lane_set.cpp
-  staging/monitor.cpp
   staging/pacer.cpp
   staging/slot_plan.cpp
   staging/stream_enqueuer.cpp

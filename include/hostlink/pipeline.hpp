@@ -63,7 +63,7 @@ class HOSTLINK_API pipeline {
   explicit pipeline(pipeline_options options = {});
   pipeline(pipeline&&) noexcept;
   pipeline& operator=(pipeline&&) noexcept;
-  /// Waits for submitted work, and frees the device memory.
+  /// Waits for submitted work, but not for other streams, and frees the device memory.
   ~pipeline();
 
   /// Blocks until every output has arrived.

@@ -16,6 +16,7 @@
 #include "device_memory.hpp"
 #include "memory/array_memory.hpp"
 #include "memory/classify.hpp"
+#include "memory/device_frees.hpp"
 #include "memory/shared_buffer.hpp"
 
 namespace hostlink::python {
@@ -114,6 +115,19 @@ class pinned_array {
   pin_guard guard_;
 };
 
+/// Memory may be dropped on any thread, with or without the GIL, and while an exception unwinds.
+bool captures_no_graph() {
+  if (Py_IsInitialized() == 0 || PyGILState_GetThisThreadState() == nullptr) return false;
+  bool answer = false;
+  failure_of([&] {
+    with_gil([&] {
+      const nb::error_scope kept_exception;
+      answer = !nb::cast<bool>(nb::module_::import_("hostlink._frameworks").attr("capturing")());
+    });
+  });
+  return answer;
+}
+
 nb::dict statistics() {
   pool_statistics stats;
   without_gil([&] { stats = pool_stats(); });
@@ -134,6 +148,7 @@ nb::dict statistics() {
 void bind_memory(nb::module_& module) {
   module.attr("min_host_bytes") = detail::tuning::min_recycled_host_bytes;
   module.attr("exchange_bytes") = detail::tuning::exchange_bytes;
+  detail::free_lazily_when(captures_no_graph);
   bind_buffers(module);
   module.def("host_bytes", host_bytes);
   module.def("pinned_bytes", pinned_bytes, nb::arg(), nb::arg(), nb::arg().none());

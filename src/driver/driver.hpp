@@ -113,6 +113,8 @@ class driver {
   virtual std::size_t free_bytes(int device) = 0;
   virtual void* allocate(int device, allocation_kind kind, std::size_t bytes) = 0;
   virtual void free(int device, allocation_kind kind, void* pointer) = 0;
+  /// Frees device memory that no work uses any more, which waits for nothing.
+  virtual void free_unused(int device, void* pointer) = 0;
   virtual void register_host(int device, const void* pointer, std::size_t bytes) = 0;
   virtual void unregister_host(int device, const void* pointer) = 0;
   virtual void* mapped_address(int device, const void* pinned) = 0;

@@ -1,6 +1,5 @@
 #include "memory/array_memory.hpp"
 
-#include <hostlink/device_buffer.hpp>
 #include <hostlink/error.hpp>
 
 #include <algorithm>
@@ -12,21 +11,24 @@
 #include "base/process.hpp"
 #include "driver/driver.hpp"
 #include "driver/pooled_event.hpp"
-#include "memory/deferred_releases.hpp"
+#include "memory/device_frees.hpp"
 #include "memory/host_pages.hpp"
+#include "memory/in_flight.hpp"
 #include "memory/recycler.hpp"
 
 namespace hostlink::detail {
 namespace {
 
 struct device_block {
-  device_block(int on, std::size_t bytes) : device(on), memory(bytes, {.device = on}) {}
+  device_block(int on, std::size_t size)
+      : device(on), bytes(size), memory(new_device_memory(on, size)) {}
 
-  [[nodiscard]] std::byte* data() { return memory.data(); }
-  [[nodiscard]] std::size_t size() const { return memory.size(); }
+  [[nodiscard]] std::byte* data() const { return memory.get(); }
+  [[nodiscard]] std::size_t size() const { return bytes; }
 
   int device;
-  device_buffer<std::byte> memory;
+  std::size_t bytes;
+  std::shared_ptr<std::byte> memory;
   /// After the device's work at some time since the block was dropped. It is recorded when the
   /// block is first wanted, so that dropping, which a garbage collector may do during a graph
   /// capture, makes no CUDA call.
@@ -44,23 +46,16 @@ recycler<device_block>& device_blocks() {
   return *instance;
 }
 
-deferred_releases& dropped_arrays() {
-  static auto* const instance = new deferred_releases;
-  return *instance;
-}
-
 template <class Block>
-std::shared_ptr<std::byte> lend(std::list<Block> one, recycler<Block>& home) {
-  const auto give_back = [&home](std::list<Block>* dropped) {
-    process::clean_up([&] {
-      const std::shared_ptr<std::list<Block>> held(dropped);
-      dropped_arrays().release_or_defer(
-          address_range::of(held->front().data(), held->front().size()),
-          [&home, held] { home.give(std::move(*held)); });
-    });
-  };
-  const std::shared_ptr<std::list<Block>> owner(new std::list<Block>(std::move(one)), give_back);
-  return {owner, owner->front().data()};
+std::shared_ptr<std::byte> lend(std::list<Block> one, memory_kind kind, recycler<Block>& home) {
+  std::byte* data = one.front().data();
+  const auto range = address_range::of(data, one.front().size());
+  memory_owner block = on_release([&home, one = std::move(one)]() mutable {
+    process::clean_up([&] { home.give(std::move(one)); });
+  });
+  return {data, [=, block = std::move(block)](std::byte*) mutable {
+            process::clean_up([&] { hold_for_copies(range, kind, std::move(block)); });
+          }};
 }
 
 std::list<device_block> reuse_device_block(int device, std::size_t bytes) {
@@ -86,14 +81,14 @@ std::list<device_block> reuse_device_block(int device, std::size_t bytes) {
 
 std::shared_ptr<std::byte> new_host_array(std::size_t bytes) {
   process::require_usable();
-  dropped_arrays().collect();
+  release_ended();
   auto one = host_blocks().take(round_up(bytes, page_bytes()), [](host_pages&) { return true; });
   if (one.empty()) one.emplace_back(bytes, no_node).touch();
-  return lend(std::move(one), host_blocks());
+  return lend(std::move(one), memory_kind::pageable, host_blocks());
 }
 
 std::shared_ptr<std::byte> new_device_array(int device, std::size_t bytes) {
-  dropped_arrays().collect();
+  release_ended();
   auto one = reuse_device_block(device, bytes);
   while (one.empty()) {
     try {
@@ -102,7 +97,7 @@ std::shared_ptr<std::byte> new_device_array(int device, std::size_t bytes) {
       if (failure.code() != errc::out_of_device_memory || device_blocks().clear() == 0) throw;
     }
   }
-  return lend(std::move(one), device_blocks());
+  return lend(std::move(one), memory_kind::device, device_blocks());
 }
 
 std::vector<std::size_t> slab_lengths(std::span<const std::size_t> sizes) {
@@ -138,14 +133,12 @@ std::vector<std::shared_ptr<std::byte>> new_device_slab(int device,
 }
 
 void trim_recycled_device() {
-  dropped_arrays().collect();
+  release_ended();
   device_blocks().clear();
+  finish_frees();
 }
 
-std::size_t recycled_host_bytes() {
-  dropped_arrays().collect();
-  return host_blocks().bytes();
-}
+std::size_t recycled_host_bytes() { return host_blocks().bytes(); }
 
 std::size_t recycled_device_bytes() { return device_blocks().bytes(); }
 

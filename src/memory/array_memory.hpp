@@ -12,8 +12,8 @@ namespace hostlink::detail {
 std::shared_ptr<std::byte> new_host_array(std::size_t bytes);
 
 /// Device memory; `bytes` is not 0. Other libraries may use it in streams that hostlink never sees,
-/// so it is reused only after all the work that the device had when it was dropped. Dropping it
-/// waits for the device only when the bound is passed.
+/// so it is reused only after all the work that the device had when it was dropped. Past the
+/// bound it is freed, as `new_device_memory` is.
 std::shared_ptr<std::byte> new_device_array(int device, std::size_t bytes);
 
 /// Splits arrays of these sizes into runs that share an allocation, and returns each run's length.
@@ -24,7 +24,7 @@ std::vector<std::size_t> slab_lengths(std::span<const std::size_t> sizes);
 std::vector<std::shared_ptr<std::byte>> new_device_slab(int device,
                                                         std::span<const std::size_t> sizes);
 
-/// Frees the device memory that is kept for reuse.
+/// Frees the device memory that is kept for reuse, or is due to be freed.
 void trim_recycled_device();
 
 std::size_t recycled_host_bytes();

@@ -13,7 +13,8 @@
 #include "base/text.hpp"
 #include "driver/driver.hpp"
 #include "memory/array_memory.hpp"
-#include "memory/deferred_releases.hpp"
+#include "memory/device_frees.hpp"
+#include "memory/in_flight.hpp"
 #include "memory/pinned_pool.hpp"
 
 namespace hostlink {
@@ -27,7 +28,7 @@ void* allocate_on(int device, allocation_kind kind, std::size_t bytes) {
       return driver::get().allocate(device, kind, bytes);
     } catch (const error& failure) {
       const bool full = failure.code() == errc::out_of_device_memory;
-      if (!full || !deferred_frees().wait_for_one()) throw;
+      if (!full || !(finish_frees() || wait_for_dropped(memory_kind::device))) throw;
     }
   }
 }
@@ -107,7 +108,6 @@ pool_statistics pool_stats() {
 
 std::size_t trim() {
   detail::pinned_pool& pool = detail::pinned_pool::get();
-  detail::deferred_frees().collect();
   return detail::trim_recycled() + pool.trim();
 }
 

@@ -1,12 +1,26 @@
-// The ledger of copies in flight, which owners consult before they release memory.
+// The ledger of copies in flight, which is the one way that memory is kept alive under them. A copy
+// holds the owners that it was given, and those that were dropped while it ran. Thread-safe.
 #pragma once
 
+#include <hostlink/memory_kind.hpp>
+
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "base/bytes.hpp"
+#include "driver/driver.hpp"
 
 namespace hostlink::detail {
+
+/// Keeps some bytes alive. Any thread that calls hostlink may be the one to destroy it, so that
+/// must not wait for the device or for an interpreter's lock.
+using memory_owner = std::shared_ptr<const void>;
+
+template <class Action>
+memory_owner on_release(Action action) {
+  return {nullptr, [action = std::move(action)](const void*) mutable { action(); }};
+}
 
 /// The end of one copy, as the owner of its memory sees it: success and failure are alike.
 class completion {
@@ -19,24 +33,24 @@ class completion {
   /// Whether nothing touches the copy's ends any more. Does not block.
   virtual bool ended() noexcept = 0;
   virtual void wait_until_ended() noexcept = 0;
+  /// Later work in `other` waits for the copy.
+  virtual void wait_on(bound_stream other) = 0;
 };
 
-/// The copies that hold up the release of one range.
-class pending_copies {
- public:
-  /// Those in flight on `range` now.
-  explicit pending_copies(address_range range);
+/// Enters a copy that has been enqueued in `stream`.
+void track(std::shared_ptr<completion> copy, bound_stream stream,
+           std::vector<address_range> touched, std::vector<memory_owner> owners = {});
 
-  [[nodiscard]] bool empty() const { return copies_.empty(); }
-  /// Forgets those that have ended, and returns whether all have.
-  bool ended();
-  void wait();
+/// Hands the owner of `range` to the copies in flight on it, or with none destroys it now.
+void hold_for_copies(address_range range, memory_kind kind, memory_owner dropped);
 
- private:
-  std::vector<std::shared_ptr<completion>> copies_;
-};
+/// Forgets the copies that have ended, which lets go of their owners.
+void release_ended();
 
-/// Enters a copy that has been enqueued. Thread-safe.
-void track(std::shared_ptr<completion> copy, std::vector<address_range> touched);
+void wait_for_copies(address_range range);
+
+/// Waits for one copy that holds a dropped owner of that kind of memory, and lets go of that. False
+/// if there is none.
+bool wait_for_dropped(memory_kind kind);
 
 }  // namespace hostlink::detail

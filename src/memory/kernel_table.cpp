@@ -4,6 +4,8 @@
 
 #include <bit>
 
+#include "memory/device_frees.hpp"
+
 namespace hostlink::detail {
 
 kernel_table::kernel_table(std::size_t bytes) {
@@ -21,16 +23,16 @@ kernel_table::kernel_table(std::size_t bytes) {
 void* kernel_table::on_device(bound_stream stream) {
   driver& gpu = driver::get();
   if (pinned()) return gpu.mapped_address(stream.device, host_.data());
-  if (device_.empty()) {
-    device_ = device_buffer<std::byte>(host_.size(), {.device = stream.device});
-    gpu.copy(stream, device_.data(), host_.data(), host_.size());
+  if (!device_) {
+    device_ = new_device_scratch(stream.device, host_.size());
+    gpu.copy(stream, device_.get(), host_.data(), host_.size());
   }
-  return device_.data();
+  return device_.get();
 }
 
 void kernel_table::fetch(bound_stream stream) {
-  if (device_.empty()) return;
-  driver::get().copy(stream, host_.data(), device_.data(), host_.size());
+  if (!device_) return;
+  driver::get().copy(stream, host_.data(), device_.get(), host_.size());
   driver::get().sync_stream(stream);
 }
 

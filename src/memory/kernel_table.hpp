@@ -1,9 +1,9 @@
 #pragma once
 
-#include <hostlink/device_buffer.hpp>
 #include <hostlink/pinned_buffer.hpp>
 
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -35,7 +35,7 @@ class kernel_table {
  private:
   pinned_buffer<std::byte> pinned_;
   std::vector<std::byte> pageable_;
-  device_buffer<std::byte> device_;
+  std::shared_ptr<std::byte> device_;
   std::span<std::byte> host_;
 };
 

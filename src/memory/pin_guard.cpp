@@ -105,7 +105,7 @@ registration* pin(const void* pointer, std::size_t bytes) {
 void unpin(registration& pinned) {
   const std::lock_guard lock(the_registry().mutex);
   if (--pinned.guards > 0) return;
-  pending_copies(pinned.range).wait();
+  wait_for_copies(pinned.range);
   process::clean_up([&] { driver::get().unregister_host(pinned.device, pinned.pointer); });
   the_registry().all.remove_if([&](const registration& each) { return &each == &pinned; });
 }
@@ -134,7 +134,7 @@ pin_guard& pin_guard::operator=(pin_guard&& other) noexcept {
 pin_guard::~pin_guard() {
   if (bytes_ == 0) return;
   detail::process::clean_up([&] {
-    detail::pending_copies(detail::address_range::of(pointer_, bytes_)).wait();
+    detail::wait_for_copies(detail::address_range::of(pointer_, bytes_));
     if (registration_ != nullptr) detail::unpin(*registration_);
   });
 }

@@ -7,6 +7,7 @@
 #include "base/settings.hpp"
 #include "base/tuning.hpp"
 #include "driver/driver.hpp"
+#include "memory/in_flight.hpp"
 
 namespace hostlink::detail {
 namespace {
@@ -65,7 +66,7 @@ void* pinned_pool::allocate(std::size_t bytes, const pinned_options& options) {
   const int group = group_of(size, node_of_device_.at(device), options.write_combined);
   if (std::byte* block = take(size, group)) return block;
 
-  deferred_.collect();
+  release_ended();
   for (;;) {
     if (std::byte* block = take(size, group)) return block;
     try {
@@ -79,18 +80,24 @@ void* pinned_pool::allocate(std::size_t bytes, const pinned_options& options) {
 }
 
 bool pinned_pool::make_room(std::size_t bytes) {
-  return bytes <= caller_limit() && (trim() > 0 || deferred_.wait_for_one());
+  return bytes <= caller_limit() && (trim() > 0 || wait_for_dropped(memory_kind::pinned));
 }
 
 void pinned_pool::release(void* pointer, std::size_t bytes) {
-  deferred_.release_or_defer(address_range::of(pointer, block_bytes(bytes)), [this, pointer] {
+  const auto block = address_range::of(pointer, block_bytes(bytes));
+  {
     const std::lock_guard lock(mutex_);
-    blocks_.give(static_cast<std::byte*>(pointer));
-  });
+    deferred_bytes_ += block.size();
+  }
+  hold_for_copies(block, memory_kind::pinned, on_release([this, pointer, block] {
+                    const std::lock_guard lock(mutex_);
+                    deferred_bytes_ -= block.size();
+                    blocks_.give(static_cast<std::byte*>(pointer));
+                  }));
 }
 
 std::size_t pinned_pool::trim() {
-  deferred_.collect();
+  release_ended();
   std::vector<std::unique_ptr<pinned_region>> unpinned_on_return;
   std::size_t bytes = 0;
   const std::lock_guard lock(mutex_);
@@ -102,11 +109,10 @@ std::size_t pinned_pool::trim() {
 }
 
 pool_statistics pinned_pool::statistics() {
-  deferred_.collect();
+  release_ended();
   const std::lock_guard lock(mutex_);
-  const std::size_t deferred = std::min(deferred_.bytes(), blocks_.taken_bytes());
-  return {.in_use = blocks_.taken_bytes() - deferred,
-          .deferred = deferred,
+  return {.in_use = blocks_.taken_bytes() - deferred_bytes_,
+          .deferred = deferred_bytes_,
           .cached = blocks_.free_bytes(),
           .registered = claimed_bytes(pinned_use::registered),
           .staging = claimed_bytes(pinned_use::staging),

@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "memory/block_list.hpp"
-#include "memory/deferred_releases.hpp"
 #include "memory/pinned_region.hpp"
 
 namespace hostlink::detail {
@@ -36,8 +35,8 @@ class pinned_pool {
   std::byte* grow(std::size_t bytes, int group, int device, bool write_combined);
 
   std::vector<int> node_of_device_;
-  deferred_releases deferred_;
   std::mutex mutex_;
+  std::size_t deferred_bytes_ = 0;  // Of dropped blocks that copies still hold.
   block_list blocks_;
   std::map<std::byte*, std::unique_ptr<pinned_region>> regions_;
 };

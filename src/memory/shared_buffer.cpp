@@ -13,7 +13,7 @@
 #include "base/refuse.hpp"
 #include "base/text.hpp"
 #include "driver/driver.hpp"
-#include "memory/deferred_releases.hpp"
+#include "memory/device_frees.hpp"
 #include "memory/shared_pages.hpp"
 
 namespace hostlink {

@@ -12,6 +12,7 @@
 #include "base/process.hpp"
 #include "base/refuse.hpp"
 #include "base/text.hpp"
+#include "memory/device_frees.hpp"
 #include "memory/in_flight.hpp"
 #include "transfer/dispatch.hpp"
 #include "transfer/transfer_state.hpp"
@@ -107,7 +108,7 @@ pipeline_report pipeline_runner::run(const pipeline::any_body& body,
     enqueue_all(work, body, sizes);
     while (!in_flight_.empty()) retire_oldest();
   });
-  report.device_bytes = ring_.size();
+  report.device_bytes = ring_.bytes;
   return report;
 }
 
@@ -130,7 +131,7 @@ transfer pipeline_runner::submit(const pipeline::any_body& body,
     driver::get().wait_stream(streams_[stage::download], streams_[stage::compute]);
     end->record(streams_[stage::download]);
   });
-  track(end, work.all_ranges());
+  track(end, streams_[stage::download], work.all_ranges());
   return transfer(end);
 }
 
@@ -141,10 +142,10 @@ void pipeline_runner::begin(const workload& work, std::size_t most_rows, std::si
     throw error(errc::capturing, "A pipeline cannot be captured into a CUDA graph.");
   }
   const std::size_t wanted = std::min(options_.device_budget, chunks * work.ring_bytes(most_rows));
-  if (ring_.size() < wanted) {
+  if (ring_.bytes < wanted) {
     while (!in_flight_.empty()) retire_oldest();
     ring_ = {};
-    ring_ = device_buffer<std::byte>(wanted, {.device = device_});
+    ring_ = {new_device_scratch(device_, wanted), wanted};
   }
 
   // An item may use what an earlier one is still writing.
@@ -185,7 +186,7 @@ address_range pipeline_runner::make_room(const workload& work, std::size_t rows)
   }
   const std::size_t bytes = work.ring_bytes(rows);
   const std::size_t after = in_flight_.empty() ? 0 : in_flight_.back()->memory.end;
-  const std::size_t start = after + bytes <= ring_.size() ? after : 0;
+  const std::size_t start = after + bytes <= ring_.bytes ? after : 0;
   const address_range wanted{start, start + bytes};
   const auto in_the_way = [&](const auto& each) { return each->memory.overlaps(wanted); };
   while (std::ranges::any_of(in_flight_, in_the_way)) retire_oldest();
@@ -207,7 +208,7 @@ const event* pipeline_runner::enqueue_stage(stage which, started_chunk& into, co
 void pipeline_runner::enqueue(const workload& work, const pipeline::any_body& body, chunk rows,
                               started_chunk& into) {
   const auto started = clock::now();
-  const workload::chunk_parts parts = work.lay_out(rows, ring_.data() + into.memory.begin);
+  const workload::chunk_parts parts = work.lay_out(rows, ring_.memory.get() + into.memory.begin);
   const auto copy_stage = [&](stage which, const workload::copies& list, const event* previous) {
     if (list.bytes == 0) return previous;
     return enqueue_stage(which, into, previous, [&](CUstream_st* stream) {

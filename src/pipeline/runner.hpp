@@ -1,6 +1,5 @@
 #pragma once
 
-#include <hostlink/device_buffer.hpp>
 #include <hostlink/event.hpp>
 #include <hostlink/pipeline.hpp>
 
@@ -75,7 +74,10 @@ class pipeline_runner {
   int device_;
   stage_streams streams_;
   event origin_;
-  device_buffer<std::byte> ring_;
+  struct {
+    std::shared_ptr<std::byte> memory;
+    std::size_t bytes = 0;
+  } ring_;
   std::deque<std::unique_ptr<started_chunk>> in_flight_;
   std::vector<std::unique_ptr<started_chunk>> spare_;
   std::optional<listener> listener_;

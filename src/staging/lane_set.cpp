@@ -16,7 +16,7 @@ lane_set::entry::entry(pinned_claim claim, int device)
               driver::get().traits(device).numa_node) {}
 
 lane_set::lease::lease(lane_set& owner, entry& held, std::uint64_t stream_id, work_kind kind,
-                       std::shared_ptr<transfer_state> predecessor)
+                       std::shared_ptr<completion> predecessor)
     : owner_(owner),
       held_(held),
       stream_id_(stream_id),
@@ -128,8 +128,8 @@ std::optional<lane_set::lease> lane_set::acquire(std::uint64_t stream_id, work_k
   return std::nullopt;
 }
 
-std::vector<std::shared_ptr<transfer_state>> lane_set::unfinished() {
-  std::vector<std::shared_ptr<transfer_state>> newest;
+std::vector<std::shared_ptr<completion>> lane_set::unfinished() {
+  std::vector<std::shared_ptr<completion>> newest;
   const std::lock_guard lock(mutex_);
   for (const entry& each : entries_) {
     if (each.last && each.staging.busy()) newest.push_back(each.last);

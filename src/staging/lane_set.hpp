@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "base/backoff.hpp"
+#include "memory/in_flight.hpp"
 #include "memory/pinned_region.hpp"
 #include "staging/lane.hpp"
-#include "transfer/transfer_state.hpp"
 
 namespace hostlink::detail {
 
@@ -25,24 +25,24 @@ class lane_set {
   class lease {
    public:
     lease(lane_set& owner, entry& held, std::uint64_t stream_id, work_kind kind,
-          std::shared_ptr<transfer_state> predecessor);
+          std::shared_ptr<completion> predecessor);
     lease(const lease&) = delete;
     lease& operator=(const lease&) = delete;
     ~lease();
 
     [[nodiscard]] lane& get() const;
     /// Another stream's transfer that is still in the lane, and that this stream must wait for.
-    [[nodiscard]] transfer_state* predecessor() const { return predecessor_.get(); }
+    [[nodiscard]] completion* predecessor() const { return predecessor_.get(); }
     /// Call once `last` is fully enqueued. Otherwise the lane must be left as it was found.
-    void commit(std::shared_ptr<transfer_state> last) { last_ = std::move(last); }
+    void commit(std::shared_ptr<completion> last) { last_ = std::move(last); }
 
    private:
     lane_set& owner_;
     entry& held_;
     std::uint64_t stream_id_;
     work_kind kind_;
-    std::shared_ptr<transfer_state> predecessor_;
-    std::shared_ptr<transfer_state> last_;
+    std::shared_ptr<completion> predecessor_;
+    std::shared_ptr<completion> last_;
   };
 
   explicit lane_set(int device) : device_(device) {}
@@ -54,7 +54,7 @@ class lane_set {
   std::optional<lease> acquire(std::uint64_t stream_id, work_kind kind);
 
   /// The newest transfer of each lane that has unfinished jobs.
-  std::vector<std::shared_ptr<transfer_state>> unfinished();
+  std::vector<std::shared_ptr<completion>> unfinished();
 
  private:
   struct entry {
@@ -64,7 +64,7 @@ class lane_set {
     lane staging;
     bool held = true;
     std::uint64_t stream_id = 0;
-    std::shared_ptr<transfer_state> last;
+    std::shared_ptr<completion> last;
   };
 
   template <class Predicate>

@@ -235,7 +235,7 @@ std::shared_ptr<transfer_state> dispatch::start_once_safe() {
   }
   if (parts_.empty()) return nullptr;
   for (const kernel_table& each : work_.tables) work_.touched.push_back(each.addresses());
-  if (!captured_) track(parts_.back(), std::move(work_.touched));
+  if (!captured_) track(parts_.back(), stream_, std::move(work_.touched));
   return parts_.back();
 }
 

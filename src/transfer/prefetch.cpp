@@ -26,7 +26,7 @@ std::shared_ptr<detail::transfer_state> detail::start_prefetch(location where, m
   // Even with no hint, a caller may rely on its end as that of the work before it.
   auto state = std::make_shared<transfer_state>(order.device, false);
   state->record(order);
-  track(state, {address_range::of(memory.data, memory.bytes)});
+  track(state, order, {address_range::of(memory.data, memory.bytes)});
   return state;
 }
 

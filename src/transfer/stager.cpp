@@ -69,7 +69,7 @@ std::shared_ptr<transfer_state> stager::start(staged_request request) {
     return nullptr;
   }
   lane& through = lease->get();
-  if (transfer_state* predecessor = lease->predecessor()) predecessor->wait_on(stream);
+  if (completion* predecessor = lease->predecessor()) predecessor->wait_on(stream);
 
   const std::size_t piece = request.work->max_piece_bytes();
   const protocol terms{.way = request.way,
@@ -103,7 +103,7 @@ std::shared_ptr<transfer_state> stager::start(const relay_request& request) {
   auto lease =
       by_device_.at(stream.device).acquire(driver::get().stream_id(stream), work_kind::memory);
   if (!lease) return nullptr;
-  if (transfer_state* predecessor = lease->predecessor()) predecessor->wait_on(stream);
+  if (completion* predecessor = lease->predecessor()) predecessor->wait_on(stream);
   auto state = std::make_shared<transfer_state>(stream.device, false);
   try {
     enqueue_relay(request, lease->get());

@@ -3,9 +3,9 @@
 #include <deque>
 #include <memory>
 
+#include "base/monitor.hpp"
 #include "driver/driver.hpp"
 #include "staging/lane_set.hpp"
-#include "staging/monitor.hpp"
 #include "transfer/device_side.hpp"
 #include "transfer/relay.hpp"
 #include "transfer/transfer_state.hpp"

@@ -27,11 +27,11 @@ class transfer_state final : public completion {
   bool done();
   /// Returns false at the deadline.
   bool wait_until(clock::time_point deadline = clock::time_point::max());
-  void wait_on(bound_stream other);
   [[nodiscard]] int device() const { return event_.device(); }
 
   bool ended() noexcept override;
   void wait_until_ended() noexcept override;
+  void wait_on(bound_stream other) override;
 
  private:
   void require_waitable() const;

@@ -1,5 +1,6 @@
 #include "memory/array_memory.hpp"
 
+#include "memory/device_frees.hpp"
 #include "memory/recycler.hpp"
 #include "support/support.hpp"
 
@@ -65,6 +66,22 @@ TEST(array_memory, on_the_host_may_be_dropped_under_a_copy) {
     EXPECT_TRUE(same(target.read(), values));
     EXPECT_EQ(pool_stats().recycled_host, values.size());
   }
+}
+
+TEST(array_memory, on_the_device_is_freed_later_if_it_is_dropped_while_the_device_is_busy) {
+  REQUIRE_NO_SANITIZER();
+  IN_NEW_PROCESS("");
+  detail::free_lazily_when([] { return true; });
+  auto large = detail::new_device_array(0, detail::tuning::recycled_device_bytes + 1);
+  const void* address = large.get();
+  const stream other;
+  hold busy(other);
+  large.reset();
+  std::this_thread::sleep_for(3 * detail::tuning::monitor_period);
+  EXPECT_FALSE(other.done());
+  EXPECT_EQ(kind_of(address), memory_kind::device);
+  busy.release();
+  EXPECT_TRUE(eventually([&] { return kind_of(address) != memory_kind::device; }));
 }
 
 }  // namespace

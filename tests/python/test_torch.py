@@ -138,3 +138,19 @@ def test_a_dropped_batch_is_not_overwritten_under_the_kernel_that_reads_it():
         torch.cuda._sleep(LONG // 50)
         sums.append(batch.mean())
     assert [each.item() for each in sums] == list(range(12))
+
+
+@needs_gpu
+def test_dropping_a_large_array_leaves_a_capture_valid_and_gives_the_memory_back():
+    def large():
+        return hostlink.Array._empty((2 << 30,), hostlink._dtypes.named("uint8"), 0)
+
+    values, graph, held = torch.zeros(4, device="cuda"), torch.cuda.CUDAGraph(), [large(), large()]
+    with torch.cuda.graph(graph):
+        values += 1
+        held.pop()
+    graph.replay()
+    assert values.tolist() == [1] * 4
+    before = torch.cuda.mem_get_info()[0]
+    held.pop()
+    assert torch.cuda.mem_get_info()[0] - before >= 2 << 30

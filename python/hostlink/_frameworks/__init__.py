@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _core
 from .._array import Array
 from .._entry import Entry
 from .base import Framework
@@ -66,3 +67,9 @@ def of(array: Any) -> Framework:
         f"{type(array).__name__} is not an array: it has neither DLPack, nor the CUDA array "
         "interface, nor the buffer protocol."
     )
+
+
+def capturing() -> bool:
+    """Whether a framework is capturing a CUDA graph on this thread."""
+    loaded = [name for name in ("torch", "cupy") if name in sys.modules and not _core.emulated()]
+    return any(_load(name).is_capturing() for name in loaded)

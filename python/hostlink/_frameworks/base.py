@@ -40,6 +40,9 @@ class Framework:
         """Whether it may have work in flight that a copy must follow."""
         return False
 
+    def is_capturing(self) -> bool:
+        return False
+
     def view(self, array: Any, stream: Stream, explicit: bool) -> _core.View:
         """Describes an array for a copy in `stream`, which the caller chose if `explicit`."""
         raise NotImplementedError

@@ -56,6 +56,10 @@ class Cupy(Framework):
     def has_streams(self) -> bool:
         return True
 
+    def is_capturing(self) -> bool:
+        stream = cupy.cuda.get_current_stream()
+        return bool(stream.ptr and stream.is_capturing())
+
     def view(self, array: Any, stream: Stream, explicit: bool) -> _core.View:
         dtype = _dtypes.from_numpy(array.dtype)
         swapped = not array.dtype.isnative

@@ -90,6 +90,9 @@ class Torch(Framework):
     def has_streams(self) -> bool:
         return bool(torch.cuda.is_initialized())
 
+    def is_capturing(self) -> bool:
+        return self.has_streams() and bool(torch.cuda.is_current_stream_capturing())
+
     def view(self, array: Any, stream: Stream, explicit: bool) -> _core.View:
         if array.is_conj() or array.is_neg():  # Its memory does not hold its values.
             if array.is_cpu:  # The host works them out, so the stream's writes must come first.

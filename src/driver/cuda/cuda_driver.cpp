@@ -104,6 +104,16 @@ class cuda_driver final : public driver {
                  "Freeing memory");
   }
 
+  void free_unused(int device, void* pointer) override {
+    const scope in(contexts_, device);
+    const bound_stream idle{device, create_stream(device, 0)};
+    // The device gets the memory back when the stream is waited for.
+    const bool freed = cuda_.cuMemFreeAsync_(address_of(pointer), idle.handle) == CUDA_SUCCESS;
+    if (freed) sync_stream(idle);
+    destroy_stream(idle);
+    if (!freed) free(device, allocation_kind::device, pointer);  // Not every device has that call.
+  }
+
   void register_host(int device, const void* pointer, std::size_t bytes) override {
     const scope in(contexts_, device);
     constexpr unsigned flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;

@@ -32,6 +32,7 @@ namespace hostlink::detail {
   X(cuMemFree, 3020)                          \
   X(cuMemGetInfo, 3020)                       \
   X(cuMemHostAlloc, 2020)                     \
+  X(cuMemFreeAsync, 11020)                    \
   X(cuMemFreeHost, 2000)                      \
   X(cuMemHostRegister, 6050)                  \
   X(cuMemHostUnregister, 4000)                \

@@ -74,6 +74,7 @@ class emulated_driver final : public driver {
   std::size_t free_bytes(int device) override { return memory_.free_bytes(device); }
   void* allocate(int device, allocation_kind kind, std::size_t bytes) override;
   void free(int device, allocation_kind kind, void* pointer) override;
+  void free_unused(int /*device*/, void* pointer) override { memory_.free(pointer); }
   void register_host(int device, const void* pointer, std::size_t bytes) override;
   void unregister_host(int device, const void* pointer) override;
   void* mapped_address(int device, const void* pinned) override;

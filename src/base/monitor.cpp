@@ -1,4 +1,4 @@
-#include "staging/monitor.hpp"
+#include "base/monitor.hpp"
 
 #include <thread>
 #include <utility>
