@@ -10,8 +10,8 @@
 #include <string>
 
 #include "harness.hpp"
-#include "plan/route.hpp"
 #include "scatter_kernels.hpp"
+#include "transfer/survey.hpp"
 
 namespace bench {
 namespace {
@@ -21,7 +21,7 @@ using hostlink::check;
 using hostlink::memory_kind;
 using hostlink::detail::method;
 using hostlink::detail::route;
-using hostlink::detail::route_policy;
+using hostlink::detail::route_overrides;
 
 constexpr std::size_t table_bytes = 512 * MiB;
 constexpr std::size_t most_blocks = 65536;
@@ -80,7 +80,7 @@ class trial {
     return result;
   }
 
-  void by_hostlink(const route_policy& forced) const {
+  void by_hostlink(const route_overrides& forced) const {
     hostlink::detail::policy_overrides() = forced;
     const auto width = static_cast<std::int64_t>(bytes_);
     const auto count = static_cast<std::int64_t>(count_);
@@ -233,7 +233,7 @@ bool sweep_one(tables& memory, way which, std::size_t bytes, bool scattered) {
   constexpr int usual = 15;
   const int slow = bytes < 64 * KiB ? 1 : usual;
   trial one(memory, which, bytes, scattered);
-  const auto forced = [&](route_policy policy) {
+  const auto forced = [&](route_overrides policy) {
     return [&one, policy] { one.by_hostlink(policy); };
   };
   const std::vector<double> rates = one.rates({

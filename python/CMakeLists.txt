@@ -24,6 +24,7 @@ set_directory_properties(PROPERTIES COMPILE_OPTIONS "")  # nanobind's own source
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS
   native/dlpack.cpp
   native/files.cpp
+  native/gil.cpp
   native/memory.cpp
   native/module.cpp
   native/pipeline.cpp

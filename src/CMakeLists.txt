@@ -19,7 +19,9 @@ add_custom_target(hostlink_kernels DEPENDS ${generated}/kernels.inc)
 add_library(hostlink_core OBJECT
   api/configure.cpp
   api/copy.cpp
+  api/migration.cpp
   api/new_arrays.cpp
+  api/rows.cpp
   array/array_ref.cpp
   array/conversion.cpp
   array/conversion_loops.cpp
@@ -41,6 +43,7 @@ add_library(hostlink_core OBJECT
   base/process.cpp
   base/settings.cpp
   base/text.cpp
+  base/waiting.cpp
   driver/cuda/contexts.cpp
   driver/cuda/cuda_driver.cpp
   driver/cuda/cufile.cpp
@@ -102,27 +105,29 @@ add_library(hostlink_core OBJECT
   pipeline/workload.cpp
   plan/batch.cpp
   plan/file_copy.cpp
-  plan/planning.cpp
+  plan/plan.cpp
   plan/route.cpp
   plan/segment_batch.cpp
   plan/segment_copy.cpp
   staging/file_workers.cpp
   staging/lane.cpp
   staging/lane_set.cpp
+  staging/method.cpp
   staging/pacer.cpp
   staging/slot_plan.cpp
   staging/stream_enqueuer.cpp
   staging/workers.cpp
-  transfer/device_side.cpp
-  transfer/dispatch.cpp
-  transfer/prefetch.cpp
+  transfer/inline_leg.cpp
+  transfer/lane_pass.cpp
   transfer/relay.cpp
   transfer/reroute.cpp
   transfer/rows.cpp
   transfer/stager.cpp
-  transfer/storage_route.cpp
+  transfer/storage_leg.cpp
+  transfer/submit.cpp
+  transfer/survey.cpp
   transfer/transfer_state.cpp
-  transfer/unstaged.cpp)
+  transfer/without_lane.cpp)
 target_include_directories(hostlink_core PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_include_directories(hostlink_core SYSTEM PRIVATE ${generated})
 if(HOSTLINK_UNITY)

@@ -28,6 +28,7 @@ add_executable(hostlink_tests
   model/model_test.cpp
   pipeline/pipeline_test.cpp
   pipeline/tuner_test.cpp
+  plan/route_test.cpp
   soak/features.cpp
   soak/soak_test.cpp
   support/conversion_cases.cpp
@@ -49,7 +50,6 @@ add_executable(hostlink_tests
   transfer/property_test.cpp
   transfer/random_copy.cpp
   transfer/reroute_test.cpp
-  transfer/route_test.cpp
   transfer/rows_test.cpp
   transfer/segments_test.cpp)
 target_include_directories(hostlink_tests PRIVATE .)

@@ -2,6 +2,7 @@
 
 #include <hostlink/api.hpp>
 #include <hostlink/array_ref.hpp>
+#include <hostlink/file.hpp>
 #include <hostlink/stream.hpp>
 #include <hostlink/transfer.hpp>
 
@@ -44,16 +45,18 @@ struct copy_options {
   /// a float. An integer that does not fit is an error, so `copy_async` refuses where one might
   /// not.
   bool convert = false;
+  /// Hears how much of the sources in files has been read.
+  progress_function progress = nullptr;
 };
 
-/// The same between arrays of one shape, with any strides and byte orders. The descriptions need
+/// Copies between arrays of one shape, with any strides and byte orders. The descriptions need
 /// not outlive the call. Only `copy` takes a source that is in a file.
 HOSTLINK_API void copy(const array_ref& dst, const array_ref& src, stream_ref stream = {},
                        const copy_options& options = {});
 HOSTLINK_API transfer copy_async(const array_ref& dst, const array_ref& src, stream_ref stream = {},
                                  const copy_options& options = {});
 
-/// The same for two lists, as one transfer, under the rules for segments.
+/// Copies between two lists of arrays, as one transfer, under the rules for segments.
 HOSTLINK_API void copy(std::span<const array_ref> dst, std::span<const array_ref> src,
                        stream_ref stream = {}, const copy_options& options = {});
 HOSTLINK_API transfer copy_async(std::span<const array_ref> dst, std::span<const array_ref> src,

@@ -10,6 +10,8 @@ class event;
 
 namespace detail {
 
+class driver;
+
 /// The values of `cudaStreamLegacy` and `cudaStreamPerThread`.
 enum class default_stream { legacy = 1, per_thread = 2 };
 
@@ -37,6 +39,15 @@ class HOSTLINK_API stream_ref {
   [[nodiscard]] CUstream_st* get() const noexcept { return handle_; }
   operator CUstream_st*() const noexcept { return handle_; }
 
+  /// Each device has a stream 0, and that of the calling thread's current device is meant. The
+  /// result means that of `device` instead. Any other stream has its own device, and stays as it
+  /// is.
+  [[nodiscard]] stream_ref on(int device) const noexcept {
+    stream_ref chosen = *this;
+    chosen.stream_0_device_ = device;
+    return chosen;
+  }
+
   /// Later work in this stream waits for what `e` holds now. The host does not wait.
   void wait(const event& e) const;
   /// Later work in this stream waits for the work now in `other`. The host does not wait.
@@ -48,6 +59,11 @@ class HOSTLINK_API stream_ref {
 
  protected:
   CUstream_st* handle_;  // Null only in a `stream` that was moved from.
+
+ private:
+  friend class detail::driver;
+
+  std::optional<int> stream_0_device_;
 };
 
 struct stream_options {

@@ -113,7 +113,9 @@ def prefetch(
 def view_host(view: View, device: int, /) -> tuple[DeviceMemory, bool]:
     """The memory as kernels see it, and whether atomics on it are valid."""
 
-def release_dropped_views() -> None: ...
+def drop_released() -> None:
+    """Drops the references that C++ has let go of."""
+
 def allocate_device(device: int, size: int, /) -> DeviceMemory: ...
 def slab_lengths(sizes: Sequence[int], /) -> list[int]:
     """How many arrays in a row should share each allocation."""
@@ -127,9 +129,6 @@ def create_stream(device: int, /) -> int:
     """A non-blocking stream that lives as long as the process."""
 
 def wait_stream(device: int, handle: int, first_device: int, first_handle: int, /) -> None: ...
-def drain(device: int, handle: int, /) -> None:
-    """Waits for the work now in a stream."""
-
 def occupy_emulated(device: int, handle: int, seconds: float, /) -> None:
     """Stands in for a long kernel on the emulated device."""
 
@@ -160,7 +159,7 @@ def run(
 ) -> None:
     """Copies a batch from files, and waits for it."""
 
-def keep_until(kept: object, device: int, handle: int, /) -> None:
+def keep_until(kept: object, device: int, handle: int, /) -> Flight:
     """Keeps an object alive until the work now in a stream is done."""
 
 @final
@@ -198,7 +197,7 @@ def run_pipeline(
     chunk_rows: int | None,
     halo: int,
     zero_copy: bool,
-    progress: Callable[[int, int], object],
+    progress: _Progress,
     /,
 ) -> PipelineReport: ...
 

@@ -36,7 +36,7 @@ class DeviceView:
     def close(self) -> None:
         """Lets go of the array. Dropping the last such array waits for the device's work."""
         self._array = None
-        _core.release_dropped_views()
+        _core.drop_released()
 
     def __enter__(self) -> "DeviceView":
         return self

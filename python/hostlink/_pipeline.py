@@ -141,7 +141,7 @@ def pipeline(
             None if chunk_rows is None else _count("chunk_rows", chunk_rows, 1),
             _count("halo", halo, 0),
             bool(zero_copy),
-            progress or (lambda finished, total: None),
+            progress,
         )
     for use, own, array in operands:
         if use != _IN:

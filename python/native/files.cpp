@@ -54,11 +54,11 @@ name_list match(const tensor_file& file, const nb::dict& views,
 /// Runs `call` with the path and with options that hold the stream and the progress function.
 template <class Options, class Call>
 void run_on_file(const nb::bytes& encoded, Options options, int device, std::uintptr_t handle,
-                 const nb::handle& progress, const Call& call) {
+                 const nb::handle& progress, nb::handle kept, const Call& call) {
   const fs::path path = path_of(encoded);
-  options.stream = stream_of(device, handle).handle;
+  options.stream = stream_of(device, handle).ref();
   options.progress = reporting_to(progress);
-  without_gil([&] { detail::driver::get().with_device(device, [&] { call(path, options); }); });
+  without_gil([&] { call(path, options); }, kept);
 }
 
 void bind_writing(nb::module_& module) {
@@ -69,7 +69,7 @@ void bind_writing(nb::module_& module) {
       [](const nb::bytes& path, const nb::dict& views, file_metadata metadata, int device,
          std::uintptr_t handle, nb::handle progress) {
         const named_arrays tensors = named_arrays_in(views);
-        run_on_file(path, save_options{std::move(metadata)}, device, handle, progress,
+        run_on_file(path, save_options{std::move(metadata)}, device, handle, progress, views,
                     [&](const fs::path& to, const auto& options) { save(to, tensors, options); });
       },
       any, any, any, any, any, progress_argument);
@@ -78,7 +78,7 @@ void bind_writing(nb::module_& module) {
       [](const nb::bytes& path, const view& of, int device, std::uintptr_t handle,
          nb::handle progress) {
         run_on_file(
-            path, save_options{}, device, handle, progress,
+            path, save_options{}, device, handle, progress, of.owner,
             [&](const fs::path& to, const auto& options) { save_array(to, of.array, options); });
       },
       any, any, any, any, progress_argument);
@@ -86,7 +86,7 @@ void bind_writing(nb::module_& module) {
       "move_bytes",
       [](const nb::bytes& path, const view& of, bool writing, std::uint64_t offset, int device,
          std::uintptr_t handle, nb::handle progress) {
-        run_on_file(path, byte_range_options{offset}, device, handle, progress,
+        run_on_file(path, byte_range_options{offset}, device, handle, progress, of.owner,
                     [&](const fs::path& file, const auto& options) {
                       writing ? write_bytes(file, of.array, options)
                               : read_bytes(of.array, file, options);

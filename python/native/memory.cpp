@@ -119,11 +119,14 @@ class pinned_array {
 bool captures_no_graph() {
   if (Py_IsInitialized() == 0 || PyGILState_GetThisThreadState() == nullptr) return false;
   bool answer = false;
-  failure_of([&] {
-    with_gil([&] {
-      const nb::error_scope kept_exception;
-      answer = !nb::cast<bool>(nb::module_::import_("hostlink._frameworks").attr("capturing")());
-    });
+  with_gil([&] {
+    const nb::error_scope kept_exception;
+    try {
+      const nb::object ask = nb::module_::import_("hostlink._frameworks").attr("capturing");
+      answer = !nb::cast<bool>(call_python(ask, nb::tuple()));
+    } catch (const nb::python_error&) {
+      answer = false;  // As while the interpreter shuts down.
+    }
   });
   return answer;
 }

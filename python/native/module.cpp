@@ -57,11 +57,22 @@ nb::object exception_for(const error& failure) {
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
-    std::rethrow_exception(thrown);
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const detail::interrupted& stop) {
+      std::rethrow_exception(stop.cause);
+    }
+  } catch (nb::python_error& raised) {
+    raised.restore();
   } catch (const error& failure) {
     const nb::object instance = exception_for(failure);
     PyErr_SetObject(instance.type().ptr(), instance.ptr());
   }
+}
+
+void release_ended() {
+  if (detail::any_in_flight()) without_gil(detail::release_ended);
+  drop_released();
 }
 
 void enter() {
@@ -69,8 +80,7 @@ void enter() {
   if (!started) without_gil([] { detail::driver::get(); });
   started = true;
   detail::process::require_usable();
-  release_ended_transfers();
-  release_dropped_views();
+  release_ended();
 }
 
 }  // namespace
@@ -95,7 +105,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own names and parameters.
         if (storage)
           changes.gpudirect_storage = detail::parse_storage_mode(*storage, "gpudirect_storage");
         without_gil([&] { configure(changes); });
-        release_ended_transfers();
+        release_ended();
       },
       nb::arg("threads").none(), nb::arg("pinned_limit").none(), nb::arg("kernels").none(),
       nb::arg("gpudirect_storage").none());

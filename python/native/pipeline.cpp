@@ -28,7 +28,7 @@ pipeline_report run_pipeline(const nb::callable& body, const nb::list& views,
                              const std::vector<int>& uses, int device, std::uintptr_t handle,
                              std::optional<std::size_t> budget,
                              std::optional<std::size_t> chunk_rows, std::size_t halo,
-                             bool zero_copy, const nb::callable& progress) {
+                             bool zero_copy, nb::handle progress) {
   std::vector<operand> operands;
   for (const nb::handle each : views) {
     operands.push_back(
@@ -40,19 +40,14 @@ pipeline_report run_pipeline(const nb::callable& body, const nb::list& views,
                            .zero_copy = zero_copy,
                            .stream = stream_of(device, handle).handle};
   options.device_budget = budget.value_or(options.device_budget);
-  // Running Python for each chunk is also what lets Ctrl-C in.
-  options.progress = [&](std::size_t finished, std::size_t total) {
-    with_gil([&] { progress(finished, total); });
-  };
+  options.progress = reporting_to(progress);
   const auto call_body = [&](const chunk& rows, std::span<const array_ref> parts) {
     with_gil([&] {
-      body(rows.offset, rows.size, rows.halo_before, rows.halo_after,
-           detail::address_of(rows.stream), borrowed(parts, device));
+      call_python(body, nb::make_tuple(rows.offset, rows.size, rows.halo_before, rows.halo_after,
+                                       detail::address_of(rows.stream), borrowed(parts, device)));
     });
   };
-  pipeline_report report;
-  without_gil([&] { report = pipeline(options).run_any(call_body, operands); });
-  return report;
+  return without_gil([&] { return pipeline(options).run_any(call_body, operands); }, views);
 }
 
 nb::list timeline_of(const pipeline_report& report) {
@@ -89,7 +84,7 @@ void bind_pipeline(nb::module_& module) {
       .def("trace_json", &report::trace_json)
       .def("__repr__", &report::summary);
   module.def("run_pipeline", run_pipeline, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-             nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
+             nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none());
 }
 
 }  // namespace hostlink::python

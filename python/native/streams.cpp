@@ -64,9 +64,6 @@ void bind_streams(nb::module_& module) {
   module.def("stream_device", stream_device);
   module.def("create_stream", create_stream);
   module.def("wait_stream", wait_stream);
-  module.def("drain", [](int device, std::uintptr_t handle) {
-    without_gil([&] { driver::get().drain(stream_of(device, handle)); });
-  });
   module.def("occupy_emulated", occupy_emulated);
 }
 

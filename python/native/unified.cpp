@@ -6,8 +6,6 @@
 
 #include <hostlink/hostlink.hpp>
 
-#include <atomic>
-#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -39,32 +37,10 @@ nb::dict described(std::optional<int> device) {
   return fields;
 }
 
-/// References that were dropped on threads that may not take the GIL.
-struct dropped_references {
-  std::mutex mutex;
-  std::vector<PyObject*> objects;
-  std::atomic<bool> any{false};
-};
-
-dropped_references& dropped() {
-  static auto* const instance = new dropped_references;
-  return *instance;
-}
-
 /// A framework may hold it through DLPack, and let go of it on any thread.
 struct held_view {
-  held_view() = default;
-  held_view(const held_view&) = delete;
-  held_view& operator=(const held_view&) = delete;
-  ~held_view() {
-    mapped.reset();
-    const std::lock_guard lock(dropped().mutex);
-    dropped().objects.push_back(owner);
-    dropped().any = true;
-  }
-
+  detail::memory_owner owner;
   std::shared_ptr<const detail::host_view> mapped;
-  PyObject* owner = nullptr;
 };
 
 nb::tuple view_host(const view& of, int device) {
@@ -76,7 +52,7 @@ nb::tuple view_host(const view& of, int device) {
         "that this one is part of, or use to_device.");
   }
   const auto held = std::make_shared<held_view>();
-  held->owner = nb::object(of.owner).release().ptr();
+  held->owner = owner_of(of.owner);
   without_gil([&] {
     held->mapped =
         detail::view_host(array.data(), array.size_bytes(), !array.read_only(), {device});
@@ -91,14 +67,6 @@ nb::tuple view_host(const view& of, int device) {
 memory_range range_of(const view& of) {
   if (of.array.size() == 0) return {nullptr, 0};
   return detail::hull_of(of.array);
-}
-
-void release_dropped_views() {
-  if (!dropped().any.exchange(false)) return;
-  std::unique_lock lock(dropped().mutex);
-  const std::vector<PyObject*> objects = std::exchange(dropped().objects, {});
-  lock.unlock();
-  for (PyObject* each : objects) Py_XDECREF(each);
 }
 
 void bind_unified(nb::module_& module) {
@@ -123,7 +91,7 @@ void bind_unified(nb::module_& module) {
     return taken;
   });
   module.def("view_host", view_host);
-  module.def("release_dropped_views", release_dropped_views);
+  module.def("drop_released", drop_released);
 }
 
 }  // namespace hostlink::python

@@ -4,12 +4,13 @@
 #include "base/refuse.hpp"
 #include "base/text.hpp"
 #include "plan/batch.hpp"
-#include "transfer/dispatch.hpp"
+#include "transfer/submit.hpp"
 
 namespace hostlink {
 
-using detail::dispatch;
 using detail::make_batch;
+using detail::run;
+using detail::start_async;
 
 std::size_t detail::same_size(std::size_t dst_elements, std::size_t src_elements) {
   if (dst_elements == src_elements) return dst_elements;
@@ -18,29 +19,30 @@ std::size_t detail::same_size(std::size_t dst_elements, std::size_t src_elements
 }
 
 void copy(void* dst, const void* src, std::size_t bytes, stream_ref stream) {
-  dispatch(make_batch(dst, src, bytes), stream).run();
+  if (bytes > 0) run(detail::make_segment(dst, src, bytes), stream);
 }
 
 transfer copy_async(void* dst, const void* src, std::size_t bytes, stream_ref stream) {
-  return transfer(dispatch(make_batch(dst, src, bytes), stream).start());
+  if (bytes == 0) return {};
+  return start_async(make_batch(detail::make_segment(dst, src, bytes)), stream);
 }
 
 void copy(std::span<const segment> segments, stream_ref stream) {
-  dispatch(make_batch(segments), stream).run();
+  run(make_batch(segments), stream);
 }
 
 transfer copy_async(std::span<const segment> segments, stream_ref stream) {
-  return transfer(dispatch(make_batch(segments), stream).start());
+  return start_async(make_batch(segments), stream);
 }
 
 void copy(std::span<const array_ref> dst, std::span<const array_ref> src, stream_ref stream,
           const copy_options& options) {
-  dispatch(make_batch(dst, src, {options.convert}), stream).run();
+  run(make_batch(dst, src, {options.convert}), stream, options.progress);
 }
 
 transfer copy_async(std::span<const array_ref> dst, std::span<const array_ref> src,
                     stream_ref stream, const copy_options& options) {
-  return transfer(dispatch(make_batch(dst, src, {options.convert}), stream).start());
+  return start_async(make_batch(dst, src, {options.convert}), stream);
 }
 
 void copy(const array_ref& dst, const array_ref& src, stream_ref stream,

@@ -48,7 +48,7 @@ class array_file {
     like.file_ = std::move(file);
     return like;
   }
-  static const array_file* of(const array_ref& array) { return array.file_.get(); }
+  static const std::shared_ptr<const array_file>& of(const array_ref& array) { return array.file_; }
 
   static bool holds(const void* address) { return address_of(address) / max_bytes == 1; }
   static std::uint64_t offset_of(const void* address) { return address_of(address) - origin; }

@@ -137,6 +137,12 @@ inline constexpr std::chrono::milliseconds device_spin_time{5};
 /// Naps while a transfer waits for its stream: latency when the gate opens, against CPU time.
 inline constexpr std::chrono::microseconds min_nap{10};
 inline constexpr std::chrono::microseconds max_nap{200};
+/// Between a waiting thread's checks: how soon Ctrl-C is noticed, against waits for Python's lock.
+inline constexpr std::chrono::milliseconds check_period{20};
+/// A thread that blocks in the driver's full queue cannot be interrupted. One that may be enqueues
+/// at most this many slots ahead of the workers, and this many segments behind a busy stream.
+inline constexpr std::size_t steps_ahead = 128;
+inline constexpr std::size_t segments_ahead = 512;
 /// How soon a dead context is noticed when nobody waits, against calls into the driver.
 inline constexpr std::chrono::milliseconds monitor_period{50};
 
@@ -162,7 +168,7 @@ inline constexpr std::size_t min_storage_bytes = 1 * MiB;
 /// One of its reads, which is cuFile's own largest by default, and how many are under way at once.
 inline constexpr std::size_t storage_piece_bytes = 16 * MiB;
 inline constexpr std::size_t storage_threads = 8;
-/// Between reports of progress: how soon Ctrl-C is noticed, against waits for Python's lock.
+/// Between reports of progress: a lively display, against the time that drawing it takes.
 inline constexpr std::chrono::milliseconds progress_period{100};
 /// The ranks of a group exchange this much at once: fewer collectives, against device memory.
 inline constexpr std::size_t exchange_bytes = 128 * MiB;

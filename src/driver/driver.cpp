@@ -49,11 +49,12 @@ int driver::choose_device(std::optional<int> requested, stream_ref stream) {
   return requested ? choose_device(requested) : bind(stream).device;
 }
 
-bound_stream driver::bind(stream_ref stream, int fallback_device, std::optional<int> device) {
+bound_stream driver::bind(stream_ref stream, int fallback_device) {
   CUstream_st* handle = stream.get();
   if (handle == nullptr) refuse("The stream was moved from.");
   if (!is_default_stream(handle)) return {stream_device(handle), handle};
-  return {device ? *device : current_device().value_or(fallback_device), handle};
+  const std::optional named = stream.stream_0_device_;
+  return {named ? choose_device(named) : current_device().value_or(fallback_device), handle};
 }
 
 bool driver::connect_peers(int one, int other) {

@@ -31,6 +31,8 @@ namespace hostlink::detail {
 struct bound_stream {
   int device = 0;
   CUstream_st* handle = nullptr;
+
+  [[nodiscard]] stream_ref ref() const { return stream_ref(handle).on(device); }
 };
 
 inline bool is_stream(CUstream_st* handle, default_stream which) {
@@ -87,12 +89,11 @@ class driver {
 
   /// `requested` if it exists; if it is empty, the current device, or else device 0.
   int choose_device(std::optional<int> requested = std::nullopt);
-  /// The same, but if it is empty, the stream's device.
+  /// `requested` if it exists; if it is empty, the stream's device.
   int choose_device(std::optional<int> requested, stream_ref stream);
-  /// Stream 0 is that of `device` if it is given, else that of the current device, and on a thread
-  /// that has none that of `fallback_device`.
-  bound_stream bind(stream_ref stream, int fallback_device = 0,
-                    std::optional<int> device = std::nullopt);
+  /// A stream 0 that names no device is that of the current device, and on a thread that has none
+  /// that of `fallback_device`.
+  bound_stream bind(stream_ref stream, int fallback_device = 0);
 
   [[nodiscard]] const device_traits& traits(int device) const { return traits_.at(device); }
   /// Turns on P2P between two devices, both ways and for good. False if they cannot have it.
@@ -159,9 +160,9 @@ class driver {
   virtual void wait_event(bound_stream stream, CUevent_st* event) = 0;
   /// `cudaMemcpyAsync`, with all of its behaviour on pageable memory.
   virtual void copy(bound_stream stream, void* dst, const void* src, std::size_t bytes) = 0;
-  /// The same for blocks in any order, with no end pageable. False if the driver has no such call.
+  /// Copies blocks in any order, with no end pageable. False if the driver has no such call.
   virtual bool copy_batch(bound_stream stream, std::span<const block_move> blocks) = 0;
-  /// The same for runs of bytes with no indices, and steps no smaller than they are.
+  /// Copies runs of bytes that have no indices, and steps no smaller than they are.
   virtual void copy_2d(bound_stream stream, const run_list& runs) = 0;
   virtual void prefetch(bound_stream stream, memory_range memory, location where) = 0;
   // Kernels. Every address, those of indices and of the list too, is one that the device can use.

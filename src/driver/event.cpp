@@ -6,6 +6,7 @@
 #include "base/process.hpp"
 #include "base/refuse.hpp"
 #include "base/text.hpp"
+#include "driver/device_wait.hpp"
 #include "driver/driver.hpp"
 #include "driver/pooled_event.hpp"
 #include "driver/status.hpp"
@@ -55,7 +56,7 @@ void event::record(stream_ref stream) {
   gpu.record(bound, live_handle(*this));
 }
 
-void event::sync() const { driver::get().sync_event(device_, live_handle(*this)); }
+void event::sync() const { detail::wait_for_event(device_, live_handle(*this)); }
 
 bool event::done() const { return driver::get().event_done(device_, live_handle(*this)); }
 

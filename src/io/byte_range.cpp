@@ -8,7 +8,7 @@
 #include "base/text.hpp"
 #include "io/input_file.hpp"
 #include "io/output_file.hpp"
-#include "transfer/dispatch.hpp"
+#include "transfer/submit.hpp"
 
 namespace hostlink {
 namespace detail {
@@ -20,7 +20,7 @@ void check_offset(std::uint64_t offset, std::size_t bytes) {
 }
 
 void move_bytes(const array_ref& dst, const array_ref& src, const byte_range_options& options) {
-  dispatch(make_batch({&dst, 1}, {&src, 1}), options.stream).reporting_to(options.progress).run();
+  run(make_batch({&dst, 1}, {&src, 1}), options.stream, options.progress);
 }
 
 }  // namespace

@@ -12,7 +12,7 @@
 #include "io/matching.hpp"
 #include "io/open.hpp"
 #include "memory/array_memory.hpp"
-#include "transfer/dispatch.hpp"
+#include "transfer/submit.hpp"
 
 namespace hostlink {
 namespace detail {
@@ -51,9 +51,8 @@ std::vector<device_array> load_new(std::span<const array_ref> sources,
   }
   std::vector<device_array> arrays = allocate_like(forms, device, path);
   const std::vector<array_ref> destinations(arrays.begin(), arrays.end());
-  dispatch(make_batch(destinations, sources, {.convert = true}), options.stream, device)
-      .reporting_to(options.progress)
-      .run();
+  run(make_batch(destinations, sources, {.convert = true}), options.stream.on(device),
+      options.progress);
   return arrays;
 }
 
@@ -105,11 +104,9 @@ void load(const named_arrays& into, const std::filesystem::path& path,
   std::vector<array_ref> destinations;
   destinations.reserve(names.size());
   for (const std::string& name : names) destinations.push_back(into.at(name));
-  detail::dispatch(detail::make_batch(destinations, detail::entries_named(file, names),
-                                      {options.convert, names}),
-                   options.stream)
-      .reporting_to(options.progress)
-      .run();
+  detail::run(detail::make_batch(destinations, detail::entries_named(file, names),
+                                 {options.convert, names}),
+              options.stream, options.progress);
 }
 
 device_array load_array(const std::filesystem::path& path, const load_options& options) {

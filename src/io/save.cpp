@@ -7,7 +7,7 @@
 #include "io/npy.hpp"
 #include "io/output_file.hpp"
 #include "io/safetensors.hpp"
-#include "transfer/dispatch.hpp"
+#include "transfer/submit.hpp"
 
 namespace hostlink {
 namespace detail {
@@ -28,9 +28,7 @@ void write_file(const std::filesystem::path& path, const file_layout& layout,
     src.push_back(arrays.at(each.name));
     names.push_back(each.name);
   }
-  dispatch(make_batch(dst, src, {.names = names}), options.stream)
-      .reporting_to(options.progress)
-      .run();
+  run(make_batch(dst, src, {.names = names}), options.stream, options.progress);
   file->write(0, std::as_bytes(std::span(layout.header)));
   file->finish();
 }

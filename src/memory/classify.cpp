@@ -46,7 +46,7 @@ endpoint classify(const void* pointer, std::size_t bytes, std::string_view name)
 }
 
 endpoint classify(const array_ref& array, std::string_view name) {
-  if (array.in_file()) return {.file = array_file::of(array)};
+  if (array.in_file()) return {.file = array_file::of(array).get()};
   checked_range(array.data(), array.size_bytes(), name);
   const std::span hull = hull_of(array);
   checked_range(hull.data(), hull.size(), name);

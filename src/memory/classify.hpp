@@ -30,7 +30,7 @@ address_range checked_range(const void* pointer, std::size_t bytes, std::string_
 /// Classifies a whole range, which is not empty. Host memory is pinned only if one registration
 /// holds all of it. Throws, calling it `name`, if the range runs past a device allocation.
 endpoint classify(const void* pointer, std::size_t bytes, std::string_view name);
-/// The same for the bytes that an array, which is not empty, lies among.
+/// Classifies the bytes that an array, which is not empty, lies among.
 endpoint classify(const array_ref& array, std::string_view name);
 
 }  // namespace hostlink::detail

@@ -42,13 +42,25 @@ ledger& the_ledger() {
   return *instance;
 }
 
+thread_local call_scope* current_call = nullptr;
+
 }  // namespace
+
+call_scope::call_scope(memory_owner kept)
+    : kept_(std::move(kept)), outer_(std::exchange(current_call, this)) {}
+
+call_scope::~call_scope() { current_call = outer_; }
+
+void call_scope::note_begun() {
+  if (current_call != nullptr) current_call->begun_ = true;
+}
 
 void track(std::shared_ptr<completion> copy, bound_stream stream,
            std::vector<address_range> touched, std::vector<memory_owner> owners) {
   const bool per_thread = is_stream(stream.handle, default_stream::per_thread);
   const stream_key key(stream.device, stream.handle,
                        per_thread ? std::this_thread::get_id() : std::thread::id());
+  if (current_call != nullptr) owners.push_back(current_call->kept());
   ledger& book = the_ledger();
   std::unique_lock lock(book.mutex);
   book.by_stream[key].push_back({std::move(copy), std::move(touched), std::move(owners)});
@@ -74,6 +86,8 @@ void hold_for_copies(address_range range, memory_kind kind, memory_owner dropped
   dropped.reset();
   if (held) release_ended();
 }
+
+bool any_in_flight() { return !the_ledger().empty.load(); }
 
 // Asking the driver and destroying an owner are both kept out of the lock, so the queues are looked
 // up anew each time.

@@ -22,6 +22,26 @@ memory_owner on_release(Action action) {
   return {nullptr, [action = std::move(action)](const void*) mutable { action(); }};
 }
 
+/// A front end's call. While it lives, each transfer that this thread leaves in flight holds
+/// `kept`.
+class call_scope {
+ public:
+  explicit call_scope(memory_owner kept);
+  call_scope(const call_scope&) = delete;
+  call_scope& operator=(const call_scope&) = delete;
+  ~call_scope();
+
+  /// Tells this thread's call, if it has one, that its checks have passed and writing begins.
+  static void note_begun();
+  [[nodiscard]] bool begun() const { return begun_; }
+  [[nodiscard]] const memory_owner& kept() const { return kept_; }
+
+ private:
+  memory_owner kept_;
+  call_scope* outer_;
+  bool begun_ = false;
+};
+
 /// The end of one copy, as the owner of its memory sees it: success and failure are alike.
 class completion {
  public:
@@ -43,6 +63,8 @@ void track(std::shared_ptr<completion> copy, bound_stream stream,
 
 /// Hands the owner of `range` to the copies in flight on it, or with none destroys it now.
 void hold_for_copies(address_range range, memory_kind kind, memory_owner dropped);
+
+bool any_in_flight();
 
 /// Forgets the copies that have ended, which lets go of their owners.
 void release_ended();

@@ -39,4 +39,6 @@ class kernel_table {
   std::span<std::byte> host_;
 };
 
+using table_list = std::vector<std::shared_ptr<kernel_table>>;
+
 }  // namespace hostlink::detail

@@ -12,9 +12,10 @@
 #include "base/process.hpp"
 #include "base/refuse.hpp"
 #include "base/text.hpp"
+#include "driver/device_wait.hpp"
 #include "memory/device_frees.hpp"
 #include "memory/in_flight.hpp"
-#include "transfer/dispatch.hpp"
+#include "transfer/submit.hpp"
 #include "transfer/transfer_state.hpp"
 
 namespace hostlink::detail {
@@ -123,13 +124,13 @@ transfer pipeline_runner::submit(const pipeline::any_body& body,
   tuner::problem item = problem_of(work, options_);
   item.fixed_rows = item.fixed_rows.value_or(item.most_rows);
   tuner sizes(item);
-  const auto end = std::make_shared<transfer_state>(device_, false);
+  std::shared_ptr<transfer_state> end;
   guarded([&] {
     begin(work, sizes.most_rows(), tuning::chunks_in_ring);
     enqueue_all(work, body, sizes);
     in_flight_.back()->written = work.written_ranges();
     driver::get().wait_stream(streams_[stage::download], streams_[stage::compute]);
-    end->record(streams_[stage::download]);
+    end = mark_end(streams_[stage::download]);
   });
   track(end, streams_[stage::download], work.all_ranges());
   return transfer(end);
@@ -137,10 +138,13 @@ transfer pipeline_runner::submit(const pipeline::any_body& body,
 
 void pipeline_runner::begin(const workload& work, std::size_t most_rows, std::size_t chunks) {
   driver& gpu = driver::get();
-  const bound_stream caller = gpu.bind(options_.stream, device_);
-  if (gpu.capturing(caller)) {
+  const bound_stream callers = gpu.bind(options_.stream, device_);
+  if (gpu.capturing(callers)) {
     throw error(errc::capturing, "A pipeline cannot be captured into a CUDA graph.");
   }
+  // Chunks that have begun are always drained, so Ctrl-C must get in before the first.
+  if (check_scope::active()) wait_for_stream(callers);
+  call_scope::note_begun();
   const std::size_t wanted = std::min(options_.device_budget, chunks * work.ring_bytes(most_rows));
   if (ring_.bytes < wanted) {
     while (!in_flight_.empty()) retire_oldest();
@@ -154,7 +158,7 @@ void pipeline_runner::begin(const workload& work, std::size_t most_rows, std::si
       in_flight_, [&](const auto& earlier) { return any_overlap(earlier->written, needed); });
   const bound_stream upload = streams_[stage::upload];
   if (dependent) gpu.wait_stream(upload, streams_[stage::download]);
-  gpu.wait_stream(upload, caller);
+  gpu.wait_stream(upload, callers);
   origin_.record(upload.handle);
   gpu.wait_event(streams_[stage::compute], origin_.get());
 }
@@ -217,7 +221,7 @@ void pipeline_runner::enqueue(const workload& work, const pipeline::any_body& bo
             streams_[which], each,
             which == stage::upload ? location::device(device_) : location::host());
       }
-      into.copies.emplace_back(dispatch(make_batch(list.dst, list.src), stream).start_once_safe());
+      into.copies.push_back(start(make_batch(list.dst, list.src), stream));
     });
   };
   const event* uploaded = copy_stage(stage::upload, parts.uploads, nullptr);
@@ -276,6 +280,7 @@ void pipeline_runner::tell(listener& to, started_chunk& finished) {
 }
 
 void pipeline_runner::drain() noexcept {
+  const check_scope none;
   for (const auto& each : in_flight_) {
     for (const transfer& copy : each->copies) process::clean_up([&] { copy.wait(); });
   }

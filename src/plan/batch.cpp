@@ -57,7 +57,12 @@ void check_pair(const array_ref& dst, const array_ref& src, const batch_options&
 
 endpoint classify_array(const array_ref& array, std::string_view name, batch& into) {
   const endpoint where = classify(array, name);
-  into.touched.push_back(addresses_of(array));
+  into.held.touched.push_back(addresses_of(array));
+  auto& files = into.held.files;
+  if (array.in_file() &&
+      std::find(files.rbegin(), files.rend(), array_file::of(array)) == files.rend()) {
+    files.push_back(array_file::of(array));
+  }
   return where;
 }
 
@@ -129,8 +134,8 @@ batch make_batch(std::span<const array_ref> dst, std::span<const array_ref> src,
       if (dst.size() == 1) throw;
       refuse(text("In pair {}: {}", index, failure.what()));
     }
-    parties.push_back({&dst[index], result.touched.end()[-2], index, true});
-    parties.push_back({&src[index], result.touched.back(), index, false});
+    parties.push_back({&dst[index], result.held.touched.end()[-2], index, true});
+    parties.push_back({&src[index], result.held.touched.back(), index, false});
   }
   check_apart(parties, dst.size() > 1, options);
   return result;

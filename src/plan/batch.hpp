@@ -4,7 +4,7 @@
 #include <hostlink/copy.hpp>
 
 #include <cstddef>
-#include <list>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -12,16 +12,24 @@
 
 #include "array/geometry.hpp"
 #include "base/bytes.hpp"
+#include "memory/in_flight.hpp"
 #include "memory/kernel_table.hpp"
 #include "plan/segment.hpp"
 
 namespace hostlink::detail {
 
+/// What a batch's segments refer to.
+struct resources {
+  std::vector<address_range> touched{};
+  table_list tables{};
+  std::vector<std::shared_ptr<const array_file>> files{};
+  std::vector<memory_owner> owners{};
+};
+
 /// A caller's arguments, checked and classified. Nothing has been written yet.
 struct batch {
   segment_list segments;  ///< None of them is empty.
-  std::vector<address_range> touched;
-  std::list<kernel_table> tables{};
+  resources held{};
 };
 
 struct batch_options {
@@ -32,7 +40,10 @@ struct batch_options {
   std::optional<row_choice> rows = std::nullopt;
 };
 
-batch make_batch(void* dst, const void* src, std::size_t bytes);
+/// Checks and classifies one range, which is not empty. Allocates nothing.
+segment make_segment(void* dst, const void* src, std::size_t bytes);
+
+batch make_batch(const segment& only);
 batch make_batch(std::span<const hostlink::segment> segments);
 batch make_batch(std::span<const array_ref> dst, std::span<const array_ref> src,
                  const batch_options& options = {});

@@ -146,7 +146,7 @@ void file_copy::run(std::size_t offset, std::byte* slot, std::size_t bytes) cons
     const array_file& file = *of.file();
     const bool reading = of.from.file != nullptr;
     if (of.layout) {
-      (reading ? read_part : write_part)(file, of.host_leg(first, count, packed));
+      (reading ? read_part : write_part)(file, of.host_half(first, count, packed));
     } else if (reading) {
       file.read(file_offset(of) + first, {packed != nullptr ? packed : of.dst + first, count});
     } else {

@@ -2,9 +2,8 @@
 
 #include <cstddef>
 
-#include "plan/route.hpp"
 #include "plan/segment.hpp"
-#include "staging/host_work.hpp"
+#include "staging/staged_work.hpp"
 
 namespace hostlink::detail {
 

@@ -7,7 +7,7 @@
 
 #include "array/strided.hpp"
 #include "memory/classify.hpp"
-#include "plan/route.hpp"
+#include "staging/protocol.hpp"
 
 namespace hostlink::detail {
 
@@ -29,6 +29,20 @@ struct segment {
   /// The file at either end, or null.
   [[nodiscard]] const array_file* file() const { return to.file != nullptr ? to.file : from.file; }
 
+  /// For a segment with at least one end on the host.
+  [[nodiscard]] direction way() const {
+    if (!to.on_host()) return direction::upload;
+    return from.on_host() ? direction::host_to_host : direction::download;
+  }
+
+  [[nodiscard]] bool between_devices() const {
+    return to.kind == memory_kind::device && from.kind == to.kind && to.device != from.device;
+  }
+
+  [[nodiscard]] bool has_pageable_end() const {
+    return to.kind == memory_kind::pageable || from.kind == memory_kind::pageable;
+  }
+
   /// The end whose type the packed bytes have.
   [[nodiscard]] side packed_like() const {
     return from.on_host() == host_converts ? side::dst : side::src;
@@ -46,7 +60,7 @@ struct segment {
     return {*layout, first / unit, count / unit};
   }
 
-  /// The halves of moving those by way of `slot`.
+  /// A part that passes through `slot` is moved in two halves: into the slot, and out of it.
   [[nodiscard]] strided_part into_slot(std::size_t first, std::size_t count,
                                        std::byte* slot) const {
     return through_buffer(part(first, count), side::dst, slot, packed_like() == side::dst);
@@ -56,8 +70,9 @@ struct segment {
     return through_buffer(part(first, count), side::src, slot, packed_like() == side::src);
   }
 
-  /// The host's half. From host to host that is the whole, and `slot` is null.
-  [[nodiscard]] strided_part host_leg(std::size_t first, std::size_t count, std::byte* slot) const {
+  /// The half that a worker moves. From host to host that is the whole, and `slot` is null.
+  [[nodiscard]] strided_part host_half(std::size_t first, std::size_t count,
+                                       std::byte* slot) const {
     if (slot == nullptr) return part(first, count);
     return from.on_host() ? into_slot(first, count, slot) : out_of_slot(first, count, slot);
   }

@@ -92,8 +92,7 @@ void check_apart(std::span<const hostlink::segment> given, const segment_list& s
 
 }  // namespace
 
-batch make_batch(void* dst, const void* src, std::size_t bytes) {
-  if (bytes == 0) return {};
+segment make_segment(void* dst, const void* src, std::size_t bytes) {
   const address_range written = checked_range(dst, bytes, "destination");
   const address_range read = checked_range(src, bytes, "source");
   if (written.overlaps(read)) {
@@ -102,9 +101,13 @@ batch make_batch(void* dst, const void* src, std::size_t bytes) {
              "a second buffer.",
              static_cast<const void*>(dst), src, size_text(bytes)));
   }
-  return {{{static_cast<std::byte*>(dst), static_cast<const std::byte*>(src), bytes,
-            classify(dst, bytes, "destination"), classify(src, bytes, "source")}},
-          {written, read}};
+  return {static_cast<std::byte*>(dst), static_cast<const std::byte*>(src), bytes,
+          classify(dst, bytes, "destination"), classify(src, bytes, "source")};
+}
+
+batch make_batch(const segment& only) {
+  return {{only},
+          {{address_range::of(only.dst, only.bytes), address_range::of(only.src, only.bytes)}}};
 }
 
 batch make_batch(std::span<const hostlink::segment> segments) {
@@ -126,7 +129,7 @@ batch make_batch(std::span<const hostlink::segment> segments) {
   }
   if (result.segments.empty()) return result;
   check_apart(segments, result.segments, destinations.hull().overlaps(sources.hull()));
-  result.touched = {destinations.hull(), sources.hull()};
+  result.held.touched = {destinations.hull(), sources.hull()};
   return result;
 }
 

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "array/host_copy.hpp"
-#include "base/settings.hpp"
 
 namespace hostlink::detail {
 namespace {
@@ -23,12 +22,12 @@ store store_into_destination(std::size_t total_bytes) {
 }  // namespace
 
 segment_copy::segment_copy(direction way, std::shared_ptr<const segment_list> segments,
-                           std::size_t total_bytes)
+                           std::size_t total_bytes, bool demotes)
     : way_(way),
       segments_(std::move(segments)),
       total_bytes_(total_bytes),
       may_demote_(way == direction::upload && total_bytes >= tuning::demoted_upload_bytes &&
-                  settings::get().threads() >= tuning::demoting_workers && can_demote()) {}
+                  demotes) {}
 
 // A large upload's ring leaves the cores by itself, so there it pays only in time that is spare.
 void segment_copy::run(std::size_t offset, std::byte* slot, std::size_t bytes) const {
@@ -46,7 +45,7 @@ void segment_copy::move(std::size_t offset, std::byte* slot, std::size_t bytes, 
                              std::size_t at) {
     std::byte* packed = slot != nullptr ? slot + at : nullptr;
     if (of.layout) {
-      copy_on_host(of.host_leg(first, count, packed), kind);
+      copy_on_host(of.host_half(first, count, packed), kind);
     } else {
       copy_bytes(way_ == direction::upload ? packed : of.dst + first,
                  way_ == direction::download ? packed : of.src + first, count,
@@ -62,7 +61,7 @@ std::size_t segment_copy::max_piece_bytes() const {
     if (!each.layout || way_ == direction::host_to_host)
       return each.layout && transposes(*each.layout);
     std::byte any{};
-    return transposes(each.host_leg(0, each.bytes, &any).layout);
+    return transposes(each.host_half(0, each.bytes, &any).layout);
   });
   return tiled ? tuning::transposed_piece_bytes : tuning::max_piece_bytes;
 }

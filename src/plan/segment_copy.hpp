@@ -3,17 +3,16 @@
 #include <cstddef>
 #include <memory>
 
-#include "plan/route.hpp"
 #include "plan/segment.hpp"
-#include "staging/host_work.hpp"
+#include "staging/staged_work.hpp"
 
 namespace hostlink::detail {
 
 /// The host's side of copying segments that all go the same way.
 class segment_copy final : public host_work {
  public:
-  segment_copy(direction way, std::shared_ptr<const segment_list> segments,
-               std::size_t total_bytes);
+  segment_copy(direction way, std::shared_ptr<const segment_list> segments, std::size_t total_bytes,
+               bool demotes);
 
   void run(std::size_t offset, std::byte* slot, std::size_t bytes) const override;
   void run_at_leisure(std::size_t offset, std::byte* slot, std::size_t bytes) const override;

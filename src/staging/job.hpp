@@ -6,15 +6,15 @@
 #include <memory>
 #include <utility>
 
-#include "staging/host_work.hpp"
 #include "staging/protocol.hpp"
+#include "staging/staged_work.hpp"
 
 namespace hostlink::detail {
 
 /// The host's side of one staged transfer. Only its lane changes it.
 class job {
  public:
-  job(const protocol& terms, std::unique_ptr<const host_work> work)
+  job(const protocol& terms, std::shared_ptr<const host_work> work)
       : terms_(terms), work_(std::move(work)) {}
 
   [[nodiscard]] const protocol& terms() const { return terms_; }
@@ -29,7 +29,7 @@ class job {
   friend class lane;
 
   protocol terms_;
-  std::unique_ptr<const host_work> work_;
+  std::shared_ptr<const host_work> work_;
   // The lane's counters and piece count when this job begins.
   std::uint32_t device_base_ = 0;
   std::uint32_t host_base_ = 0;

@@ -130,10 +130,12 @@ void lane::mark_failed(job& one, const std::exception_ptr& cause) {
   one.failed_ = true;
 }
 
-void lane::fail(job& one, const std::exception_ptr& cause) {
+bool lane::fail(job& one, const std::exception_ptr& cause) {
   const std::lock_guard lock(mutex_);
+  const bool begun = head_.load() == &one;
   mark_failed(one, cause);
   advance();
+  return begun;
 }
 
 void lane::abort(const std::exception_ptr& cause) {
@@ -152,9 +154,10 @@ void lane::advance() {
     jobs_.pop_front();
     published_steps_ = 0;
   }
-  if (!jobs_.empty()) kind_ = jobs_.front()->terms_.kind;
-  head_ = jobs_.empty() ? nullptr : jobs_.front().get();
-  if (!jobs_.empty()) open_steps(*jobs_.front(), device);
+  job* head = jobs_.empty() ? nullptr : jobs_.front().get();
+  if (head != nullptr) kind_ = head->failed_.load() ? work_kind::memory : head->terms_.kind;
+  head_ = head;
+  if (head != nullptr) open_steps(*head, device);
 }
 
 /// Returns whether the job is finished.

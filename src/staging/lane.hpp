@@ -29,6 +29,10 @@ class lane {
   lane(std::span<std::byte> memory, std::byte* mapped, int numa_node);
 
   [[nodiscard]] std::span<std::byte> ring() const { return ring_; }
+  /// The ring as one end of a copy in a stream of `device`.
+  [[nodiscard]] endpoint ring_end(int device) const {
+    return {memory_kind::pinned, device, address_of(ring_.data())};
+  }
   [[nodiscard]] int numa_node() const { return numa_node_; }
 
   // For the one thread that is enqueueing
@@ -64,8 +68,9 @@ class lane {
   void run(piece claimed);
 
   // A failed job runs to its end without touching memory or heeding the device, which releases
-  // every wait of its stream.
-  void fail(job& one, const std::exception_ptr& cause);
+  // every wait of its stream. Whatever its kind, it then counts as work on memory.
+  /// Returns whether workers may be in the job, which they are not while it follows another.
+  bool fail(job& one, const std::exception_ptr& cause);
   /// Fails every job, now and from now on.
   void abort(const std::exception_ptr& cause);
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/waiting.hpp"
 #include "staging/workers.hpp"
 
 namespace hostlink::detail {
@@ -84,48 +85,45 @@ lane_set::entry* lane_set::grow(std::unique_lock<std::mutex>& lock) {
   return &entries_.back();
 }
 
-/// Takes a lane, if there is any, and says whether another stream's transfer is still in it.
+/// Takes a lane, if any is to be had now, and says whether another stream's transfer is still in
+/// it.
 std::pair<lane_set::entry*, bool> lane_set::find(std::uint64_t stream_id,
                                                  std::unique_lock<std::mutex>& lock) {
-  for (bool may_grow = true;;) {
+  for (bool may_grow = true;; may_grow = false) {
     if (entry* own = take([&](entry& e) { return e.last && e.stream_id == stream_id; })) {
       return {own, false};
     }
     if (entry* idle = take([](entry& e) { return !e.last || e.last->ended(); })) {
       return {idle, false};
     }
-    if (may_grow && entries_.size() + growing_ < tuning::lanes_per_device &&
-        clock::now() >= next_attempt_) {
-      if (entry* fresh = grow(lock)) return {fresh, false};
-      may_grow = false;
-      continue;
+    if (!may_grow || entries_.size() + growing_ >= tuning::lanes_per_device ||
+        clock::now() < next_attempt_) {
+      return {take([](entry&) { return true; }), true};
     }
-    if (entry* oldest = take([](entry&) { return true; })) return {oldest, true};
-    if (growing_ == 0 && std::ranges::none_of(entries_, &entry::held)) return {nullptr, false};
-    changed_.wait(lock);
+    if (entry* fresh = grow(lock)) return {fresh, false};
   }
 }
 
-std::optional<lane_set::lease> lane_set::acquire(std::uint64_t stream_id, work_kind kind) {
-  std::unique_lock lock(mutex_);
-  const std::size_t files = kind == work_kind::file ? 1 : 0;
-  changed_.wait(lock, [&] { return with_files_ + files <= tuning::file_lanes_per_device; });
-  with_files_ += files;
-  const auto give_up = [&] {
-    with_files_ -= files;
-    changed_.notify_all();
-  };
-  try {
-    if (const auto [held, in_use] = find(stream_id, lock); held != nullptr) {
-      return std::optional<lease>(std::in_place, *this, *held, stream_id, kind,
-                                  in_use ? held->last : nullptr);
+std::unique_ptr<lane_set::lease> lane_set::acquire(std::uint64_t stream_id, work_kind kind) {
+  std::unique_ptr<lease> taken;
+  // The caller's checks run between attempts, when this thread has no claim on any lane.
+  wait_until([&](const backoff&) {
+    std::unique_lock lock(mutex_);
+    if (kind != work_kind::file || with_files_ + growing_ < tuning::file_lanes_per_device) {
+      if (const auto [held, in_use] = find(stream_id, lock); held != nullptr) {
+        taken =
+            std::make_unique<lease>(*this, *held, stream_id, kind, in_use ? held->last : nullptr);
+        if (kind == work_kind::file) ++with_files_;
+        return poll_result::finished;
+      }
+      if (growing_ == 0 && std::ranges::none_of(entries_, &entry::held)) {
+        return poll_result::finished;
+      }
     }
-  } catch (...) {
-    give_up();
-    throw;
-  }
-  give_up();
-  return std::nullopt;
+    changed_.wait_for(lock, tuning::check_period);
+    return poll_result::advanced;
+  });
+  return taken;
 }
 
 std::vector<std::shared_ptr<completion>> lane_set::unfinished() {

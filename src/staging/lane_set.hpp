@@ -48,10 +48,10 @@ class lane_set {
   explicit lane_set(int device) : device_(device) {}
 
   /// In order of preference: the stream's own lane, an idle one, a new one, the one that was
-  /// enqueued longest ago. Blocks only while other threads hold them all. Empty if there is no
+  /// enqueued longest ago. Blocks only while other threads hold them all. Null if there is no
   /// lane and none can be pinned. Work on files holds its lane throughout, and so may take
   /// only some of them.
-  std::optional<lease> acquire(std::uint64_t stream_id, work_kind kind);
+  std::unique_ptr<lease> acquire(std::uint64_t stream_id, work_kind kind);
 
   /// The newest transfer of each lane that has unfinished jobs.
   std::vector<std::shared_ptr<completion>> unfinished();

@@ -16,10 +16,11 @@
 #include <cstddef>
 #include <optional>
 
-#include "plan/route.hpp"
 #include "staging/slot_plan.hpp"
 
 namespace hostlink::detail {
+
+enum class direction { upload, download, host_to_host };
 
 /// Work on a file can block for long, so it has workers of its own.
 enum class work_kind { memory, file };

@@ -4,28 +4,12 @@
 
 #include <algorithm>
 
-#include "base/settings.hpp"
+#include "base/tuning.hpp"
 
 namespace hostlink::detail {
 
-stream_enqueuer::stream_enqueuer(bound_stream stream, bool captured,
-                                 std::list<kernel_table>& tables)
-    : stream_(stream), captured_(captured), policy_(policy_overrides()), tables_(tables) {
-  policy_.kernels = settings::get().kernels();
-  policy_.coherent =
-      stream.handle != nullptr && reaches_pageable(driver::get().traits(stream.device));
-}
-
-route_policy stream_enqueuer::policy_for(endpoint to, endpoint from) const {
-  const auto reachable = [&](endpoint end) {
-    return end.kind != memory_kind::device || end.device == stream_.device;
-  };
-  route_policy policy = policy_;
-  policy.kernels = policy.kernels && reachable(to) && reachable(from);
-  const endpoint host = to.on_host() ? to : from;
-  policy.coherent = policy.coherent && policy.kernels && host_side(to, from) &&
-                    host.kind == memory_kind::pageable && host.file == nullptr;
-  return policy;
+kernel_table& stream_enqueuer::add_table(std::size_t bytes) {
+  return *tables_.emplace_back(std::make_shared<kernel_table>(bytes));
 }
 
 std::int64_t stream_enqueuer::shift_for(endpoint end, mapping& known) const {
@@ -56,7 +40,7 @@ void stream_enqueuer::add(block_move block, endpoint to, endpoint from) {
 void stream_enqueuer::place_last() {
   const block_move block = std::exchange(last_, {});
   if (block.bytes == 0) return;
-  const route_policy policy = policy_for(last_to_, last_from_);
+  const method_policy policy = policy_.between(last_to_, last_from_, stream_.device);
   if (policy.coherent && (captured_ || block.bytes >= tuning::listed_part_bytes)) {
     launch(contiguous_part(block.dst, block.src, block.bytes), last_to_, last_from_);
     return;
@@ -83,7 +67,8 @@ void stream_enqueuer::place_last() {
 
 void stream_enqueuer::add(const strided_part& part, endpoint to, endpoint from) {
   const strided_layout& layout = part.layout;
-  const method chosen = choose_method(layout, to.on_host() || from.on_host(), policy_for(to, from));
+  const method chosen = choose_method(layout, to.on_host() || from.on_host(),
+                                      policy_.between(to, from, stream_.device));
   // The layers of a cache, each with a few pages, are better off in one launch.
   const bool listed =
       !captured_ && !layout.convert.changes_bytes() && part.count < tuning::listed_part_bytes &&
@@ -106,10 +91,9 @@ void stream_enqueuer::add(const strided_part& part, endpoint to, endpoint from) 
 
 const std::int64_t* stream_enqueuer::on_device(const std::int64_t* index) {
   if (index == nullptr) return nullptr;
-  const auto holder = std::ranges::find_if(tables_, [&](const kernel_table& each) {
-    return each.addresses().begin == address_of(index);
-  });
-  return static_cast<const std::int64_t*>(holder->on_device(stream_));
+  const auto holder = std::ranges::find_if(
+      tables_, [&](const auto& each) { return each->addresses().begin == address_of(index); });
+  return static_cast<const std::int64_t*>((*holder)->on_device(stream_));
 }
 
 void stream_enqueuer::launch(strided_part part, endpoint to, endpoint from) {
@@ -125,7 +109,7 @@ void stream_enqueuer::launch(strided_part part, endpoint to, endpoint from) {
     };
     auto report = std::ranges::find_if(reports_, same_types);
     if (report == reports_.end()) {
-      report = reports_.insert(report, {layout.convert, &tables_.emplace_back(sizeof(misfit))});
+      report = reports_.insert(report, {layout.convert, &add_table(sizeof(misfit))});
       report->second->as<misfit>().front() = {};
     }
     options.report = static_cast<misfit*>(report->second->on_device(stream_));
@@ -148,7 +132,7 @@ void stream_enqueuer::launch_small_blocks() {
     count += ceil_div(each.bytes, tuning::listed_block_bytes);
     total += each.bytes;
   }
-  kernel_table& table = tables_.emplace_back(count * sizeof(block_move));
+  kernel_table& table = add_table(count * sizeof(block_move));
   auto next = table.as<block_move>().begin();
   for (const block_move& each : blocks) {
     for (std::size_t done = 0; done < each.bytes; done += tuning::listed_block_bytes) {
@@ -177,26 +161,6 @@ void stream_enqueuer::flush() {
   place_last();
   launch_small_blocks();
   copy_blocks(std::exchange(for_engine_, {}));
-}
-
-void stream_enqueuer::move_slot(direction way, const segment_list& segments, std::size_t offset,
-                                std::span<std::byte> slot, endpoint memory) {
-  if (way == direction::host_to_host) return;
-  const bool upload = way == direction::upload;
-  const auto move_part = [&](const segment& of, std::size_t first, std::size_t count,
-                             std::size_t at) {
-    const endpoint to = upload ? of.to : memory;
-    const endpoint from = upload ? memory : of.from;
-    std::byte* packed = slot.data() + at;
-    if (of.layout) {
-      add(upload ? of.out_of_slot(first, count, packed) : of.into_slot(first, count, packed), to,
-          from);
-    } else {
-      add({upload ? of.dst + first : packed, upload ? packed : of.src + first, count}, to, from);
-    }
-  };
-  for_each_part(segments, offset, slot.size(), move_part);
-  flush();
 }
 
 void stream_enqueuer::check_fit() {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <list>
 #include <optional>
 #include <span>
 #include <utility>
@@ -11,8 +10,7 @@
 #include "driver/driver.hpp"
 #include "memory/classify.hpp"
 #include "memory/kernel_table.hpp"
-#include "plan/route.hpp"
-#include "plan/segment.hpp"
+#include "staging/method.hpp"
 
 namespace hostlink::detail {
 
@@ -21,21 +19,19 @@ namespace hostlink::detail {
 class stream_enqueuer {
  public:
   /// `tables` holds the indices that layouts point to, and takes any tables that are needed here.
-  stream_enqueuer(bound_stream stream, bool captured, std::list<kernel_table>& tables);
+  stream_enqueuer(bound_stream stream, method_policy policy, bool captured, table_list& tables)
+      : stream_(stream), captured_(captured), policy_(policy), tables_(tables) {}
 
-  /// One for another stream's share of the same transfer.
-  [[nodiscard]] stream_enqueuer in(bound_stream other) const { return {other, captured_, tables_}; }
+  /// An enqueuer for another stream's share of the same transfer.
+  [[nodiscard]] stream_enqueuer in(bound_stream other) const {
+    return {other, policy_, captured_, tables_};
+  }
 
   [[nodiscard]] bound_stream stream() const { return stream_; }
-  [[nodiscard]] bool captured() const { return captured_; }
-  [[nodiscard]] route_policy policy_for(endpoint to, endpoint from) const;
 
   void add(block_move block, endpoint to, endpoint from);
   void add(const strided_part& part, endpoint to, endpoint from);
   void flush();
-  /// Fills or drains `slot`, which is in `memory` and stands for the packed bytes from `offset` on.
-  void move_slot(direction way, const segment_list& segments, std::size_t offset,
-                 std::span<std::byte> slot, endpoint memory);
 
   /// Once the stream is idle, throws if a kernel met an integer that did not fit.
   void check_fit();
@@ -48,6 +44,7 @@ class stream_enqueuer {
   };
 
   std::int64_t shift_for(endpoint end, mapping& known) const;
+  kernel_table& add_table(std::size_t bytes);
   void place_last();
   void launch(strided_part part, endpoint to, endpoint from);
   void launch_small_blocks();
@@ -56,8 +53,8 @@ class stream_enqueuer {
 
   bound_stream stream_;
   bool captured_;
-  route_policy policy_;
-  std::list<kernel_table>& tables_;
+  method_policy policy_;
+  table_list& tables_;
   std::vector<std::pair<conversion, kernel_table*>> reports_;
 
   // The newest block, which the next may continue.

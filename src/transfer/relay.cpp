@@ -6,6 +6,7 @@
 
 #include "base/process.hpp"
 #include "driver/pooled_event.hpp"
+#include "plan/slot_moves.hpp"
 
 namespace hostlink::detail {
 namespace {
@@ -20,50 +21,49 @@ bound_stream side_stream(const lane& of, int device) {
   return {device, handle};
 }
 
-void enqueue_steps(const relay_request& request, lane& through, stream_enqueuer& down,
+void enqueue_steps(const leg& relayed, lane& through, endpoint ring, stream_enqueuer& down,
                    stream_enqueuer& up) {
   driver& gpu = driver::get();
-  const slot_plan plan = through.plan_next(request.bytes, tuning::max_piece_bytes);
-  const endpoint ring{memory_kind::pinned, request.device.stream().device,
-                      address_of(through.ring().data())};
+  const slot_plan plan = through.plan_next(relayed.work.bytes, tuning::max_piece_bytes);
+  const slot_moves fill(direction::download, relayed.segments);
+  const slot_moves drain(direction::upload, relayed.segments);
   const pooled_event filled(down.stream().device);
   std::deque<pooled_event> drained;
   for (std::size_t step = 0; step < plan.steps(); ++step) {
     const std::size_t offset = step * plan.slot_bytes;
-    std::byte* slot = &through.ring()[plan.ring_offset(offset)];
+    const std::span slot = through.ring().subspan(plan.ring_offset(offset), plan.step_bytes(step));
     if (step < plan.slots) {
       drained.emplace_back(up.stream().device);
     } else {
       gpu.wait_event(down.stream(), drained[step % plan.slots].get());
     }
-    down.move_slot(direction::download, request.segments, offset, {slot, plan.step_bytes(step)},
-                   ring);
+    fill.enqueue(down, offset, slot, ring);
     gpu.record(down.stream(), filled.get());
     gpu.wait_event(up.stream(), filled.get());
-    up.move_slot(direction::upload, request.segments, offset, {slot, plan.step_bytes(step)}, ring);
+    drain.enqueue(up, offset, slot, ring);
     gpu.record(up.stream(), drained[step % plan.slots].get());
   }
 }
 
 }  // namespace
 
-void enqueue_relay(const relay_request& request, lane& through) {
+void enqueue_relay(const leg& relayed, lane& through, std::list<stream_enqueuer>& streams) {
   driver& gpu = driver::get();
-  stream_enqueuer& own = request.device;
-  const auto leg_on = [&](int device, bool may_be_own) -> stream_enqueuer& {
+  stream_enqueuer& own = streams.front();
+  const auto half_on = [&](int device, bool may_be_own) -> stream_enqueuer& {
     if (may_be_own && device == own.stream().device) return own;
     const bound_stream stream = side_stream(through, device);
     gpu.wait_stream(stream, own.stream());
-    return request.other_enqueuers.emplace_back(own.in(stream));
+    return streams.emplace_back(own.in(stream));
   };
-  stream_enqueuer& down = leg_on(request.segments.front().from.device, true);
-  stream_enqueuer& up = leg_on(request.segments.front().to.device, &down != &own);
+  stream_enqueuer& down = half_on(relayed.segments->front().from.device, true);
+  stream_enqueuer& up = half_on(relayed.segments->front().to.device, &down != &own);
   try {
-    enqueue_steps(request, through, down, up);
+    enqueue_steps(relayed, through, through.ring_end(own.stream().device), down, up);
     if (&up != &own) gpu.wait_stream(own.stream(), up.stream());
   } catch (...) {
-    for (const stream_enqueuer* leg : {&down, &up})
-      process::clean_up([&] { gpu.sync_stream(leg->stream()); });
+    for (const stream_enqueuer* half : {&down, &up})
+      process::clean_up([&] { gpu.sync_stream(half->stream()); });
     throw;
   }
 }

@@ -2,7 +2,7 @@
 
 #include "base/refuse.hpp"
 #include "memory/host_pages.hpp"
-#include "transfer/dispatch.hpp"
+#include "transfer/submit.hpp"
 
 namespace hostlink::detail {
 
@@ -12,14 +12,13 @@ bool reroute(void* dst, const void* src, std::size_t bytes, stream_ref stream) {
   const bound_stream order = gpu.bind(stream);
   if (gpu.capturing(order)) return false;
 
-  batch work = make_batch(dst, src, bytes);
-  const segment& only = work.segments.at(0);
+  const segment only = make_segment(dst, src, bytes);
   const endpoint on_device = only.to.on_host() ? only.from : only.to;
   if (on_device.kind != memory_kind::device || on_device.device != order.device) {
     refuse("The device end is not in the memory of the stream's device.");
   }
   if (only.to.kind == memory_kind::pageable) fault_in_if_new({only.dst, bytes});
-  dispatch(std::move(work), stream).run();
+  run(only, stream);
   return true;
 }
 

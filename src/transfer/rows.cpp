@@ -8,33 +8,17 @@
 #include "array/row_index.hpp"
 #include "base/refuse.hpp"
 #include "base/text.hpp"
-#include "memory/array_memory.hpp"
-#include "transfer/dispatch.hpp"
+#include "driver/device_wait.hpp"
+#include "transfer/submit.hpp"
 
-namespace hostlink {
-namespace detail {
+namespace hostlink::detail {
 namespace {
-
-/// The number of rows in each of one side's layers.
-std::int64_t rows_in(std::span<const array_ref> layers, std::size_t axis, std::string_view name) {
-  for (const array_ref& each : layers) {
-    if (axis >= each.shape().size()) {
-      throw error(errc::out_of_range,
-                  text("The {} has shape {}, and so no axis {}.", name, shape_text(each.shape()),
-                       static_cast<std::int64_t>(axis)));
-    }
-    if (each.shape()[axis] != layers.front().shape()[axis]) {
-      refuse(text("The {}'s layers have {} and {} rows; they must all have as many.", name,
-                  layers.front().shape()[axis], each.shape()[axis]));
-    }
-  }
-  return layers.front().shape()[axis];
-}
 
 /// Takes copies of the caller's indices, so that nothing can change them once they are checked.
 class index_reader {
  public:
-  index_reader(bound_stream stream, bool blocking) : stream_(stream), blocking_(blocking) {}
+  index_reader(bound_stream stream, caller who)
+      : stream_(stream), blocking_(who == caller::waits) {}
 
   std::span<const std::int64_t> read(const array_ref& index, std::int64_t rows,
                                      std::string_view name) {
@@ -50,8 +34,9 @@ class index_reader {
                "copy_rows, or keep the indices on the host.",
                name));
     }
-    const std::span values =
-        tables.emplace_back(array_bytes(index.size(), sizeof(std::int64_t))).as<std::int64_t>();
+    tables.push_back(
+        std::make_shared<kernel_table>(array_bytes(index.size(), sizeof(std::int64_t))));
+    const std::span values = tables.back()->as<std::int64_t>();
     const array_ref snapshot(values.data(), {index.shape().begin(), index.shape().end()});
     try {
       fill(snapshot, index, on_host);
@@ -64,17 +49,17 @@ class index_reader {
     return values;
   }
 
-  std::list<kernel_table> tables;
+  table_list tables;
 
  private:
   void fill(const array_ref& snapshot, const array_ref& index, bool on_host) const {
     if (!on_host) {
-      dispatch(make_batch({&snapshot, 1}, {&index, 1}, {.convert = true}), stream_.handle,
-               stream_.device)
-          .run();
+      batch work = make_batch({&snapshot, 1}, {&index, 1}, {.convert = true});
+      work.held.owners = {tables.back()};
+      run(std::move(work), stream_.ref());
       return;
     }
-    if (blocking_) driver::get().drain(stream_);
+    if (blocking_) wait_for_stream(stream_);
     const strided_layout layout = pair_up(snapshot, index);
     copy_on_host({layout, 0, layout.size()});
   }
@@ -83,20 +68,34 @@ class index_reader {
   bool blocking_;
 };
 
-bound_stream stream_for(std::span<const array_ref> dst, std::span<const array_ref> src,
-                        stream_ref stream, std::optional<int> device) {
+bound_stream stream_for_rows(std::span<const array_ref> dst, std::span<const array_ref> src,
+                             stream_ref stream) {
   driver& gpu = driver::get();
   const pointer_info source = gpu.inspect(src.front().in_file() ? nullptr : src.front().data());
-  return gpu.bind(
-      stream,
-      source.kind == memory_kind::device ? source.device : gpu.inspect(dst.front().data()).device,
-      device);
+  return gpu.bind(stream, source.kind == memory_kind::device
+                              ? source.device
+                              : gpu.inspect(dst.front().data()).device);
 }
 
 }  // namespace
 
+std::int64_t rows_in(std::span<const array_ref> layers, std::size_t axis, std::string_view name) {
+  for (const array_ref& each : layers) {
+    if (axis >= each.shape().size()) {
+      throw error(errc::out_of_range,
+                  text("The {} has shape {}, and so no axis {}.", name, shape_text(each.shape()),
+                       static_cast<std::int64_t>(axis)));
+    }
+    if (each.shape()[axis] != layers.front().shape()[axis]) {
+      refuse(text("The {}'s layers have {} and {} rows; they must all have as many.", name,
+                  layers.front().shape()[axis], each.shape()[axis]));
+    }
+  }
+  return layers.front().shape()[axis];
+}
+
 batch make_row_batch(std::span<const array_ref> dst, std::span<const array_ref> src,
-                     const row_options& options, bool blocking, std::optional<int> device) {
+                     const row_options& options, caller who) {
   check_partners(dst.size(), src.size());
   if (dst.empty()) return {};
   const std::int64_t dst_rows = rows_in(dst, options.axis, "destination");
@@ -111,12 +110,12 @@ batch make_row_batch(std::span<const array_ref> dst, std::span<const array_ref> 
                 count_of(options.dst_index, dst_rows),
                 options.src_index ? "src_index names" : "the source has", rows.count));
   }
-  const bound_stream stream = stream_for(dst, src, options.stream, device);
+  const bound_stream stream = stream_for_rows(dst, src, options.stream);
   if (driver::get().capturing(stream)) {
     throw error(errc::capturing, "A CUDA graph would replay a copy of rows without its indices.");
   }
 
-  index_reader reader(stream, blocking);
+  index_reader reader(stream, who);
   if (options.src_index) rows.src = reader.read(*options.src_index, src_rows, "src_index");
   if (options.dst_index) {
     rows.dst = reader.read(*options.dst_index, dst_rows, "dst_index");
@@ -125,41 +124,8 @@ batch make_row_batch(std::span<const array_ref> dst, std::span<const array_ref> 
     }
   }
   batch result = make_batch(dst, src, {.convert = options.convert, .rows = rows});
-  result.tables = std::move(reader.tables);
+  result.held.tables = std::move(reader.tables);
   return result;
 }
 
-}  // namespace detail
-
-void copy_rows(std::span<const array_ref> dst, std::span<const array_ref> src,
-               const row_options& options) {
-  detail::dispatch(detail::make_row_batch(dst, src, options, true), options.stream).run();
-}
-
-transfer copy_rows_async(std::span<const array_ref> dst, std::span<const array_ref> src,
-                         const row_options& options) {
-  return transfer(
-      detail::dispatch(detail::make_row_batch(dst, src, options, false), options.stream).start());
-}
-
-device_array gather(const array_ref& table, const array_ref& index, const gather_options& options) {
-  const int device = detail::driver::get().choose_device(options.device, options.stream);
-  const dtype type = options.type.value_or(table.type());
-  detail::rows_in({&table, 1}, options.axis, "table");
-  array_ref::extents flat(table.shape().begin(), table.shape().end());
-  flat[options.axis] = static_cast<std::int64_t>(index.size());
-  const std::size_t bytes = array_ref(table.data(), type, flat).size_bytes();
-  const std::shared_ptr<std::byte> memory =
-      bytes > 0 ? detail::new_device_array(device, bytes) : nullptr;
-  const array_ref rows(static_cast<void*>(memory.get()), type, flat);
-  const row_options choice{
-      .src_index = index, .axis = options.axis, .convert = true, .stream = options.stream};
-  detail::dispatch(detail::make_row_batch({&rows, 1}, {&table, 1}, choice, true, device),
-                   options.stream, device)
-      .run();
-  flat.insert(flat.erase(flat.begin() + static_cast<std::ptrdiff_t>(options.axis)),
-              index.shape().begin(), index.shape().end());
-  return {memory, type, std::move(flat)};
-}
-
-}  // namespace hostlink
+}  // namespace hostlink::detail

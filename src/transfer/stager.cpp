@@ -2,29 +2,20 @@
 
 #include <hostlink/error.hpp>
 
-#include <atomic>
-#include <utility>
+#include <optional>
+#include <system_error>
 
 #include "base/process.hpp"
+#include "base/waiting.hpp"
 #include "staging/workers.hpp"
+#include "transfer/lane_pass.hpp"
+#include "transfer/relay.hpp"
+#include "transfer/without_lane.hpp"
 
 namespace hostlink::detail {
 namespace {
 
 std::atomic<stager*> started{nullptr};
-
-/// Releases what was enqueued of a job, and waits until it has passed, so that the lane and the
-/// caller's memory are both free.
-void abandon(bound_stream stream, lane& through, job& staged, const std::exception_ptr& cause) {
-  through.fail(staged, cause);
-  try {
-    driver::get().sync_stream(stream);
-  } catch (const error& failure) {
-    // Only a dead context takes other streams' jobs with it.
-    failure.sticky() ? through.abort(std::current_exception()) : through.retire();
-  }
-  workers::finish_failed(through, staged);
-}
 
 }  // namespace
 
@@ -61,59 +52,49 @@ bool stager::check_for_dead_contexts() {
   return any_unfinished;
 }
 
-std::shared_ptr<transfer_state> stager::start(staged_request request) {
-  const bound_stream stream = request.device.stream();
-  auto lease = by_device_.at(stream.device).acquire(driver::get().stream_id(stream), request.kind);
-  if (!lease) {
-    copy_without_lane(request);
-    return nullptr;
-  }
-  lane& through = lease->get();
-  if (completion* predecessor = lease->predecessor()) predecessor->wait_on(stream);
-
-  const std::size_t piece = request.work->max_piece_bytes();
-  const protocol terms{.way = request.way,
-                       .plan = request.way == direction::host_to_host
-                                   ? plan_without_slots(request.bytes, piece)
-                                   : through.plan_next(request.bytes, piece),
-                       .gated = request.way == direction::download || through.busy() ||
-                                lease->predecessor() != nullptr || !driver::get().idle(stream),
-                       .kind = request.kind};
-  const auto staged = std::make_shared<job>(terms, std::move(request.work));
-  auto state = std::make_shared<transfer_state>(stream.device, through, staged);
-
-  // The workers come first: enqueueing may block until they have made progress.
-  through.submit(staged);
-  if (request.kind == work_kind::memory) workers::get().notice_job(terms);
-  try {
-    enqueue_device_side(request, through, *staged);
-    state->record(stream);
-  } catch (...) {
-    abandon(stream, through, *staged, std::current_exception());
-    throw;
-  }
-  lease->commit(state);
-  lease.reset();
-  monitor_->notice();
-  return state;
+std::unique_ptr<lane_set::lease> stager::acquire(bound_stream stream, work_kind kind) {
+  auto lease = by_device_.at(stream.device).acquire(driver::get().stream_id(stream), kind);
+  if (lease && lease->predecessor() != nullptr) lease->predecessor()->wait_on(stream);
+  return lease;
 }
 
-std::shared_ptr<transfer_state> stager::start(const relay_request& request) {
-  const bound_stream stream = request.device.stream();
-  auto lease =
-      by_device_.at(stream.device).acquire(driver::get().stream_id(stream), work_kind::memory);
+std::shared_ptr<transfer_state> stager::stage(const staged_work& work, stream_enqueuer& stream,
+                                              bool bounded, std::atomic<std::size_t>& claimed) {
+  auto lease = acquire(stream.stream(), work.kind);
+  if (!lease) {
+    copy_without_lane(work, stream, claimed);
+    return nullptr;
+  }
+  const auto until = check_scope::active() ? clock::now() + tuning::check_period : no_deadline;
+  lane_pass pass(std::move(lease), *monitor_, work, stream, bounded, claimed);
+  // When the caller's checks fall due, another thread takes the lane over.
+  std::optional<background_task> rest;
+  if (const check_scope none; !pass.enqueue(until)) {
+    try {
+      rest.emplace("hostlink-pacer", [&] { pass.enqueue(no_deadline); });
+    } catch (const std::system_error&) {
+      pass.enqueue(no_deadline);  // Under a limit on threads, the checks must wait.
+    }
+  }
+  if (rest) rest->wait();
+  return pass.state();
+}
+
+std::shared_ptr<transfer_state> stager::relay(const leg& relayed,
+                                              std::list<stream_enqueuer>& streams) {
+  const bound_stream stream = streams.front().stream();
+  const auto lease = acquire(stream, work_kind::memory);
   if (!lease) return nullptr;
-  if (completion* predecessor = lease->predecessor()) predecessor->wait_on(stream);
-  auto state = std::make_shared<transfer_state>(stream.device, false);
+  const check_scope none;
   try {
-    enqueue_relay(request, lease->get());
-    state->record(stream);
+    enqueue_relay(relayed, lease->get(), streams);
+    auto end = mark_end(stream);
+    lease->commit(end);
+    return end;
   } catch (...) {
     process::clean_up([&] { driver::get().sync_stream(stream); });
     throw;
   }
-  lease->commit(state);
-  return state;
 }
 
 }  // namespace hostlink::detail

@@ -1,35 +1,42 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
+#include <list>
 #include <memory>
 
 #include "base/monitor.hpp"
-#include "driver/driver.hpp"
+#include "plan/plan.hpp"
 #include "staging/lane_set.hpp"
-#include "transfer/device_side.hpp"
-#include "transfer/relay.hpp"
+#include "staging/stream_enqueuer.hpp"
 #include "transfer/transfer_state.hpp"
 
 namespace hostlink::detail {
 
-/// The staged route. Thread-safe.
+/// Lends lanes to the legs that need one. No check of a caller's runs on a thread that holds a
+/// lane, and no lane waits for one. Thread-safe.
 class stager {
  public:
-  /// Starts the engine on first use.
+  /// Starts the workers on first use.
   static stager& get();
-  /// Applies changed settings, if the engine has started.
+  /// Applies changed settings, if the workers have started.
   static void reconfigure();
 
-  /// Hands the host's side to the workers, then enqueues the whole device side in the stream. If it
-  /// throws, nothing touches either end any more. Returns null if nothing could be pinned, in which
-  /// case it has done the copy itself. With a file, it returns once the host's side has succeeded.
-  std::shared_ptr<transfer_state> start(staged_request request);
-  /// Enqueues a relay. Returns null, and has done nothing, if nothing could be pinned.
-  std::shared_ptr<transfer_state> start(const relay_request& request);
+  /// Hands the host's side to the workers, then enqueues the whole device side. With a file, it
+  /// returns once the host's side has succeeded, and keeps `claimed` at the bytes begun. If
+  /// `bounded`, it stays within `steps_ahead` of the workers. If it throws, no worker touches the
+  /// caller's memory any more. Returns null if nothing could be pinned, in which case it has done
+  /// the copy itself.
+  std::shared_ptr<transfer_state> stage(const staged_work& work, stream_enqueuer& stream,
+                                        bool bounded, std::atomic<std::size_t>& claimed);
+  /// Enqueues a relay in the first of `streams`. Returns null, and has done nothing, if nothing
+  /// could be pinned.
+  std::shared_ptr<transfer_state> relay(const leg& relayed, std::list<stream_enqueuer>& streams);
 
  private:
   stager();
   bool check_for_dead_contexts();
+  std::unique_ptr<lane_set::lease> acquire(bound_stream stream, work_kind kind);
 
   std::deque<lane_set> by_device_;
   std::unique_ptr<monitor> monitor_;

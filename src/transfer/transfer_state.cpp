@@ -4,10 +4,17 @@
 #include <hostlink/transfer.hpp>
 
 #include "base/process.hpp"
+#include "driver/device_wait.hpp"
 #include "staging/workers.hpp"
 
 namespace hostlink {
 namespace detail {
+
+std::shared_ptr<transfer_state> mark_end(bound_stream stream, bool captured) {
+  auto end = std::make_shared<transfer_state>(stream.device, captured);
+  end->record(stream);
+  return end;
+}
 
 void transfer_state::record(bound_stream stream) { driver::get().record(stream, event_.get()); }
 
@@ -26,12 +33,10 @@ void transfer_state::require_waitable() const {
 
 /// The event fails only if the context is gone. The lane's stream will then never move again, so
 /// this is where its jobs are released.
-bool transfer_state::device_done(bool block) {
+bool transfer_state::device_done() {
   try {
-    driver& gpu = driver::get();
-    if (block) gpu.sync_event(device(), event_.get());
-    return block || gpu.event_done(device(), event_.get());
-  } catch (...) {
+    return driver::get().event_done(device(), event_.get());
+  } catch (const error&) {
     if (job_) {
       lane_->abort(std::current_exception());
       workers::finish_failed(*lane_, *job_);
@@ -43,33 +48,31 @@ bool transfer_state::device_done(bool block) {
 bool transfer_state::done() {
   if (arrived_.load()) return true;
   require_waitable();
-  if (!device_done(false) || (job_ && !job_->finished())) return false;
+  if (!device_done() || (job_ && !job_->finished())) return false;
   if (job_) job_->rethrow_failure();
   arrived_ = true;
   return true;
 }
 
 bool transfer_state::wait_for_job(clock::time_point deadline) {
-  workers& crew = workers::get();
-  for (backoff pace; !job_->finished();) {
-    if (clock::now() >= deadline) return false;
-    if (crew.serve(*lane_)) {
-      pace.reset();
-      continue;
-    }
-    if (!pace.spinning()) device_done(false);
-    pace.pause();
-  }
-  return true;
+  const auto poll = [&](const backoff& pace) {
+    if (job_->finished()) return poll_result::finished;
+    if (workers::get().serve(*lane_)) return poll_result::advanced;
+    if (!pace.spinning()) device_done();
+    return poll_result::stalled;
+  };
+  return detail::wait_until(poll, deadline);
 }
 
 bool transfer_state::wait_until(clock::time_point deadline) {
   if (arrived_.load()) return true;
   require_waitable();
   if (job_ && !wait_for_job(deadline)) return done();
-  for (const backoff pace(tuning::device_spin_time);
-       !device_done(deadline == clock::time_point::max()); pace.pause()) {
-    if (clock::now() >= deadline) return false;
+  try {
+    if (!wait_for_event(device(), event_.get(), deadline)) return false;
+  } catch (const error&) {
+    device_done();  // The lane's later jobs hear of a dead context too.
+    throw;
   }
   if (job_) job_->rethrow_failure();
   arrived_ = true;
@@ -86,6 +89,7 @@ bool transfer_state::ended() noexcept {
 
 void transfer_state::wait_until_ended() noexcept {
   try {
+    const check_scope none;
     wait_until();
   } catch (...) {  // NOLINT(bugprone-empty-catch): a failed copy has ended too.
   }

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <memory>
 
-#include "base/backoff.hpp"
+#include "base/waiting.hpp"
 #include "driver/driver.hpp"
 #include "driver/pooled_event.hpp"
 #include "memory/in_flight.hpp"
@@ -26,7 +26,7 @@ class transfer_state final : public completion {
 
   bool done();
   /// Returns false at the deadline.
-  bool wait_until(clock::time_point deadline = clock::time_point::max());
+  bool wait_until(clock::time_point deadline = no_deadline);
   [[nodiscard]] int device() const { return event_.device(); }
 
   bool ended() noexcept override;
@@ -36,7 +36,7 @@ class transfer_state final : public completion {
  private:
   void require_waitable() const;
   bool wait_for_job(clock::time_point deadline);
-  bool device_done(bool block);
+  bool device_done();
 
   pooled_event event_;
   bool captured_ = false;
@@ -44,5 +44,8 @@ class transfer_state final : public completion {
   std::shared_ptr<job> job_;
   std::atomic<bool> arrived_{false};
 };
+
+/// The end of the work now in `stream`, which is part of a graph if that is `captured`.
+std::shared_ptr<transfer_state> mark_end(bound_stream stream, bool captured = false);
 
 }  // namespace hostlink::detail

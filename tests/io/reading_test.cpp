@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <future>
+#include <latch>
 #include <thread>
 
 #include "base/descriptor.hpp"
@@ -229,6 +230,33 @@ TEST(loading, what_does_not_fit_leaks_nothing) {
   EXPECT_TRUE(fails(errc::out_of_device_memory, {"sparse needs 18.7", "has 16 GiB free"},
                     [&] { std::ignore = load(path); }));
   EXPECT_EQ(emulator().allocated_bytes(memory_kind::device), before);
+}
+
+TEST_F(reading, lets_progress_read_files_on_many_threads_at_once) {
+  IN_NEW_PROCESS("HOSTLINK_THREADS=4");
+  constexpr std::ptrdiff_t threads = detail::tuning::file_lanes_per_device;
+  file_system hooks;
+  hooks.on_read = [](request& next) {
+    if (next.bytes >= 64 * KiB) std::this_thread::sleep_for(20ms);
+    return 0;
+  };
+  std::latch together(threads);
+  std::vector<std::future<testing::AssertionResult>> loading;
+  while (std::ssize(loading) < threads) {
+    loading.push_back(std::async(std::launch::async, [&] {
+      int calls = 0;
+      const auto progress = [&](std::size_t done, std::size_t total) {
+        if (++calls != 2) return;  // The first call may come before the load has begun.
+        EXPECT_LT(done, total);
+        together.arrive_and_wait();
+        bytes some(8);
+        read_bytes({some.data(), {8}}, path);
+      };
+      const stream own;
+      return loads({.stream = own, .progress = progress});
+    }));
+  }
+  for (auto& each : loading) EXPECT_TRUE(each.get());
 }
 
 }  // namespace

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <random>
 
-#include "plan/route.hpp"
 #include "support/support.hpp"
 #include "transfer/random_copy.hpp"
+#include "transfer/survey.hpp"
 
 namespace hostlink::test {
 namespace {

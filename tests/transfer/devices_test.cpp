@@ -4,7 +4,7 @@
 
 #include "support/support.hpp"
 #include "transfer/random_copy.hpp"
-#include "transfer/stager.hpp"
+#include "transfer/submit.hpp"
 
 namespace hostlink::test {
 namespace {
@@ -166,15 +166,14 @@ TEST(workers, give_a_device_with_one_stream_as_much_as_one_with_many) {
   std::vector<int> served;
   std::vector<stream> streams;
   std::vector<transfer> transfers;
-  std::list<detail::kernel_table> tables;
   std::unique_lock closed(gate);
   for (const int device : {0, 0, 0, 0, 0, 1}) {
-    detail::stream_enqueuer device_side(
-        gpu().bind(streams.emplace_back(stream_options{.device = device})), false, tables);
-    transfers.emplace_back(
-        detail::stager::get().start({device_side, detail::direction::host_to_host, 25 * MiB,
-                                     std::make_unique<noted_work>(gate, served, device),
-                                     std::make_shared<detail::segment_list>()}));
+    const detail::staged_work work{.way = detail::direction::host_to_host,
+                                   .bytes = 25 * MiB,
+                                   .host = std::make_shared<noted_work>(gate, served, device)};
+    transfers.push_back(
+        detail::submit({.context = {}, .legs = {{.path = detail::route::staged, .work = work}}},
+                       gpu().bind(streams.emplace_back(stream_options{.device = device}))));
   }
   closed.unlock();
   EXPECT_TRUE(eventually([&] { return std::ranges::all_of(transfers, &transfer::done); }));

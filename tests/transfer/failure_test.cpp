@@ -8,7 +8,7 @@
 #include <optional>
 
 #include "support/support.hpp"
-#include "transfer/stager.hpp"
+#include "transfer/submit.hpp"
 
 namespace hostlink::test {
 namespace {
@@ -89,15 +89,16 @@ TEST(failed_work, reaches_the_waiter_releases_the_stream_and_spares_the_lane) {
   const bytes values = pattern(size, 1);
   const memory device(memory_kind::device, bytes(size));
   const stream s;
-  auto* start = reinterpret_cast<std::byte*>(device.data());
-  const auto whole_device_buffer =
-      std::make_shared<detail::segment_list>(1, detail::segment{start, start, size});
-  std::list<detail::kernel_table> tables;
-  detail::stream_enqueuer device_side(gpu().bind(s), false, tables);
+  bytes host(size);
   for (const auto way : {detail::direction::upload, detail::direction::download}) {
     for (const std::size_t at : {std::size_t{0}, size / 2, size - 1}) {
-      const transfer failing(detail::stager::get().start(
-          {device_side, way, size, std::make_unique<failing_work>(at), whole_device_buffer}));
+      const bool upload = way == detail::direction::upload;
+      detail::transfer_plan plan = detail::plan_transfer(
+          detail::make_batch(detail::make_segment(upload ? device.data() : host.data(),
+                                                  upload ? host.data() : device.data(), size)),
+          {});
+      plan.legs.at(0).work.host = std::make_shared<failing_work>(at);
+      const transfer failing = detail::submit(plan, gpu().bind(s));
       const transfer next = copy_async(device, values, s);
       EXPECT_TRUE(fails(errc::invalid_argument, {"planted"}, [&] { failing.wait(); }));
       next.wait();

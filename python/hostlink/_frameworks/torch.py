@@ -96,7 +96,7 @@ class Torch(Framework):
     def view(self, array: Any, stream: Stream, explicit: bool) -> _core.View:
         if array.is_conj() or array.is_neg():  # Its memory does not hold its values.
             if array.is_cpu:  # The host works them out, so the stream's writes must come first.
-                _core.drain(*stream)
+                _core.keep_until(None, *stream).wait()
             with self.allocating_in(stream) if array.is_cuda else contextlib.nullcontext():
                 array = array.detach().resolve_conj().resolve_neg()
         dtype = _from_torch(array.dtype)

@@ -10,21 +10,21 @@ namespace {
 using detail::route;
 
 route route_of(memory_kind dst, memory_kind src, std::size_t size, bool blocking) {
-  return detail::choose_route({dst}, {src}, size, blocking);
+  return detail::route_of({.bytes = size, .to = {dst}, .from = {src}}, {.may_block = blocking});
 }
 
 TEST(route, what_the_driver_keeps_in_order_goes_straight_to_it) {
   for (const auto a : {memory_kind::pinned, memory_kind::device, memory_kind::managed}) {
     for (const auto b : {memory_kind::device, memory_kind::managed}) {
       EXPECT_EQ(route_of(a, b, 1, false), route::direct);
-      EXPECT_EQ(route_of(b, a, GiB, true), route::direct);
+      EXPECT_EQ(route_of(b, a, GiB, true), route::inline_driver);
     }
   }
 }
 
 TEST(route, pageable_memory_reaches_the_driver_only_when_small_and_blocking) {
-  EXPECT_EQ(route_of(memory_kind::device, memory_kind::pageable, 1, true), route::driver_pageable);
-  EXPECT_EQ(route_of(memory_kind::pageable, memory_kind::device, 1, true), route::driver_pageable);
+  EXPECT_EQ(route_of(memory_kind::device, memory_kind::pageable, 1, true), route::inline_driver);
+  EXPECT_EQ(route_of(memory_kind::pageable, memory_kind::device, 1, true), route::inline_driver);
   for (const auto other : all_kinds) {
     EXPECT_EQ(route_of(other, memory_kind::pageable, 1, false), route::staged);
     EXPECT_EQ(route_of(memory_kind::pageable, other, 1, false), route::staged);
@@ -47,7 +47,10 @@ detail::strided_layout columns(std::int64_t width) {
 
 TEST(route, from_pinned_memory_only_short_runs_are_packed_by_the_host) {
   const auto route_for = [](memory_kind host, std::int64_t width) {
-    return detail::choose_strided_route({memory_kind::device}, {host}, columns(width), {});
+    return detail::route_of({.to = {memory_kind::device},
+                             .from = {host},
+                             .layout = std::make_shared<detail::strided_layout>(columns(width))},
+                            {});
   };
   EXPECT_EQ(route_for(memory_kind::pinned, 4096), route::direct);
   EXPECT_EQ(route_for(memory_kind::pinned, 3), route::staged);

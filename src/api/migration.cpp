@@ -1,22 +1,22 @@
-#include "transfer/prefetch.hpp"
-
 #include <hostlink/error.hpp>
+#include <hostlink/hints.hpp>
 
 #include "memory/advice.hpp"
-#include "memory/in_flight.hpp"
+#include "transfer/survey.hpp"
+#include "transfer/transfer_state.hpp"
 
 namespace hostlink {
+namespace detail {
+namespace {
 
-std::shared_ptr<detail::transfer_state> detail::start_prefetch(location where, memory_range memory,
-                                                               stream_ref stream, bool will_wait,
-                                                               std::optional<int> device) {
+transfer migrate(location where, memory_range memory, stream_ref stream, caller who) {
   driver& gpu = driver::get();
   if (where.index()) gpu.choose_device(where.index());
-  if (memory.bytes == 0) return nullptr;
+  if (memory.bytes == 0) return {};
   const endpoint end = classify_hinted(memory);
-  const bound_stream order = gpu.bind(stream, where.index().value_or(end.device), device);
+  const bound_stream order = gpu.bind(stream, where.index().value_or(end.device));
   if (gpu.capturing(order)) {
-    if (!will_wait) return nullptr;  // A graph has no node for it, and it is only a hint.
+    if (who == caller::goes_on) return {};  // A graph has no node for it, and it is only a hint.
     throw error(errc::capturing, "This call waits for its stream, which is capturing a graph.");
   }
   if (takes_hints(order.device, end.kind) &&
@@ -24,18 +24,20 @@ std::shared_ptr<detail::transfer_state> detail::start_prefetch(location where, m
     gpu.prefetch(order, memory, where);
   }
   // Even with no hint, a caller may rely on its end as that of the work before it.
-  auto state = std::make_shared<transfer_state>(order.device, false);
-  state->record(order);
+  const auto state = mark_end(order);
   track(state, order, {address_range::of(memory.data, memory.bytes)});
-  return state;
+  return transfer(state);
 }
 
+}  // namespace
+}  // namespace detail
+
 void prefetch_to(location where, memory_range memory, stream_ref stream) {
-  transfer(detail::start_prefetch(where, memory, stream, true)).wait();
+  detail::migrate(where, memory, stream, detail::caller::waits).wait();
 }
 
 transfer prefetch_to_async(location where, memory_range memory, stream_ref stream) {
-  return transfer(detail::start_prefetch(where, memory, stream, false));
+  return detail::migrate(where, memory, stream, detail::caller::goes_on);
 }
 
 }  // namespace hostlink

@@ -1,4 +1,4 @@
-#include "transfer/storage_route.hpp"
+#include "transfer/storage_leg.hpp"
 
 #include <algorithm>
 #include <atomic>
@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/settings.hpp"
+#include "driver/device_wait.hpp"
 
 namespace hostlink::detail {
 namespace {
@@ -54,15 +55,14 @@ void read_piece(const storage_piece& piece) {
 }
 
 /// These reads call CUDA, which no worker may, so they have threads of their own.
-void read_pieces(const std::vector<storage_piece>& pieces, progress_meter& meter) {
+void read_pieces(const std::vector<storage_piece>& pieces, std::atomic<std::size_t>& done) {
   std::atomic<std::size_t> next{0};
-  std::atomic<std::size_t> done{0};
-  const auto take_pieces = [&](bool reporting) {
+  const auto take_pieces = [&] {
     try {
       for (std::size_t index = 0; (index = next++) < pieces.size();) {
         read_piece(pieces[index]);
         done += pieces[index].block.bytes;
-        if (reporting) meter.note(done);
+        check_scope::run_if_due();
       }
     } catch (...) {
       next = pieces.size();
@@ -73,46 +73,31 @@ void read_pieces(const std::vector<storage_piece>& pieces, progress_meter& meter
                                         static_cast<std::size_t>(settings::get().threads())});
   std::vector<std::future<void>> helpers;  // Each waits when it is destroyed.
   while (helpers.size() + 1 < threads) {
-    helpers.push_back(std::async(std::launch::async | std::launch::deferred, take_pieces, false));
+    helpers.push_back(std::async(std::launch::async | std::launch::deferred, take_pieces));
   }
-  take_pieces(true);
+  take_pieces();
   for (auto& each : helpers) each.get();
 }
 
 }  // namespace
 
-void read_from_storage(segment_list& segments, bound_stream stream, progress_meter& meter) {
-  const storage_mode mode = settings::get().gpudirect_storage();
-  storage_readers readers(mode == storage_mode::automatic);
+segment_list read_from_storage(const segment_list& segments, bound_stream stream, bool natively,
+                               std::atomic<std::size_t>& done) {
+  storage_readers readers(natively);
   std::vector<storage_piece> pieces;
-  segment_list rest;
-  std::size_t total = 0;
+  segment_list refused;
   for (const segment& each : segments) {
-    const bool wanted =
-        !each.layout && each.to.kind == memory_kind::device &&
-        wants_storage_route(mode, driver::get().traits(each.to.device), each.bytes) &&
-        (mode == storage_mode::on ||
-         each.from.file->reads_directly(array_file::offset_of(each.src) + (each.bytes / 2)));
-    storage_reader* reader = wanted ? readers.of(each) : nullptr;
-    if (reader == nullptr) {
-      rest.push_back(each);
-      continue;
-    }
-    total += each.bytes;
-    for (std::size_t at = 0; at < each.bytes; at += tuning::storage_piece_bytes) {
+    storage_reader* reader = readers.of(each);
+    if (reader == nullptr) refused.push_back(each);
+    for (std::size_t at = 0; reader != nullptr && at < each.bytes;
+         at += tuning::storage_piece_bytes) {
       const std::size_t bytes = std::min(tuning::storage_piece_bytes, each.bytes - at);
       pieces.push_back({reader, each.from.file, {each.dst + at, each.src + at, bytes}});
     }
   }
-  if (pieces.empty()) return;
-  driver::get().drain(stream);
-  read_pieces(pieces, meter);
-  const array_file* checked = nullptr;
-  for (const storage_piece& each : pieces) {
-    if (std::exchange(checked, each.file) != each.file) checked->check_unchanged();
-  }
-  meter.finish_part(total);
-  segments = std::move(rest);
+  if (!pieces.empty()) wait_for_stream(stream);
+  read_pieces(pieces, done);
+  return refused;
 }
 
 }  // namespace hostlink::detail

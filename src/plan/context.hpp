@@ -1,0 +1,48 @@
+#pragma once
+
+#include <hostlink/config.hpp>
+
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "staging/method.hpp"
+
+namespace hostlink::detail {
+
+/// In the order in which a plan's legs are enqueued.
+enum class route {
+  inline_driver,  ///< The driver copies, and the caller waits for the stream with no event.
+  inline_host,    ///< The caller waits for the stream, and copies.
+  inline_packed,  ///< The caller packs or converts, and the driver copies.
+  direct,         ///< Work in the stream alone, which keeps stream order by itself.
+  relayed,        ///< From one device to another, through a lane's ring.
+  storage,        ///< From a file to a device, by GPUDirect Storage.
+  staged,         ///< Through a lane.
+};
+
+inline bool is_inline(route path) { return path < route::direct; }
+
+/// All that a plan rests on beyond its batch, as plain data.
+struct plan_context {
+  int device = 0;         ///< The stream's.
+  bool captured = false;  ///< Whether the stream is capturing a graph.
+  /// Whether the batch is one segment, for which the calling thread may block in the driver.
+  bool may_block = false;
+  bool known_idle = false;  ///< Whether the stream had no work when the context was made.
+  method_policy policy{};
+  /// For benchmarks and tests: this route is taken wherever it can serve at all.
+  std::optional<route> forced_route = std::nullopt;
+  /// Whether the workers are many, and the CPU can push lines to its shared cache.
+  bool demotes = false;
+
+  /// Other devices whose stream 0 is kept in order with the plan's.
+  std::vector<int> followed_devices{};
+  /// The destinations and sources that have P2P.
+  std::vector<std::pair<int, int>> peers{};
+  bool relays = true;  ///< False once no lane could be had for one.
+  storage_mode storage = storage_mode::off;
+  std::vector<int> storage_devices{};  ///< Those that have the trait gpudirect_storage.
+};
+
+}  // namespace hostlink::detail

@@ -1,0 +1,77 @@
+#include "transfer/survey.hpp"
+
+#include <algorithm>
+
+#include "array/copy_loops.hpp"
+#include "base/settings.hpp"
+#include "base/waiting.hpp"
+
+namespace hostlink::detail {
+namespace {
+
+template <class Value>
+void add_once(std::vector<Value>& values, const Value& value) {
+  if (std::ranges::count(values, value) == 0) values.push_back(value);
+}
+
+void survey_devices(std::span<const segment> segments, bound_stream stream, plan_context& context) {
+  // Each device has a stream 0 of its own, and whoever uses it expects the order of all concerned.
+  const bool follows = is_default_stream(stream.handle) && !context.captured;
+  for (const segment& each : segments) {
+    for (const endpoint& end : {each.to, each.from}) {
+      if (follows && end.kind == memory_kind::device && end.device != stream.device) {
+        add_once(context.followed_devices, end.device);
+      }
+    }
+    if (each.between_devices()) add_once(context.peers, {each.to.device, each.from.device});
+  }
+  std::erase_if(context.peers, [](std::pair<int, int> devices) {
+    return !driver::get().connect_peers(devices.first, devices.second);
+  });
+}
+
+}  // namespace
+
+route_overrides& policy_overrides() {
+  static route_overrides overrides;
+  return overrides;
+}
+
+bound_stream stream_for(std::span<const segment> segments, stream_ref stream) {
+  for (const segment& each : segments) {
+    if (!each.from.on_host()) return driver::get().bind(stream, each.from.device);
+    if (!each.to.on_host()) return driver::get().bind(stream, each.to.device);
+  }
+  return driver::get().bind(stream, std::max(segments[0].to.device, segments[0].from.device));
+}
+
+plan_context survey(std::span<const segment> segments, bound_stream stream, caller who) {
+  driver& gpu = driver::get();
+  const settings& now = settings::get();
+  // With software coherence a kernel could reach pageable memory too, but by page faults, which are
+  // several times slower than staging and take the pages away from the host.
+  const bool coherent = gpu.traits(stream.device).paradigm == unified_memory::hardware_coherent;
+  plan_context context{.device = stream.device,
+                       .captured = gpu.capturing(stream),
+                       .policy = {now.kernels(), coherent, policy_overrides().forced_method},
+                       .forced_route = policy_overrides().forced_route,
+                       .demotes = now.threads() >= tuning::demoting_workers && can_demote(),
+                       .storage = now.gpudirect_storage()};
+  const int devices = gpu.device_count();
+  if (devices > 1) survey_devices(segments, stream, context);
+  for (int device = 0; device < devices; ++device) {
+    const auto from_file = [](const segment& each) { return each.from.file != nullptr; };
+    if (gpu.traits(device).gpudirect_storage && std::ranges::any_of(segments, from_file)) {
+      context.storage_devices.push_back(device);
+    }
+  }
+  context.may_block = who == caller::waits && !context.captured && segments.size() == 1;
+  if (context.may_block && check_scope::active()) {
+    // Nothing interrupts the driver, so the copy must be over at once.
+    context.may_block = context.known_idle = segments[0].bytes <= tuning::uninterruptible_bytes &&
+                                             context.followed_devices.empty() && gpu.idle(stream);
+  }
+  return context;
+}
+
+}  // namespace hostlink::detail
