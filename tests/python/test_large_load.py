@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -102,6 +103,8 @@ def test_ctrl_c_stops_both_parts(path):
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     occupy(stream, 1)
     signal.setitimer(signal.ITIMER_REAL, 0.1)
+    sent = time.monotonic() + 0.1
     with pytest.raises(KeyboardInterrupt):
         hostlink.load(path, stream=stream)
+    assert time.monotonic() - sent < 0.2
     signal.signal(signal.SIGALRM, signal.SIG_DFL)

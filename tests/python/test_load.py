@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import time
 import struct
 
 import ml_dtypes
@@ -202,8 +203,10 @@ def test_ctrl_c_stops_a_load_that_waits(path):
     occupy(stream, 0.5)
     signal.setitimer(signal.ITIMER_REAL, 0.05)
     heard = []
+    sent = time.monotonic() + 0.05
     with pytest.raises(KeyboardInterrupt):
         hostlink.load(path, stream=stream, progress=lambda done, total: heard.append(done == total))
+    assert time.monotonic() - sent < 0.2
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     assert not any(heard)
 
