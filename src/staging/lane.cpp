@@ -146,6 +146,12 @@ void lane::abort(const std::exception_ptr& cause) {
   advance();
 }
 
+void lane::restore() {
+  const std::lock_guard lock(mutex_);
+  aborted_ = nullptr;
+  retired_ = false;
+}
+
 void lane::advance() {
   // Acquire: what the stream wrote before the counter is visible to whoever runs a piece.
   const std::uint32_t device = device_counter_.load(std::memory_order_acquire);

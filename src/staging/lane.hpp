@@ -74,9 +74,11 @@ class lane {
   /// Fails every job, now and from now on.
   void abort(const std::exception_ptr& cause);
 
-  /// A stream may still be in the ring, and nothing can tell when it has left, so no new job may
+  /// A stream may still be in the ring, and cannot be asked when it has left, so no new job may
   /// use the lane.
   void retire() { retired_ = true; }
+  /// Puts a retired lane back in use, once it has no job and every stream has left the ring.
+  void restore();
   [[nodiscard]] bool retired() const { return retired_.load(); }
 
  private:

@@ -50,6 +50,29 @@ lane_set::entry* lane_set::take(Predicate predicate) {
   return &*found;
 }
 
+/// Takes a retired lane that the device has left. Asking that breaks a graph capture, so it is done
+/// only when lanes are running short.
+lane_set::entry* lane_set::restore_one() {
+  driver& gpu = driver::get();
+  for (entry& each : entries_) {
+    if (each.held || !each.staging.retired() || each.staging.busy()) continue;
+    if (!each.fence) {
+      auto fence = std::make_unique<pooled_event>(device_);
+      gpu.record_device(device_, fence->get());
+      each.fence = std::move(fence);
+    }
+    const backoff pace;  // Even on an idle device, the fence takes a moment.
+    while (!gpu.event_done(device_, each.fence->get()) && pace.spinning()) relax();
+    if (!gpu.event_done(device_, each.fence->get())) continue;
+    each.staging.restore();
+    each.fence = nullptr;
+    each.last = nullptr;
+    each.held = true;
+    return &each;
+  }
+  return nullptr;
+}
+
 /// Pins a lane, or a smaller one if that is refused, with the lock released.
 lane_set::entry* lane_set::grow(std::unique_lock<std::mutex>& lock) {
   ++growing_;
@@ -96,10 +119,14 @@ std::pair<lane_set::entry*, bool> lane_set::find(std::uint64_t stream_id,
     if (entry* idle = take([](entry& e) { return !e.last || e.last->ended(); })) {
       return {idle, false};
     }
-    if (!may_grow || entries_.size() + growing_ >= tuning::lanes_per_device ||
-        clock::now() < next_attempt_) {
-      return {take([](entry&) { return true; }), true};
+    may_grow = may_grow && entries_.size() + growing_ < tuning::lanes_per_device &&
+               clock::now() >= next_attempt_;
+    const auto retired =
+        std::ranges::count_if(entries_, [](entry& e) { return e.staging.retired(); });
+    if (!may_grow || std::cmp_greater_equal(retired, tuning::lanes_per_device / 2)) {
+      if (entry* restored = restore_one()) return {restored, false};
     }
+    if (!may_grow) return {take([](entry&) { return true; }), true};
     if (entry* fresh = grow(lock)) return {fresh, false};
   }
 }

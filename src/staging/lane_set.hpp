@@ -5,11 +5,11 @@
 #include <list>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <utility>
 #include <vector>
 
 #include "base/backoff.hpp"
+#include "driver/pooled_event.hpp"
 #include "memory/in_flight.hpp"
 #include "memory/pinned_region.hpp"
 #include "staging/lane.hpp"
@@ -65,11 +65,14 @@ class lane_set {
     bool held = true;
     std::uint64_t stream_id = 0;
     std::shared_ptr<completion> last;
+    /// After all the device's work at some time since the lane was retired.
+    std::unique_ptr<pooled_event> fence;
   };
 
   template <class Predicate>
   entry* take(Predicate predicate);
   std::pair<entry*, bool> find(std::uint64_t stream_id, std::unique_lock<std::mutex>& lock);
+  entry* restore_one();
   entry* grow(std::unique_lock<std::mutex>& lock);
 
   int device_;

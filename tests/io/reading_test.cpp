@@ -259,5 +259,35 @@ TEST_F(reading, lets_progress_read_files_on_many_threads_at_once) {
   for (auto& each : loading) EXPECT_TRUE(each.get());
 }
 
+// A stream that is capturing cannot be waited for, so nothing tells when it has left its lane.
+TEST_F(reading, gets_back_the_lanes_that_errors_took_out_of_use) {
+  IN_NEW_PROCESS("");
+  const memory device(memory_kind::device, bytes(matrix.size()));
+  bytes some(8);
+  for (std::size_t count = 0; count < 2 * detail::tuning::lanes_per_device; ++count) {
+    const stream own;
+    file_system hooks;
+    hooks.on_read = [&](request&) {
+      rig::get().begin_capture(own);
+      return EIO;
+    };
+    EXPECT_TRUE(
+        fails(errc::io, {}, [&] { read_bytes({some.data(), {8}}, path, {.stream = own}); }));
+    try {
+      rig::get().end_capture(own);
+    } catch (const error&) {
+      rig::get().last_error();  // On a GPU, the wait has broken the capture.
+    }
+  }
+  const stream own;
+  hold busy(own);
+  const transfer upload = copy_async(device, matrix, own);
+  EXPECT_FALSE(upload.done());
+  busy.release();
+  upload.wait();
+  EXPECT_TRUE(same(device.read(), matrix));
+  EXPECT_LE(pool_stats().staging, detail::tuning::lanes_per_device * detail::tuning::lane_bytes);
+}
+
 }  // namespace
 }  // namespace hostlink::test
