@@ -29,6 +29,7 @@ add_library(hostlink_core OBJECT
   array/dtype.cpp
   array/geometry.cpp
   array/host_copy.cpp
+  array/overlap.cpp
   array/row_index.cpp
   array/strided.cpp
   array/vector_conversions.cpp

@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "array/geometry.hpp"
+#include "array/overlap.hpp"
 #include "base/tuning.hpp"
 #include "bindings.hpp"
 #include "device_memory.hpp"

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "array/geometry.hpp"
+#include "array/overlap.hpp"
 #include "base/refuse.hpp"
 #include "bindings.hpp"
 #include "device_memory.hpp"

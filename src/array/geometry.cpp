@@ -2,39 +2,11 @@
 
 #include <hostlink/error.hpp>
 
-#include <algorithm>
-#include <cstdlib>
-#include <utility>
-#include <vector>
-
 #include "base/refuse.hpp"
 #include "base/text.hpp"
 
 namespace hostlink::detail {
 namespace {
-
-/// The array's hull as an offset from `data()` and a size, leaving out every axis whose stride is
-/// a multiple of `period`, if that is not 0.
-std::pair<std::int64_t, std::int64_t> reach_of(const array_ref& array, std::int64_t period = 0) {
-  std::int64_t low = 0;
-  auto high = static_cast<std::int64_t>(size_of(array.type()));
-  for (std::size_t axis = 0; axis < array.shape().size(); ++axis) {
-    const std::int64_t stride = array.strides()[axis];
-    if (period != 0 && stride % period == 0) continue;
-    (stride < 0 ? low : high) += stride * (array.shape()[axis] - 1);
-  }
-  return {low, high - low};
-}
-
-/// Whether, in every `period` bytes, each array keeps to a part of its own.
-bool apart_within(std::int64_t period, const array_ref& a, const array_ref& b) {
-  const auto [a_low, a_size] = reach_of(a, period);
-  const auto [b_low, b_size] = reach_of(b, period);
-  const auto distance =
-      static_cast<std::int64_t>((address_of(b.data()) + b_low) - (address_of(a.data()) + a_low));
-  const std::int64_t phase = ((distance % period) + period) % period;
-  return a_size <= phase && b_size <= period - phase;
-}
 
 bool is_complex(dtype type) {
   return type == dtype::complex32 || type == dtype::complex64 || type == dtype::complex128 ||
@@ -109,11 +81,6 @@ array_ref row_major_form(const array_ref& like, std::endian byte_order) {
           {.byte_order = byte_order}};
 }
 
-std::span<const std::byte> hull_of(const array_ref& array) {
-  const auto [low, size] = reach_of(array);
-  return {static_cast<const std::byte*>(array.data()) + low, static_cast<std::size_t>(size)};
-}
-
 bool is_row_major(const array_ref& array) {
   auto packed = static_cast<std::int64_t>(size_of(array.type()));
   for (std::size_t axis = array.shape().size(); axis-- > 0;) {
@@ -121,30 +88,6 @@ bool is_row_major(const array_ref& array) {
     packed *= array.shape()[axis];
   }
   return true;
-}
-
-bool may_overlap_itself(const array_ref& array) {
-  std::vector<std::pair<std::int64_t, std::int64_t>> steps;
-  for (std::size_t axis = 0; axis < array.shape().size(); ++axis) {
-    const std::int64_t extent = array.shape()[axis];
-    if (extent > 1) steps.emplace_back(std::abs(array.strides()[axis]), extent);
-  }
-  std::ranges::sort(steps);
-  auto covered = static_cast<std::int64_t>(size_of(array.type()));
-  for (const auto& [stride, extent] : steps) {
-    if (stride < covered) return true;
-    covered += stride * (extent - 1);
-  }
-  return false;
-}
-
-bool may_overlap(const array_ref& a, const array_ref& b) {
-  if (!addresses_of(a).overlaps(addresses_of(b))) return false;
-  const auto separates = [&](std::int64_t stride) {
-    return stride != 0 && apart_within(std::abs(stride), a, b);
-  };
-  return std::ranges::none_of(a.strides(), separates) &&
-         std::ranges::none_of(b.strides(), separates);
 }
 
 strided_layout pair_up(const array_ref& dst, const array_ref& src,

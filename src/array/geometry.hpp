@@ -1,4 +1,4 @@
-// Which bytes an array covers, and how those of two arrays pair up.
+// Arrays' shapes, and how the bytes of two arrays pair up.
 #pragma once
 
 #include <hostlink/array_ref.hpp>
@@ -30,26 +30,8 @@ inline bool same_view(const array_ref& a, const array_ref& b) {
   return a.data() == b.data() && same_form(a, b) && std::ranges::equal(a.strides(), b.strides());
 }
 
-// The arrays below are not empty.
-
-/// From an array's lowest byte to its highest.
-std::span<const std::byte> hull_of(const array_ref& array);
-
-inline address_range addresses_of(const array_ref& array) {
-  const std::span hull = hull_of(array);
-  return address_range::of(hull.data(), hull.size());
-}
-
 /// Whether the array is row-major with no gaps.
 bool is_row_major(const array_ref& array);
-
-/// Whether two elements may share a byte. Exact for views made by slicing, transposing and
-/// broadcasting.
-bool may_overlap_itself(const array_ref& array);
-
-/// Whether two arrays may share a byte. It tells apart interleaved views, such as two column ranges
-/// of one matrix, but says yes where it cannot prove no.
-bool may_overlap(const array_ref& a, const array_ref& b);
 
 /// `count` rows along an axis. An end with no indices has just that many.
 struct row_choice {

@@ -9,6 +9,7 @@
 
 #include "array/array_file.hpp"
 #include "array/geometry.hpp"
+#include "array/overlap.hpp"
 #include "base/refuse.hpp"
 #include "base/tuning.hpp"
 #include "io/stored_array.hpp"

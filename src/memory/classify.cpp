@@ -4,7 +4,7 @@
 
 #include <limits>
 
-#include "array/geometry.hpp"
+#include "array/overlap.hpp"
 #include "base/refuse.hpp"
 #include "base/text.hpp"
 #include "driver/driver.hpp"

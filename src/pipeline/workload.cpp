@@ -6,6 +6,7 @@
 #include <string>
 
 #include "array/geometry.hpp"
+#include "array/overlap.hpp"
 #include "base/refuse.hpp"
 #include "base/text.hpp"
 #include "base/tuning.hpp"

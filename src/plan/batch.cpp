@@ -6,20 +6,13 @@
 #include <algorithm>
 #include <string>
 
+#include "array/overlap.hpp"
 #include "array/row_index.hpp"
 #include "base/refuse.hpp"
 #include "base/text.hpp"
 
 namespace hostlink::detail {
 namespace {
-
-/// One array of a batch, and the addresses that it lies among.
-struct party {
-  const array_ref* array;
-  address_range hull;
-  std::size_t index;
-  bool written;
-};
 
 void check_types(dtype dst, dtype src, bool convert) {
   if (dst == src || (convert && converts(src, dst))) return;
@@ -81,31 +74,26 @@ void add_segment(const array_ref& dst, const array_ref& src, const std::optional
 }
 
 /// Segments run in no particular order, so no destination may meet any other array.
-void check_apart(std::vector<party>& parties, bool several, const batch_options& options) {
-  std::erase_if(parties, [](const party& each) { return each.array->in_file(); });
-  std::ranges::sort(parties, {}, [](const party& each) { return each.hull.begin; });
-  const auto name = [&](const party& each) {
-    const char* role = each.written ? "destination" : "source";
-    if (!options.names.empty()) return text("the {} of \"{}\"", role, options.names[each.index]);
-    return several ? text("{} {}", role, each.index) : text("the {}", role);
+/// `arrays` has each pair's destination and then its source.
+void check_apart(std::span<const array_ref* const> arrays, const batch_options& options) {
+  const auto written = [](std::size_t index) { return index % 2 == 0; };
+  const auto name = [&](std::size_t index) {
+    const char* role = written(index) ? "destination" : "source";
+    if (!options.names.empty()) return text("the {} of \"{}\"", role, options.names[index / 2]);
+    return arrays.size() > 2 ? text("{} {}", role, index / 2) : text("the {}", role);
   };
   std::optional<bool> rows_apart;
-  const auto within_one_table = [&](const party& a, const party& b) {
-    if (!options.rows || a.index != b.index || !same_view(*a.array, *b.array)) return false;
+  const auto within_one_table = [&](std::size_t a, std::size_t b) {
+    if (!options.rows || a / 2 != b / 2 || !same_view(*arrays[a], *arrays[b])) return false;
     const row_choice& rows = *options.rows;
     if (!rows_apart)
       rows_apart = !rows.dst.empty() && !rows.src.empty() && !share_a_row(rows.dst, rows.src);
     return *rows_apart;
   };
-  for (auto a = parties.begin(); a != parties.end(); ++a) {
-    for (auto b = a + 1; b != parties.end() && b->hull.begin < a->hull.end; ++b) {
-      if ((a->written || b->written) && may_overlap(*a->array, *b->array) &&
-          !within_one_table(*a, *b)) {
-        refuse(
-            text("In memory, {} and {} overlap. Copy through a second array.", name(*a), name(*b)));
-      }
-    }
-  }
+  for_each_overlap(arrays, written, [&](std::size_t a, std::size_t b) {
+    if (within_one_table(a, b)) return;
+    refuse(text("In memory, {} and {} overlap. Copy through a second array.", name(a), name(b)));
+  });
 }
 
 }  // namespace
@@ -120,8 +108,7 @@ batch make_batch(std::span<const array_ref> dst, std::span<const array_ref> src,
                  const batch_options& options) {
   check_partners(dst.size(), src.size());
   batch result;
-  std::vector<party> parties;
-  parties.reserve(2 * dst.size());
+  std::vector<const array_ref*> in_memory(2 * dst.size());
   for (std::size_t index = 0; index < dst.size(); ++index) {
     try {
       check_pair(dst[index], src[index], options);
@@ -134,10 +121,10 @@ batch make_batch(std::span<const array_ref> dst, std::span<const array_ref> src,
       if (dst.size() == 1) throw;
       refuse(text("In pair {}: {}", index, failure.what()));
     }
-    parties.push_back({&dst[index], result.held.touched.end()[-2], index, true});
-    parties.push_back({&src[index], result.held.touched.back(), index, false});
+    if (!dst[index].in_file()) in_memory[2 * index] = &dst[index];
+    if (!src[index].in_file()) in_memory[(2 * index) + 1] = &src[index];
   }
-  check_apart(parties, dst.size() > 1, options);
+  check_apart(in_memory, options);
   return result;
 }
 

@@ -1,4 +1,8 @@
 #include "array/geometry.hpp"
+#include <random>
+#include <set>
+
+#include "array/overlap.hpp"
 
 #include <algorithm>
 #include <random>
@@ -78,6 +82,49 @@ TEST(geometry, never_calls_arrays_apart_that_share_a_byte) {
   const array_options in_rows_of_10{{20, 2}};
   EXPECT_FALSE(detail::may_overlap(array_ref(space.data(), {9, 4}, in_rows_of_10),
                                    array_ref(&space[4], {9, 6}, in_rows_of_10)));
+}
+
+TEST(overlap, in_a_list_is_found_wherever_two_arrays_share_a_byte) {
+  bytes memory(6 * 8 * 10);
+  const array_ref whole(memory.data(), {6, 8, 10});
+  std::minstd_rand random(1);  // NOLINT(bugprone-random-generator-seed): the same lists each time.
+  const auto cells_of = [&](const array_ref& part) {
+    std::set<const void*> cells;
+    for (std::int64_t at = 0; std::cmp_less(at, part.size()); ++at) {
+      const auto shape = part.shape();
+      cells.insert(part.select(2, at % shape[2])
+                       .select(1, at / shape[2] % shape[1])
+                       .select(0, at / shape[2] / shape[1])
+                       .data());
+    }
+    return cells;
+  };
+  int sharing = 0;
+  for (int round = 0; round < 300; ++round) {
+    std::vector<array_ref> parts(8, whole);
+    std::vector<const array_ref*> listed;
+    for (array_ref& part : parts) {
+      for (const std::size_t axis : {0, 1, 2}) {
+        const auto first = static_cast<std::int64_t>(random() % whole.shape()[axis]);
+        const auto step = std::array<std::int64_t, 4>{1, 2, -1, 100}.at(random() % 4);
+        part = part.slice(axis, first, step > 0 ? whole.shape()[axis] : -1, step);
+      }
+      listed.push_back(&part);
+    }
+    std::set<std::pair<std::size_t, std::size_t>> found;
+    detail::for_each_overlap(
+        listed, [](std::size_t) { return true; }, [&](auto a, auto b) { found.emplace(a, b); });
+    for (std::size_t pair = 0; pair < 64; ++pair) {
+      const std::size_t a = pair / 8;
+      const std::size_t b = pair % 8;
+      std::set cells = cells_of(parts[a]);
+      cells.merge(cells_of(parts[b]));
+      if (a >= b || cells.size() == parts[a].size() + parts[b].size()) continue;
+      ++sharing;
+      ASSERT_TRUE(found.contains({a, b})) << "in round " << round;
+    }
+  }
+  EXPECT_GT(sharing, 100);
 }
 
 }  // namespace

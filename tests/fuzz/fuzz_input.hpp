@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "array/array_file.hpp"
-#include "array/geometry.hpp"
+#include "array/overlap.hpp"
 #include "io/stored_array.hpp"
 
 namespace hostlink::test {

@@ -131,5 +131,25 @@ TEST(array_copy, a_strided_array_on_another_device_is_refused_not_faulted_on) {
   }));
 }
 
+// Comparing every pair of these would outlast the test's process many times over.
+TEST(array_copy, takes_very_many_columns_of_one_matrix) {
+  REQUIRE_NO_SANITIZER();
+  IN_NEW_PROCESS("");
+  constexpr std::int64_t width = 300'000;
+  const bytes values = pattern(2 * width, 1);
+  bytes result(values.size());
+  std::vector<array_ref> dst;
+  std::vector<array_ref> src;
+  for (std::int64_t column = 0; column < width; ++column) {
+    dst.push_back(array_ref(result.data(), {2, width}).select(1, column));
+    src.push_back(array_ref(values.data(), {2, width}).select(1, column));
+  }
+  copy(dst, src);
+  EXPECT_TRUE(same(result, values));
+  dst.back() = dst[width - 2];
+  EXPECT_TRUE(
+      fails(errc::invalid_argument, {"299998", "299999", "overlap"}, [&] { copy(dst, src); }));
+}
+
 }  // namespace
 }  // namespace hostlink::test
