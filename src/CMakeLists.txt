@@ -66,6 +66,7 @@ add_library(hostlink_core OBJECT
   driver/status.cpp
   driver/stream.cpp
   io/byte_range.cpp
+  io/formats.cpp
   io/input_file.cpp
   io/json.cpp
   io/load.cpp
@@ -77,7 +78,6 @@ add_library(hostlink_core OBJECT
   io/safetensors.cpp
   io/save.cpp
   io/shard_index.cpp
-  io/sniff.cpp
   io/stored_array.cpp
   io/tensor_file.cpp
   memory/advice.cpp

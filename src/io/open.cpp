@@ -5,12 +5,10 @@
 #include <unordered_set>
 #include <utility>
 
+#include "io/formats.hpp"
 #include "io/input_file.hpp"
 #include "io/model_folder.hpp"
 #include "io/npy.hpp"
-#include "io/safetensors.hpp"
-#include "io/shard_index.hpp"
-#include "io/sniff.hpp"
 
 namespace hostlink {
 namespace detail {
@@ -23,10 +21,11 @@ using entries = std::vector<tensor_file::entry>;
 class source {
  public:
   source(const fs::path& path, const open_options& options)
-      : file_(std::make_shared<input_file>(path, options.direct)), format_(parsed(sniff)) {}
+      : file_(std::make_shared<input_file>(path, options.direct)), format_(&parsed(format_of)) {}
 
   [[nodiscard]] const fs::path& path() const { return file_->path(); }
-  [[nodiscard]] file_format format() const { return format_; }
+  [[nodiscard]] const file_format& format() const { return *format_; }
+  [[nodiscard]] file_contents contents() const { return parsed(format_->parse); }
 
   template <class Result>
   Result parsed(Result (*parse)(const file_bytes&)) const {
@@ -49,7 +48,7 @@ class source {
 
  private:
   std::shared_ptr<const input_file> file_;
-  file_format format_;
+  const file_format* format_;
 };
 
 source open_source(const fs::path& path, const open_options& options) {
@@ -61,7 +60,7 @@ source open_source(const fs::path& path, const open_options& options) {
 source open_shard(const fs::path& index, const std::string& name, const open_options& options) {
   try {
     source shard(index.parent_path() / name, options);
-    if (shard.format() == file_format::safetensors) return shard;
+    if (shard.format().may_be_shard) return shard;
     throw file_error(shard.path(), "It is named as a shard, but is not a safetensors file.");
   } catch (const file_error& failure) {
     if (failure.os_error() != ENOENT) throw;
@@ -71,12 +70,14 @@ source open_shard(const fs::path& index, const std::string& name, const open_opt
   }
 }
 
-tensor_file gather_shards(const source& index, const open_options& options) {
+tensor_file list(const source& file, const open_options& options) {
+  file_contents own = file.contents();
   entries found;
-  file_metadata metadata;
-  for (const auto& [name, tensors] : index.parsed(parse_shard_index)) {
-    const source shard = open_shard(index.path(), name, options);
-    file_contents contents = shard.parsed(parse_safetensors);
+  found.reserve(own.arrays.size());
+  for (stored_array& each : own.arrays) found.push_back(file.entry_of(std::move(each)));
+  for (const auto& [name, tensors] : own.shards) {
+    const source shard = open_shard(file.path(), name, options);
+    file_contents contents = shard.contents();
     std::unordered_set<std::string_view> wanted(tensors.begin(), tensors.end());
     for (stored_array& each : contents.arrays) {
       if (wanted.erase(each.name) > 0) found.push_back(shard.entry_of(std::move(each)));
@@ -84,21 +85,11 @@ tensor_file gather_shards(const source& index, const open_options& options) {
     if (!wanted.empty()) {
       throw file_error(shard.path(),
                        text("It lacks tensor {}, which {} says it holds.", excerpt(*wanted.begin()),
-                            index.path().filename().native()));
+                            file.path().filename().native()));
     }
-    metadata.merge(contents.metadata);
+    own.metadata.merge(contents.metadata);
   }
-  return {index.path(), std::move(found), std::move(metadata)};
-}
-
-tensor_file list(const source& file, const open_options& options) {
-  if (file.format() == file_format::shard_index) return gather_shards(file, options);
-  file_contents contents =
-      file.parsed(file.format() == file_format::npy ? parse_npy : parse_safetensors);
-  entries found;
-  found.reserve(contents.arrays.size());
-  for (stored_array& each : contents.arrays) found.push_back(file.entry_of(std::move(each)));
-  return {file.path(), std::move(found), std::move(contents.metadata)};
+  return {file.path(), std::move(found), std::move(own.metadata)};
 }
 
 }  // namespace
@@ -106,13 +97,13 @@ tensor_file list(const source& file, const open_options& options) {
 tensor_file open_tensors(const fs::path& path, const open_options& options) {
   const source file = open_source(path, options);
   tensor_file listed = list(file, options);
-  if (file.format() != file_format::npy) return listed;
+  if (file.format().has_names) return listed;
   throw file_error(file.path(), "It is an .npy file, with one array and no names. Use load_array.");
 }
 
 array_ref open_array(const fs::path& path, const open_options& options) {
   const source file(path, options);
-  if (file.format() == file_format::npy) return list(file, options)[npy_entry];
+  if (!file.format().has_names) return list(file, options)[npy_entry];
   throw file_error(file.path(),
                    "It is not an .npy file, or is cut off before its header. If it "
                    "holds safetensors, use load.");

@@ -42,11 +42,11 @@ std::string path_within_folder(std::string_view shard) {
 
 }  // namespace
 
-shard_tensors parse_shard_index(const file_bytes& file) {
+file_contents parse_shard_index(const file_bytes& file) {
   if (file.size > max_header_bytes) {
     throw malformed("It looks like JSON, but an index cannot be over 100 MB.");
   }
-  shard_tensors index;
+  file_contents index;
   bool found = false;
   walk_json(
       as_utf8(file.read(0, file.size)), "The index", [&](json_path path, const json_value& value) {
@@ -56,7 +56,7 @@ shard_tensors parse_shard_index(const file_bytes& file) {
               "The index's weight_map must map the names of tensors to those of files.");
         }
         found = true;
-        if (path.size() == 2) index[path_within_folder(value.text)].push_back(path[1]);
+        if (path.size() == 2) index.shards[path_within_folder(value.text)].push_back(path[1]);
       });
   if (!found) throw malformed("It is JSON, but has no weight_map, and so is not a shard index.");
   return index;

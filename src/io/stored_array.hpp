@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -39,6 +40,8 @@ struct stored_array {
 struct file_contents {
   std::vector<stored_array> arrays;  ///< In the order of their offsets.
   file_metadata metadata;
+  /// For each shard, by its path from this file's folder, the tensors that it is said to hold.
+  std::map<std::string, std::vector<std::string>> shards{};
 };
 
 /// What comes before a new file's arrays, and where each of those goes, in order.

@@ -1,7 +1,7 @@
 #include "fuzz/fuzz_input.hpp"
+#include "io/formats.hpp"
 #include "io/safetensors.hpp"
 #include "io/shard_index.hpp"
-#include "io/sniff.hpp"
 
 namespace hostlink::test {
 namespace {
@@ -41,7 +41,7 @@ void check_safetensors(const detail::file_bytes& file) {
 }
 
 void check_index(const detail::file_bytes& file) {
-  for (const auto& [shard, tensors] : detail::parse_shard_index(file)) {
+  for (const auto& [shard, tensors] : detail::parse_shard_index(file).shards) {
     require(!shard.starts_with('/') && !shard.starts_with("../") && shard != "..");
   }
 }
@@ -51,7 +51,7 @@ void check_index(const detail::file_bytes& file) {
 // NOLINTNEXTLINE(readability-identifier-naming,misc-use-internal-linkage)
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   const std::string_view input(data, size);
-  try_parsing(input, detail::sniff);
+  try_parsing(input, detail::format_of);
   try_parsing(input, check_safetensors);
   try_parsing(input, check_index);
   // Again with the length right, which mutations seldom leave it. The data follow the last brace.

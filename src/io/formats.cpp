@@ -1,9 +1,11 @@
-#include "io/sniff.hpp"
+#include "io/formats.hpp"
 
 #include <algorithm>
 #include <array>
 
 #include "io/npy.hpp"
+#include "io/safetensors.hpp"
+#include "io/shard_index.hpp"
 
 namespace hostlink::detail {
 namespace {
@@ -42,25 +44,40 @@ bool starts_object(std::string_view json) {
   return first != std::string_view::npos && json[first] == '{';
 }
 
+// No text has four nulls in a row.
+bool is_safetensors(std::string_view start) {
+  return start.size() > 8 && start.substr(4, 4) == "\0\0\0\0"sv && starts_object(start.substr(8));
+}
+
+bool is_npy(std::string_view start) { return start.starts_with(npy_magic); }
+
+bool is_shard_index(std::string_view start) {
+  if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF")) {
+    return start.find('{') != std::string_view::npos;
+  }
+  return starts_object(start.substr(start.starts_with("\xEF\xBB\xBF") ? 3 : 0)) &&
+         start.substr(0, 8).find('\0') == std::string_view::npos;
+}
+
+/// Safetensors comes first, because its header's length can begin with any magic.
+constexpr auto formats = std::to_array<file_format>({
+    {.recognises = is_safetensors, .parse = parse_safetensors, .may_be_shard = true},
+    {.recognises = is_npy, .parse = parse_npy, .has_names = false},
+    {.recognises = is_shard_index, .parse = parse_shard_index},
+});
+
 }  // namespace
 
-file_format sniff(const file_bytes& file) {
+const file_format& format_of(const file_bytes& file) {
   constexpr std::size_t enough = 1024;
   const std::string bytes = file.read(0, std::min<std::uint64_t>(file.size, enough));
   const std::string_view start = bytes;
-  // First, because a header's length can begin with any magic. No text has four nulls in a row.
-  if (start.size() > 8 && start.substr(4, 4) == "\0\0\0\0"sv && starts_object(start.substr(8))) {
-    return file_format::safetensors;
+  for (const file_format& each : formats) {
+    if (each.recognises(start)) return each;
   }
-  if (start.starts_with(npy_magic)) return file_format::npy;
   for (const impostor& each : impostors) {
     if (start.starts_with(each.magic)) throw malformed("{}", each.cause);
   }
-  const bool utf16 = (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF")) &&
-                     start.find('{') != std::string_view::npos;
-  const bool utf8 = starts_object(start.substr(start.starts_with("\xEF\xBB\xBF") ? 3 : 0)) &&
-                    start.substr(0, 8).find('\0') == std::string_view::npos;
-  if (utf8 || utf16) return file_format::shard_index;
   const auto printable = [](char each) {
     return (each >= ' ' && each <= '~') || each == '\n' || each == '\r';
   };
@@ -68,7 +85,7 @@ file_format sniff(const file_bytes& file) {
     throw malformed("It is text that begins with {}, and not a JSON index.",
                     excerpt(start.substr(0, 20)));
   }
-  return file_format::safetensors;
+  return formats.front();
 }
 
 }  // namespace hostlink::detail
