@@ -41,7 +41,7 @@ CLI::Validator converted_by(const std::function<std::string(const std::string&)>
 }
 
 std::string as_bytes(const std::string& size) {
-  return std::to_string(hostlink::detail::parse_size(size, "the value"));
+  return std::to_string(hostlink::parse_size(size, "the value"));
 }
 
 std::string as_seconds(const std::string& time) {

@@ -17,11 +17,15 @@ add_custom_target(hostlink_kernels DEPENDS ${generated}/kernels.inc)
 
 # The command and the tests link these objects directly, since they reach below the public interface.
 add_library(hostlink_core OBJECT
+  api/byte_range.cpp
   api/configure.cpp
   api/copy.cpp
+  api/load.cpp
   api/migration.cpp
   api/new_arrays.cpp
+  api/pipeline.cpp
   api/rows.cpp
+  api/save.cpp
   array/array_ref.cpp
   array/conversion.cpp
   array/conversion_loops.cpp
@@ -65,7 +69,6 @@ add_library(hostlink_core OBJECT
   driver/pooled_event.cpp
   driver/status.cpp
   driver/stream.cpp
-  io/byte_range.cpp
   io/formats.cpp
   io/input_file.cpp
   io/json.cpp
@@ -76,7 +79,6 @@ add_library(hostlink_core OBJECT
   io/open.cpp
   io/output_file.cpp
   io/safetensors.cpp
-  io/save.cpp
   io/shard_index.cpp
   io/stored_array.cpp
   io/tensor_file.cpp
@@ -98,7 +100,6 @@ add_library(hostlink_core OBJECT
   memory/shared_pages.cpp
   model/hardware.cpp
   model/overlap.cpp
-  pipeline/pipeline.cpp
   pipeline/report.cpp
   pipeline/runner.cpp
   pipeline/stage_streams.cpp

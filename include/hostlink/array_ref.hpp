@@ -51,6 +51,9 @@ class HOSTLINK_API array_ref {
   [[nodiscard]] std::size_t size_bytes() const { return size_ * size_of(type_); }
   [[nodiscard]] bool in_file() const noexcept { return file_ != nullptr; }
 
+  /// Whether it is row-major with no gaps.
+  [[nodiscard]] bool is_row_major() const;
+
   /// Every `step`th element along `axis`, from `start` up to but without `stop`. With a negative
   /// step they run downwards, and a `stop` of -1 includes the first. Throws `errc::out_of_range` if
   /// the axis or any of those elements does not exist.

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <string_view>
 
 namespace hostlink {
 
@@ -27,6 +28,14 @@ struct config {
   /// Overrides `HOSTLINK_GPUDIRECT_STORAGE`.
   std::optional<storage_mode> gpudirect_storage = std::nullopt;
 };
+
+/// A size such as `4096`, `512M`, `2GiB` or `1.5 gb`, in any case. `kB`, `MB`, `GB` and `TB` are
+/// powers of 1000; `K`, `Ki` and `KiB` and their like are powers of 1024, as in coreutils. Errors
+/// call the value `name`.
+[[nodiscard]] HOSTLINK_API std::size_t parse_size(std::string_view value, std::string_view name);
+/// "off", "on" or "auto". Errors call the value `name`.
+[[nodiscard]] HOSTLINK_API storage_mode parse_storage_mode(std::string_view value,
+                                                           std::string_view name);
 
 /// Applies `changes`, all or none. Needs no GPU. Thread-safe, also while copies run.
 HOSTLINK_API void configure(const config& changes);

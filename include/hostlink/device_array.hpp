@@ -3,8 +3,11 @@
 #include <hostlink/array_ref.hpp>
 
 #include <cstddef>
+#include <functional>
 #include <memory>
+#include <span>
 #include <utility>
+#include <vector>
 
 namespace hostlink {
 
@@ -20,12 +23,21 @@ class owning_array : public array_ref {
 
   // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): the same address, writable.
   [[nodiscard]] void* data() const noexcept { return memory_.get(); }
+  /// What keeps the array's memory alive.
+  [[nodiscard]] const std::shared_ptr<std::byte>& memory() const noexcept { return memory_; }
 
  private:
   std::shared_ptr<std::byte> memory_;
 };
 
 }  // namespace detail
+
+/// Makes the memory of new arrays on a device, in place of hostlink. It is given their types and
+/// shapes, a few at a time and on the calling thread, and returns room for each in row-major order,
+/// which the call's stream may write at once. For an empty array that may be null. If it throws,
+/// the call keeps nothing.
+using device_allocator = std::function<std::vector<std::shared_ptr<std::byte>>(
+    std::span<const array_ref> forms, int device)>;
 
 /// An array that shares its device memory, which is aligned to 256 bytes. It may be dropped during
 /// a copy: the memory is reused or freed only once hostlink's copies on it have ended.

@@ -51,6 +51,8 @@ enum class dtype : std::uint8_t {
 
 namespace detail {
 
+inline constexpr std::size_t dtype_count = static_cast<std::size_t>(dtype::float4_e2m1fn_x2) + 1;
+
 template <class T>
 consteval std::optional<dtype> find_dtype() {
   if constexpr (std::is_same_v<T, bool>) return dtype::boolean;

@@ -55,6 +55,13 @@ class HOSTLINK_API error : public std::runtime_error {
   place where_;
 };
 
+/// An `errc::invalid_argument` for an element type: types that differ, or that do not convert.
+class HOSTLINK_API type_error : public error {
+ public:
+  explicit type_error(const std::string& message, place where = place::here())
+      : error(errc::invalid_argument, message, 0, where) {}
+};
+
 /// An error that concerns one file, which its message names too.
 class HOSTLINK_API file_error : public error {
  public:

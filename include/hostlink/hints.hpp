@@ -4,6 +4,7 @@
 #pragma once
 
 #include <hostlink/api.hpp>
+#include <hostlink/array_ref.hpp>
 #include <hostlink/stream.hpp>
 #include <hostlink/transfer.hpp>
 
@@ -29,8 +30,9 @@ class location {
   std::optional<int> index_;
 };
 
-/// A buffer, a span, or `{pointer, bytes}`.
-struct memory_range {
+/// A buffer, a span, `{pointer, bytes}`, or the bytes that an array lies among.
+struct HOSTLINK_API memory_range {
+  memory_range(const array_ref& array);
   memory_range(const void* start, std::size_t size) noexcept : data(start), bytes(size) {}
   template <std::ranges::contiguous_range Range>
   memory_range(const Range& range)
@@ -43,7 +45,7 @@ struct memory_range {
 
 /// Migrates memory in stream order, and blocks until it has arrived.
 HOSTLINK_API void prefetch_to(location where, memory_range memory, stream_ref stream = {});
-/// The same, without waiting for the stream.
+/// Starts `prefetch_to`, without waiting for the stream.
 HOSTLINK_API transfer prefetch_to_async(location where, memory_range memory,
                                         stream_ref stream = {});
 

@@ -31,6 +31,8 @@ struct load_options {
   std::optional<dtype> type = std::nullopt;
   /// Lets existing arrays differ from the file in type, as in `copy_options`.
   bool convert = false;
+  /// A large load begins to read while its later arrays are still being allocated.
+  device_allocator allocator = nullptr;
 };
 
 /// The tensors of a safetensors file, a shard index or a model's folder, as new device arrays.
@@ -38,7 +40,7 @@ struct load_options {
 [[nodiscard]] HOSTLINK_API std::map<std::string, device_array> load(
     const std::filesystem::path& path, const load_options& options = {});
 
-/// The same into existing arrays, in any memory. Every name, shape and type is checked before any
+/// Loads into existing arrays, in any memory. Every name, shape and type is checked before any
 /// is written. The file and `into` must have the same names, or both have all of `options.names`;
 /// but the file may lack an array that is tied to one that it has.
 HOSTLINK_API void load(const named_arrays& into, const std::filesystem::path& path,

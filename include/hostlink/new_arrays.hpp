@@ -16,6 +16,7 @@ struct to_device_options {
   /// Converts to this, as `copy` can.
   std::optional<dtype> type = std::nullopt;
   stream_ref stream = {};
+  device_allocator allocator = nullptr;
 };
 
 struct to_host_options {

@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <optional>
 #include <span>
+#include <vector>
 
 namespace hostlink {
 
@@ -30,8 +31,8 @@ struct row_options {
 HOSTLINK_API void copy_rows(std::span<const array_ref> dst, std::span<const array_ref> src,
                             const row_options& options = {});
 
-/// The same without waiting for the stream, as `copy_async`. The indices must be in host memory,
-/// and are read during the call.
+/// Starts `copy_rows` without waiting for the stream, as `copy_async`. The indices must be in host
+/// memory, and are read during the call.
 HOSTLINK_API transfer copy_rows_async(std::span<const array_ref> dst,
                                       std::span<const array_ref> src,
                                       const row_options& options = {});
@@ -52,10 +53,15 @@ struct gather_options {
   /// Converts to this.
   std::optional<dtype> type = std::nullopt;
   stream_ref stream = {};
+  device_allocator allocator = nullptr;
 };
 
 /// `table[index]` as a new device array, in whose shape that of `index` replaces the axis. Blocks.
 [[nodiscard]] HOSTLINK_API device_array gather(const array_ref& table, const array_ref& index,
                                                const gather_options& options = {});
+/// Gathers the same rows from each of `tables`, as one transfer.
+[[nodiscard]] HOSTLINK_API std::vector<device_array> gather(std::span<const array_ref> tables,
+                                                            const array_ref& index,
+                                                            const gather_options& options = {});
 
 }  // namespace hostlink

@@ -49,5 +49,7 @@ class shared_buffer : public detail::host_buffer<T, detail::release_shared> {
 /// long as this process has that buffer. The two must have one user, and see each other in /proc.
 /// Any other memory is refused. Thread-safe.
 [[nodiscard]] HOSTLINK_API std::string share(const void* pointer);
+/// How many bytes into its shared buffer `pointer` is.
+[[nodiscard]] HOSTLINK_API std::size_t shared_offset(const void* pointer);
 
 }  // namespace hostlink

@@ -22,7 +22,7 @@ class Array(Shaped):
     __slots__ = ("__weakref__", "_memory", "_writes")
 
     _memory: _core.DeviceMemory
-    _writes: list[_core.Flight]
+    _writes: list[_core.Transfer]
 
     def __init__(self) -> None:
         raise TypeError("A hostlink.Array is made by hostlink.to_device.")
@@ -44,14 +44,14 @@ class Array(Shaped):
         array._writes = []
         return array
 
-    def _note_write(self, write: _core.Flight) -> None:
+    def _note_write(self, write: _core.Transfer) -> None:
         """Remembers an asynchronous copy into the array, so that exports can follow it."""
         self._forget_ended_writes()
         self._writes.append(write)
 
     def _forget_ended_writes(self) -> None:
         if self._writes:
-            self._writes = list(itertools.dropwhile(_core.Flight.ended, self._writes))
+            self._writes = list(itertools.dropwhile(_core.Transfer.ended, self._writes))
 
     def _follow_writes(self, stream: int | None) -> None:
         """Makes a stream, or with None the host, wait for the copies into the array."""

@@ -10,20 +10,17 @@ from ._operands import Operands
 
 
 def _move(
-    path: Path, array: Any, writing: bool, offset: int, stream: Any, progress: Progress
+    path: Path, array: Any, offset: int, stream: Any, progress: Progress, *, reading: bool
 ) -> None:
     _core.enter()
     if not 0 <= operator.index(offset) < 2**63:
         raise ValueError(f"offset is {offset}, but must be from 0 to 2**63 - 1.")
     operands = Operands([array], stream)
-    if not writing:
+    if reading:
         operands.refuse_gradients()
-    view = operands.view(0) if writing else operands.writable_view(0)
-    _core.move_bytes(
-        os.fsencode(path), view, writing, offset, *operands.ready(), checked_progress(progress)
-    )
-    if not writing:
-        operands.note_writes(1, None)
+    view = operands.writable_view(0) if reading else operands.view(0)
+    report, written = checked_progress(progress), operands.written if reading else None
+    _core.move_bytes(os.fsencode(path), view, offset, *operands.order.ready(), report, written)
 
 
 def read_bytes(
@@ -35,7 +32,7 @@ def read_bytes(
         ValueError: The file ends too soon. Nothing has been written.
         OSError: It cannot be read.
     """
-    _move(path, dst, False, offset, stream, progress)
+    _move(path, dst, offset, stream, progress, reading=True)
 
 
 def write_bytes(
@@ -45,4 +42,4 @@ def write_bytes(
 
     The file is never shortened. Unlike `save`, this changes it in place and does not sync it.
     """
-    _move(path, src, True, offset, stream, progress)
+    _move(path, src, offset, stream, progress, reading=False)

@@ -1,6 +1,6 @@
 """Copies into arrays that the caller already has."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import _core
@@ -12,24 +12,17 @@ def as_lists(dst: Any, src: Any) -> tuple[Sequence[Any], Sequence[Any]]:
     dst_is_list, src_is_list = isinstance(dst, list | tuple), isinstance(src, list | tuple)
     if dst_is_list != src_is_list:
         raise TypeError("Give two arrays or two lists of arrays, not one of each.")
-    if not dst_is_list:
-        return [dst], [src]
-    if len(dst) != len(src):
-        raise ValueError(
-            f"There are {len(dst)} destinations and {len(src)} sources; each needs a partner."
-        )
-    return dst, src
+    return (dst, src) if dst_is_list else ([dst], [src])
 
 
-def _start(dst: Any, src: Any, stream: Any, convert: bool, will_wait: bool) -> Transfer:
+def _copy_by(call: Callable[..., Any], dst: Any, src: Any, stream: Any, convert: bool) -> Transfer:
     _core.enter()
     dsts, srcs = as_lists(dst, src)
     operands = Operands([*dsts, *srcs], stream)
     operands.refuse_gradients()
-    batch = operands.pair(len(dsts), convert)
-    flight = batch.start(will_wait)
-    operands.note_writes(len(dsts), flight)
-    return Transfer(flight, operands.leader, batch.stream.device)
+    views = operands.pairs(len(dsts), len(srcs))
+    started = call(*views, *operands.order.ready(), bool(convert), operands.written)
+    return Transfer(started, operands.order)
 
 
 def copy(dst: Any, src: Any, *, stream: Any = None, convert: bool = False) -> None:
@@ -50,7 +43,7 @@ def copy(dst: Any, src: Any, *, stream: Any = None, convert: bool = False) -> No
             integer does not fit its new type.
         hostlink.Error: There is no GPU, or it failed.
     """
-    _start(dst, src, stream, convert, True).wait()
+    _copy_by(_core.copy, dst, src, stream, convert)
 
 
 def copy_async(dst: Any, src: Any, *, stream: Any = None, convert: bool = False) -> Transfer:
@@ -60,4 +53,4 @@ def copy_async(dst: Any, src: Any, *, stream: Any = None, convert: bool = False)
     both alone outside the stream until the transfer is done; you need not keep either alive. It
     refuses what can fail on its data: a file, or integers that might not fit their new type.
     """
-    return _start(dst, src, stream, convert, False)
+    return _copy_by(_core.copy_async, dst, src, stream, convert)

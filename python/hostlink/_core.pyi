@@ -6,12 +6,18 @@ from typing import Any, TypeAlias, final
 import numpy as np
 from numpy.typing import NDArray
 
+from ._results import Results
+
 version: str
 dtypes: list[tuple[str, int]]
 min_host_bytes: int
 exchange_bytes: int
 
 _Progress: TypeAlias = Callable[[int, int], object] | None
+_Written: TypeAlias = Callable[[Transfer | None], object]
+"""Hears, unless the call is refused, that it has written, and of any transfer that still does."""
+_Read: TypeAlias = Callable[[list[View], list[View], list[str]], object] | None
+"""Fills a load's destinations from their entries, in place of the library."""
 
 @final
 class View:
@@ -29,14 +35,11 @@ class View:
     def nbytes(self) -> int: ...
     @property
     def size(self) -> int: ...
-    def reshape(self, shape: Sequence[int], /) -> View:
-        """Of a new row-major array."""
-
     def slice(self, axis: int, start: int, stop: int, step: int, /) -> View: ...
     def select(self, axis: int, index: int, /) -> View: ...
 
 @final
-class Flight:
+class Transfer:
     """A transfer, which keeps its views alive until it ends."""
 
     def done(self) -> bool: ...
@@ -61,8 +64,6 @@ def enter() -> None:
     """Begins a public call: raises if there is no device, and releases ended transfers."""
 
 def emulated() -> bool: ...
-def converts(source: int, destination: int, /) -> bool: ...
-def loaded_type(stored: int, wanted: int, /) -> int: ...
 def parse_size(text: str, name: str, /) -> int: ...
 def configure(
     threads: int | None,
@@ -105,11 +106,11 @@ def find_shared(view: View, /) -> tuple[str, int]:
 
 def device_count() -> int: ...
 def traits_of(device: int | None, /) -> dict[str, Any]: ...
-def advise(view: View, advice: int, where: int, wanted: bool, /) -> bool: ...
+def advise(view: View, advice: int, where: int, /) -> bool: ...
+def remove_advice(view: View, advice: int, where: int, /) -> bool: ...
 def apply_recipe(view: View, recipe: int, device: int, /) -> bool: ...
-def prefetch(
-    where: int, view: View, device: int, handle: int, will_wait: bool, /
-) -> Flight | None: ...
+def prefetch_to(where: int, view: View, device: int, handle: int, /) -> None: ...
+def prefetch_to_async(where: int, view: View, device: int, handle: int, /) -> Transfer: ...
 def view_host(view: View, device: int, /) -> tuple[DeviceMemory, bool]:
     """The memory as kernels see it, and whether atomics on it are valid."""
 
@@ -117,10 +118,7 @@ def drop_released() -> None:
     """Drops the references that C++ has let go of."""
 
 def allocate_device(device: int, size: int, /) -> DeviceMemory: ...
-def slab_lengths(sizes: Sequence[int], /) -> list[int]:
-    """How many arrays in a row should share each allocation."""
-
-def allocate_slab(device: int, sizes: Sequence[int], /) -> list[DeviceMemory]: ...
+def allocate_slab(device: int, forms: list[View], /) -> list[DeviceMemory]: ...
 def pool_stats() -> dict[str, int]: ...
 def trim() -> int: ...
 def choose_device(device: int | None) -> int: ...
@@ -132,12 +130,27 @@ def wait_stream(device: int, handle: int, first_device: int, first_handle: int, 
 def occupy_emulated(device: int, handle: int, seconds: float, /) -> None:
     """Stands in for a long kernel on the emulated device."""
 
-def start(
-    dst: list[View], src: list[View], device: int, handle: int, will_wait: bool, /
-) -> Flight | None:
-    """Starts a batch, converting where types differ. None means that it is already done."""
-
-def start_rows(
+def copy(
+    dst: list[View],
+    src: list[View],
+    device: int,
+    handle: int,
+    /,
+    convert: bool = True,
+    written: _Written | None = None,
+    progress: _Progress = None,
+) -> None: ...
+def copy_async(
+    dst: list[View],
+    src: list[View],
+    device: int,
+    handle: int,
+    /,
+    convert: bool = True,
+    written: _Written | None = None,
+    progress: _Progress = None,
+) -> Transfer: ...
+def copy_rows(
     dst: list[View],
     src: list[View],
     dst_index: View | None,
@@ -145,21 +158,33 @@ def start_rows(
     axis: int,
     device: int,
     handle: int,
-    will_wait: bool,
+    convert: bool,
+    written: _Written,
     /,
-) -> Flight | None: ...
-def run(
+) -> None: ...
+def copy_rows_async(
     dst: list[View],
     src: list[View],
-    names: Sequence[str],
+    dst_index: View | None,
+    src_index: View | None,
+    axis: int,
     device: int,
     handle: int,
-    progress: _Progress,
+    convert: bool,
+    written: _Written,
     /,
-) -> None:
-    """Copies a batch from files, and waits for it."""
-
-def keep_until(kept: object, device: int, handle: int, /) -> Flight:
+) -> Transfer: ...
+def gather(
+    tables: list[View],
+    index: View,
+    axis: int,
+    dtype: int | None,
+    device: int,
+    handle: int,
+    allocate: Callable[[list[View]], list[View]],
+    /,
+) -> None: ...
+def keep_until(kept: object, device: int, handle: int, /) -> Transfer:
     """Keeps an object alive until the work now in a stream is done."""
 
 @final
@@ -198,6 +223,7 @@ def run_pipeline(
     halo: int,
     zero_copy: bool,
     progress: _Progress,
+    written: _Written,
     /,
 ) -> PipelineReport: ...
 
@@ -210,17 +236,36 @@ class TensorFile:
     @property
     def count(self) -> int: ...
     def find(self, name: bytes, /) -> View | None: ...
-    def entry(self, name: str, /) -> View: ...
-    def select_names(self, names: list[str] | None, /) -> list[str]: ...
-    def match_names(self, into: dict[str, View], names: list[str] | None, /) -> list[str]:
-        """The names that must be read to fill `into`; of tied arrays, only one."""
+    def names(self) -> list[str]: ...
 
 def open_any(path: bytes, direct: bool | None, /) -> TensorFile: ...
 def open_tensors(path: bytes, direct: bool | None, /) -> TensorFile: ...
 def open_array(path: bytes, direct: bool | None, /) -> View: ...
-def does_not_fit(path: bytes, needed: int, device: int, /) -> str:
-    """The message for a load that ran out of device memory, and has dropped its arrays."""
+def load_new(
+    source: TensorFile | View,
+    names: list[str] | None,
+    dtype: int | None,
+    device: int,
+    handle: int,
+    progress: _Progress,
+    results: Results,
+    read: _Read,
+    /,
+) -> list[str]:
+    """Returns the names in the order in which their arrays were allocated."""
 
+def load_into(
+    into: dict[str, View],
+    file: TensorFile,
+    names: list[str] | None,
+    convert: bool,
+    device: int,
+    handle: int,
+    progress: _Progress,
+    written: _Written,
+    read: _Read,
+    /,
+) -> None: ...
 def save(
     path: bytes,
     views: dict[str, View],
@@ -236,10 +281,11 @@ def save_array(
 def move_bytes(
     path: bytes,
     view: View,
-    writing: bool,
     offset: int,
     device: int,
     handle: int,
     progress: _Progress,
+    written: _Written | None,
     /,
-) -> None: ...
+) -> None:
+    """Reads into the view if there is a `written` to hear of that, and otherwise writes it."""

@@ -3,7 +3,8 @@ from typing import Any
 from . import _core, _frameworks
 from ._array import Array
 from ._frameworks.builtin import OWN
-from ._streams import LEGACY, Stream, parse_device
+from ._order import UNORDERED
+from ._streams import parse_device
 
 
 class DeviceView:
@@ -71,7 +72,7 @@ def device_view(array: Any, *, device: Any = None, framework: str | None = None)
     user = parse_device(device)
     if user is None:
         user = target.current_device()
-    view = own.view(array, Stream(user, LEGACY), True)
+    view = own.view(array, UNORDERED)
     memory, atomics = _core.view_host(view, user)
     return DeviceView(
         target.adopt(Array._over(memory, view.shape, view.dtype, view.read_only)), atomics

@@ -61,25 +61,5 @@ def shown(dtype: int) -> np.dtype[Any] | str:
         return NAMES[dtype]
 
 
-def require_conversion(dst: int, src: int, asked: bool, context: str = "") -> None:
-    """For two types that differ."""
-    offered = _core.converts(src, dst)
-    if not (offered and asked):
-        remedy = (
-            ". Give convert=True." if offered else ", and hostlink offers no conversion to that."
-        )
-        raise TypeError(
-            f"{context}The destination is {NAMES[dst]} and the source is {NAMES[src]}{remedy}"
-        )
-
-
-def form_for(source: _core.View, dtype: Any, shape: tuple[int, ...] | None = None) -> _core.View:
-    """Describes a new array for the values of `source`, given a caller's `dtype` or None."""
-    wanted = source.dtype if dtype is None else from_argument(dtype)
-    if wanted != source.dtype:
-        require_conversion(wanted, source.dtype, True)
-    return form(wanted, source.shape if shape is None else shape)
-
-
-def form(dtype: int, shape: tuple[int, ...]) -> _core.View:
-    return _core.view_of_address((), 0, dtype, shape, (), False, True)
+def wanted(dtype: Any) -> int | None:
+    return None if dtype is None else from_argument(dtype)

@@ -58,7 +58,7 @@ class File(Mapping[str, Entry]):
         return Entry(view)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._opened().select_names(None))
+        return iter(self._opened().names())
 
     def __len__(self) -> int:
         return self._opened().count

@@ -10,7 +10,6 @@ import torch
 import torch.distributed as dist
 
 from . import _core
-from ._batch import Batch
 from ._error import Error
 from ._file import Progress
 from ._streams import Stream, parse_device
@@ -19,7 +18,6 @@ _ALIGNMENT = 256
 
 
 class _Piece(NamedTuple):
-    name: str
     dst: _core.View
     src: _core.View
 
@@ -30,7 +28,7 @@ _Round = list[tuple[int, _core.View]]
 
 def _cut(whole: _Piece, most: int) -> Iterator[_Piece]:
     """Pieces of at most `most` bytes, which is no less than an element."""
-    name, dst, src = whole
+    dst, src = whole
     if dst.nbytes <= most:
         yield from [whole] if dst.nbytes else []
         return
@@ -39,9 +37,9 @@ def _cut(whole: _Piece, most: int) -> Iterator[_Piece]:
     for row in range(0, rows, step or 1):
         if step:
             end = min(row + step, rows)
-            yield _Piece(name, dst.slice(0, row, end, 1), src.slice(0, row, end, 1))
+            yield _Piece(dst.slice(0, row, end, 1), src.slice(0, row, end, 1))
         else:
-            yield from _cut(_Piece(name, dst.select(0, row), src.select(0, row)), most)
+            yield from _cut(_Piece(dst.select(0, row), src.select(0, row)), most)
 
 
 def _deal(tensors: list[_Piece], ranks: int, share: int) -> list[list[_Piece]]:
@@ -84,7 +82,7 @@ def _portable(failure: BaseException, rank: int) -> Exception:
 
 
 class GroupLoad:
-    """Runs a load's batch together with the other ranks. A context manager around the whole load.
+    """Reads a load's tensors together with the other ranks. A context manager around the load.
 
     Each stage ends with all ranks telling one another how it went. A rank that fails, wherever in
     the load, still does that once, so that all raise and none waits.
@@ -137,9 +135,16 @@ class GroupLoad:
                 )
         self._expected = True
 
-    def run(self, batch: Batch, progress: Progress, names: Sequence[str]) -> None:
-        self._device = batch.stream.device
-        tensors = [_Piece(*each) for each in zip(names, batch.dst, batch.src, strict=True)]
+    def run(
+        self,
+        stream: Stream,
+        progress: Progress,
+        dst: list[_core.View],
+        src: list[_core.View],
+        names: Sequence[str],
+    ) -> None:
+        self._device = stream.device
+        tensors = [_Piece(*each) for each in zip(dst, src, strict=True)]
         share = max(_ALIGNMENT, _core.exchange_bytes // self._ranks // _ALIGNMENT * _ALIGNMENT)
         hands = _deal(tensors, self._ranks, share)
         rounds = [_rounds(hand, share) for hand in hands]
@@ -149,17 +154,12 @@ class GroupLoad:
             dtype=torch.uint8,
             device=torch.device("cuda", self._device) if self._on_gpu else "cpu",
         )
-        plan = [(name, dst.shape, dst.dtype, src.dtype) for name, dst, src in tensors]
+        plan = [names, [(each.dst.shape, each.dst.dtype, each.src.dtype) for each in tensors]]
         self._agree(hashlib.sha256(ascii(plan).encode()).hexdigest())
 
-        batch.wait_for_others()
         own = hands[self._rank]
-        _core.run(
-            [each.dst for each in own],
-            [each.src for each in own],
-            [each.name for each in own],
-            *batch.stream,
-            progress,
+        _core.copy(
+            [each.dst for each in own], [each.src for each in own], *stream, progress=progress
         )
         self._agree()
 
@@ -167,7 +167,7 @@ class GroupLoad:
         self._expected = False  # If an exchange itself fails, the group is past telling.
         for index in range(max(len(each) for each in rounds)):
             sent = [each[index] if index < len(each) else [] for each in rounds]
-            self._exchange(sent, window, batch.stream, failures)
+            self._exchange(sent, window, stream, failures)
         self._expected = True
         if failures:
             raise failures[0]
@@ -189,7 +189,7 @@ class GroupLoad:
             ]
             dst, src = (packed, arrays) if packing else (arrays, packed)
             try:
-                _core.run(dst, src, (), *stream, None)
+                _core.copy(dst, src, *stream)
             except BaseException as failure:  # The others still need this rank in each exchange.
                 failures.append(failure)
 

@@ -1,32 +1,24 @@
 import contextlib
+import functools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from . import _core, _dtypes, _frameworks
-from ._batch import Batch
-from ._error import Error
 from ._file import Path, Progress, checked_direct, checked_progress, checked_text
-from ._frameworks.base import Framework
 from ._frameworks.builtin import OWN
-from ._head_start import HeadStart
 from ._operands import Operands, frameworks_by_name
+from ._order import choose_order
+from ._results import Results
 from ._streams import parse_device
 
-_CUDA_OUT_OF_MEMORY = 2
 
-_Read = Callable[[Batch, Progress, Sequence[str]], None]
-
-
-@contextlib.contextmanager
-def _reading(group: Any, device: Any) -> Iterator[_Read]:
+def _together(group: Any, device: Any) -> contextlib.AbstractContextManager[Any]:
     if group is None:
-        yield Batch.run
-        return
+        return contextlib.nullcontext()
     from ._group import GroupLoad  # It imports PyTorch.
 
-    with GroupLoad(group, device) as together:
-        yield together.run
+    return GroupLoad(group, device)
 
 
 def _listed(names: Iterable[str] | None) -> list[str] | None:
@@ -35,73 +27,22 @@ def _listed(names: Iterable[str] | None) -> list[str] | None:
     return None if names is None else [checked_text(name, "A name") for name in names]
 
 
-def _add_slab(target: Framework, likes: list[_core.View], batch: Batch, arrays: list[Any]) -> None:
-    with target.allocating_in(batch.stream) if batch.explicit else contextlib.nullcontext():
-        target.add_slab(likes, batch.stream, batch.explicit, arrays, batch.dst)
-
-
 def _load_new(
-    sources: list[_core.View],
-    forms: list[_core.View],
-    path: Path,
-    batch: Batch,
-    framework: str | None,
-    progress: Progress,
-    names: Sequence[str] = (),
-    together: _Read | None = None,
-) -> list[Any]:
-    target = OWN if framework is None else _frameworks.named(framework)
-    batch.settle(target)
-    batch.src = sources
-    sizes = [form.nbytes for form in forms]
-    arrays: list[Any] = []
-    try:
-        with HeadStart(batch, names) as reading:
-            for length in _core.slab_lengths(sizes):
-                _add_slab(target, forms[len(arrays) : len(arrays) + length], batch, arrays)
-                if together is None:
-                    reading.offer()
-            if together is None:
-                reading.run(progress)
-            else:
-                together(batch, progress, names)
-    except BaseException as failure:
-        allocating = len(arrays) < len(forms)
-        # A traceback that the caller keeps must not keep them.
-        arrays.clear()
-        batch.dst.clear()
-        if not (allocating and isinstance(failure, Exception) and target.is_out_of_memory(failure)):
-            raise
-    else:
-        for array in arrays if batch.explicit else ():
-            target.record_stream(array)
-        return arrays
-    target.release_cache()
-    raise Error(
-        _core.does_not_fit(os.fsencode(path), sum(sizes), batch.stream.device),
-        "out_of_device_memory",
-        _CUDA_OUT_OF_MEMORY,
-    )
-
-
-def _fill(
-    into: Mapping[str, Any],
-    file: _core.TensorFile,
+    source: _core.TensorFile | _core.View,
     names: list[str] | None,
+    device: Any,
+    framework: str | None,
+    dtype: Any,
     stream: Any,
-    read: Callable[[Batch, Sequence[str]], None],
-    convert: bool,
-) -> None:
-    if not isinstance(into, Mapping):
-        raise TypeError(f"into is {type(into).__name__}. Give a dict, such as model.state_dict().")
-    chosen = into if names is None else {name: into[name] for name in names if name in into}
-    operands = Operands(list(chosen.values()), stream, frameworks_by_name(chosen))
-    views = {name: operands.writable_view(index) for index, name in enumerate(chosen)}
-    batch, matched = operands.batch, file.match_names(views, names)
-    for name in matched:
-        batch.add(views[name], file.entry(name), convert, f'For "{name}": ')
-    read(batch, matched)
-    operands.note_writes(len(chosen), None)
+    progress: Progress,
+    together: Any = None,
+) -> tuple[list[str], list[Any]]:
+    target = OWN if framework is None else _frameworks.named(framework)
+    order = choose_order(target, (), stream, parse_device(device))
+    results, wanted = Results(target, order), _dtypes.wanted(dtype)
+    read = together and functools.partial(together.run, order.stream, progress)
+    with results.filling() as arrays:
+        return _core.load_new(source, names, wanted, *order.stream, progress, results, read), arrays
 
 
 def load(
@@ -147,41 +88,28 @@ def load(
         OSError: The file cannot be read, or a shard is missing.
         hostlink.Error: There is no GPU, or the tensors do not fit it.
     """
-    with _reading(group, device) as run:
+    with _together(group, device) as together:
         wanted, progress = _listed(names), checked_progress(progress)
         file = _core.open_tensors(os.fsencode(path), checked_direct(direct))
         _core.enter()
-        if into is not None:
-            if device is not None or framework is not None or dtype is not None:
-                raise ValueError("The arrays of into have their own device, framework and dtype.")
-            _fill(
-                into,
-                file,
-                wanted,
-                stream,
-                lambda batch, matched: run(batch, progress, matched),
-                convert,
+        if into is None:
+            loaded = _load_new(file, wanted, device, framework, dtype, stream, progress, together)
+            return dict(zip(*loaded, strict=True))
+        if device is not None or framework is not None or dtype is not None:
+            raise ValueError("The arrays of into have their own device, framework and dtype.")
+        if not isinstance(into, Mapping):
+            raise TypeError(
+                f"into is {type(into).__name__}. Give a dict, such as model.state_dict()."
             )
-            return {name: into[name] for name in (into if wanted is None else wanted)}
-        selected = file.select_names(wanted)
-        sources = [file.entry(name) for name in selected]
-        forms = sources
-        if dtype is not None:
-            asked = _dtypes.from_argument(dtype)
-            forms = [
-                _dtypes.form(_core.loaded_type(each.dtype, asked), each.shape) for each in sources
-            ]
-        arrays = _load_new(
-            sources,
-            forms,
-            file.path,
-            Batch(stream, parse_device(device)),
-            framework,
-            progress,
-            selected,
-            None if group is None else run,
+        chosen = into if wanted is None else {name: into[name] for name in wanted if name in into}
+        operands = Operands(list(chosen.values()), stream, frameworks=frameworks_by_name(chosen))
+        views = {name: operands.writable_view(index) for index, name in enumerate(chosen)}
+        order = operands.order.ready()
+        read = together and functools.partial(together.run, order, progress)
+        _core.load_into(
+            views, file, wanted, bool(convert), *order, progress, operands.written, read
         )
-        return dict(zip(selected, arrays, strict=True))
+        return {name: into[name] for name in (into if wanted is None else wanted)}
 
 
 def load_array(
@@ -201,6 +129,5 @@ def load_array(
     progress = checked_progress(progress)
     source = _core.open_array(os.fsencode(path), checked_direct(direct))
     _core.enter()
-    forms = [_dtypes.form_for(source, dtype)]
-    batch = Batch(stream, parse_device(device))
-    return _load_new([source], forms, path, batch, framework, progress)[0]
+    _, (array,) = _load_new(source, None, device, framework, dtype, stream, progress)
+    return array

@@ -1,11 +1,11 @@
 """Managed memory, and hints on where it should be."""
 
+from collections.abc import Callable
 from typing import Any
 
 from numpy.typing import NDArray
 
 from . import _core
-from ._batch import Batch
 from ._memory import Shape, new_array
 from ._operands import Operands
 from ._streams import HOST, parse_device
@@ -45,13 +45,12 @@ def managed_empty(
     return new_array(shape, dtype, lambda size: _core.managed_bytes(size, user, pattern))
 
 
-def _start_prefetch(where: Any, array: Any, stream: Any, will_wait: bool) -> Transfer:
+def _migrate_by(call: Callable[..., Any], where: Any, array: Any, stream: Any) -> Transfer:
     _core.enter()
     target = _location(where)
-    batch = Batch(stream, None if stream is not None or target == HOST else target)
-    operands = Operands([array], stream, batch=batch)
-    flight = _core.prefetch(target, operands.view(0), *operands.ready(), will_wait)
-    return Transfer(flight, operands.leader, batch.stream.device)
+    device = None if stream is not None or target == HOST else target
+    operands = Operands([array], stream, device=device)
+    return Transfer(call(target, operands.view(0), *operands.order.ready()), operands.order)
 
 
 def prefetch_to(where: Any, array: Any, *, stream: Any = None) -> None:
@@ -64,12 +63,12 @@ def prefetch_to(where: Any, array: Any, *, stream: Any = None) -> None:
         array: An array in managed memory, or in any host memory if the device uses all of that.
         stream: As for `copy`.
     """
-    _start_prefetch(where, array, stream, True).wait()
+    _migrate_by(_core.prefetch_to, where, array, stream)
 
 
 def prefetch_to_async(where: Any, array: Any, *, stream: Any = None) -> Transfer:
     """Starts `prefetch_to`, and returns without waiting for the stream."""
-    return _start_prefetch(where, array, stream, False)
+    return _migrate_by(_core.prefetch_to_async, where, array, stream)
 
 
 def advise(array: Any, what: str, where: Any = None) -> bool:
@@ -86,7 +85,7 @@ def advise(array: Any, what: str, where: Any = None) -> bool:
     index, place = _chosen(what, _ADVICE + _RECIPES, "The advice"), _location(where)
     view = Operands([array], None).view(0)
     if index < len(_ADVICE):
-        return _core.advise(view, index, place, True)
+        return _core.advise(view, index, place)
     if place == HOST:
         raise ValueError("A recipe takes the device that uses the memory, not the host.")
     return _core.apply_recipe(view, index - len(_ADVICE), place)
@@ -96,4 +95,4 @@ def remove_advice(array: Any, what: str, where: Any = None) -> bool:
     """Takes back one kind of advice. The arguments are those of `advise`, without recipes."""
     _core.enter()
     index, place = _chosen(what, _ADVICE, "The advice"), _location(where)
-    return _core.advise(Operands([array], None).view(0), index, place, False)
+    return _core.remove_advice(Operands([array], None).view(0), index, place)

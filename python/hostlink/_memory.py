@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _core, _dtypes, _frameworks
-from ._streams import HOST, LEGACY, Stream, parse_device
+from ._order import UNORDERED
+from ._streams import HOST, parse_device
 
 Shape = SupportsIndex | Iterable[SupportsIndex]
 
@@ -58,7 +59,7 @@ def kind_of(array: Any) -> str:
     One that is empty, only partly pinned, or in a file counts as pageable.
     """
     _core.enter()
-    return _core.kind_of(_frameworks.of(array).view(array, Stream(0, LEGACY), True))
+    return _core.kind_of(_frameworks.of(array).view(array, UNORDERED))
 
 
 class Pin:
@@ -72,7 +73,7 @@ class Pin:
         framework = _frameworks.of(array)
         if framework.device_of(array) != HOST:
             raise ValueError("Only host memory can be pinned, and this array is on a device.")
-        self._pin = _core.Pin(framework.view(array, Stream(0, LEGACY), True))
+        self._pin = _core.Pin(framework.view(array, UNORDERED))
 
     def close(self) -> None:
         """Unpins, after hostlink's copies on the array. The driver waits for the whole device."""

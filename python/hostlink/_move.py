@@ -1,15 +1,14 @@
 """Copies into new arrays."""
 
 import contextlib
-import functools
 from collections.abc import Callable
 from typing import Any
 
 from . import _core, _dtypes, _frameworks
-from ._batch import Batch
 from ._frameworks.base import Framework
 from ._frameworks.builtin import OWN
-from ._streams import HOST, Stream, parse_device
+from ._order import choose_order
+from ._streams import HOST, Order, parse_device
 from ._tree import is_container, map_leaves
 
 
@@ -46,49 +45,52 @@ def _form(source: _core.View, array: Any, target: Framework, dtype: Any) -> tupl
     """What a framework needs to make the result: its description, and an array to resemble."""
     if dtype is None:
         return source, array
-    like = _dtypes.form_for(source, dtype)
+    like = _core.view_of_address((), 0, _dtypes.from_argument(dtype), source.shape, (), False, True)
     return like, target.template(like, array)
 
 
 class Upload:
-    """Makes the device arrays for the leaves that it is given, and moves them as one batch."""
+    """Makes the device arrays for the leaves that it is given, to be moved as one transfer.
 
-    __slots__ = ("_contexts", "_dtype", "_entered", "_made", "_snapshot", "_target", "batch")
+    A `snapshot` is for a producer that goes on to reuse its arrays. It also copies those that are
+    in place, and follows the streams that write them, since its `stream` is hostlink's own.
+    """
 
     def __init__(
-        self, batch: Batch, target: Framework | None, dtype: Any, *, snapshot: bool = False
+        self,
+        stream: Any,
+        device: int | None,
+        target: Framework | None,
+        dtype: Any = None,
+        *,
+        snapshot: bool = False,
     ) -> None:
-        """A `snapshot` also copies the arrays that are in place, if they can be written."""
-        self._snapshot = snapshot
-        self.batch = batch
+        self.order: Order | None = None
+        self.dst: list[_core.View] = []
+        self.src: list[_core.View] = []
+        self._stream, self._device, self._target = stream, device, target
+        self._dtype, self._snapshot = dtype, snapshot
         self._made: list[tuple[Framework, Any]] = []
-        self._target = target
-        self._dtype = dtype
         self._entered: list[Framework] = []
-        self._contexts = contextlib.ExitStack() if batch.explicit else None
+        self._contexts = None if stream is None else contextlib.ExitStack()
 
     def add(self, array: Any, framework: Framework) -> Any:
-        batch = self.batch
         target = self._target or framework
         device = framework.device_of(array)
-        if target not in self._entered:
-            self._enter(target)
+        order = self.order if self.order and target in self._entered else self._enter(target)
         if device != HOST or target is not framework:
-            in_place = target is framework and device == batch.device
+            in_place = target is framework and device == order.stream.device
             in_place = in_place and not (self._snapshot and target.writable)
             if in_place and target.keeps_device_arrays and _has_type(array, self._dtype):
                 return array
-            if not batch.explicit:
-                batch.follow(framework, device)
+            order.follow(framework, device)
 
-        stream, explicit = batch.stream, batch.explicit
-        # A snapshot's stream is hostlink's own, so its caller cannot have ordered it.
-        source = framework.view(array, stream, explicit and not self._snapshot)
+        source = framework.view(array, order)
         like, model = _form(source, array, target, self._dtype)
-        result, view = target.new_on_device(like, model, stream, explicit)
-        batch.dst.append(view)
-        batch.src.append(source)
-        if explicit:
+        result, view = target.new_on_device(like, model, order)
+        self.dst.append(view)
+        self.src.append(source)
+        if order.explicit:
             self._made.append((target, result))
         if not framework.tracks_gradient(array):
             return result
@@ -99,38 +101,35 @@ class Upload:
             )
         return framework.with_gradient(result, array)
 
-    def _enter(self, target: Framework) -> None:
-        stream = self.batch.settle(target)
+    def _enter(self, target: Framework) -> Order:
+        if self.order is None:
+            self.order = choose_order(target, (), self._stream, self._device)
+            self.order.follows |= self._snapshot
         if self._contexts is not None:
-            self._contexts.enter_context(target.allocating_in(stream))
+            self._contexts.enter_context(target.allocating_in(self.order.stream))
         elif self._entered:
             target.current_device()  # Starts the framework, whose allocator is about to be used.
-            self.batch.follow(target, stream.device)
+            self.order.follow(target, HOST)
         self._entered.append(target)
+        return self.order
 
     def close(self) -> None:
         """Gives the frameworks their own current streams back."""
         if self._contexts is not None:
             self._contexts.close()
 
-    def record_stream(self) -> None:
+    def record_streams(self) -> None:
         """After an explicit stream, passes the new arrays to the current streams."""
         for framework, array in self._made:
             framework.record_stream(array)
 
 
-_stream = functools.lru_cache(maxsize=256)(Stream)
-
-
 def _upload_alone(array: Any, framework: Framework) -> Any:
-    """The usual call, one host array with no options, without the cost of a batch."""
-    device = framework.current_device()
-    stream = _stream(device, framework.current_stream(device))
-    source = framework.view(array, stream, False)
-    result, view = framework.new_on_device(source, array, stream, False)
-    flight = _core.start([view], [source], device, stream.handle, True)
-    if flight is not None:
-        flight.wait()
+    """The usual call, one host array with no options, without the cost of an `Upload`."""
+    order = choose_order(framework)
+    source = framework.view(array, order)
+    result, view = framework.new_on_device(source, array, order)
+    _core.copy([view], [source], *order.stream)
     return result
 
 
@@ -168,19 +167,15 @@ def to_device(
         own = _frameworks.of_known_type(type(x))
         if own is not None and own.device_of(x) == HOST and not own.tracks_gradient(x):
             return _upload_alone(x, own)
-    upload = Upload(
-        Batch(stream, parse_device(device)),
-        None if framework is None else _frameworks.named(framework),
-        dtype,
-    )
+    target = None if framework is None else _frameworks.named(framework)
+    upload = Upload(stream, parse_device(device), target, dtype)
     try:
         result = _map_argument(upload.add, x)
     finally:
         upload.close()
-    flight = upload.batch.start(True)
-    if flight is not None:
-        flight.wait()
-    upload.record_stream()
+    if upload.order is not None:
+        _core.copy(upload.dst, upload.src, *upload.order.ready())
+    upload.record_streams()
     return result
 
 
@@ -191,27 +186,32 @@ def to_host(g: Any, *, dtype: Any = None, stream: Any = None) -> Any:
     anything else a NumPy array. The result is the caller's alone for as long as it is kept.
     """
     _core.enter()
-    shared = None if stream is None else Batch(stream)
-    batches: dict[int, Batch] = {}  # One for each device, unless the caller chose a stream.
+    # A transfer for each device, unless the caller chose a stream.
+    batches: dict[int | None, tuple[Order, list[_core.View], list[_core.View]]] = {}
 
     def move(array: Any, framework: Framework) -> Any:
         if framework.is_host_result(array) and _has_type(array, dtype):
             return array
         device = framework.device_of(array)
-        batch = shared or batches.get(device) or batches.setdefault(device, Batch(None))
-        order = batch.settle(framework if device != HOST else OWN, device)
-        if shared is None:
-            batch.follow(framework, device)
-        source = framework.view(array, order, batch.explicit)
-        result, view = framework.new_on_host(*_form(source, array, framework, dtype))
-        batch.dst.append(view)
-        batch.src.append(source)
+        key = device if stream is None else None
+        if key not in batches:
+            leader = OWN if device == HOST else framework
+            batches[key] = choose_order(leader, [(framework, device)], stream), [], []
+        order, dst, src = batches[key]
+        order.follow(framework, device)
+        src.append(framework.view(array, order))
+        result, view = framework.new_on_host(*_form(src[-1], array, framework, dtype))
+        dst.append(view)
         if framework.tracks_gradient(array):
             return framework.with_gradient(result, array)
         return result
 
     result = _map_argument(move, g)
-    for flight in [batch.start(True) for batch in ([shared] if shared else batches.values())]:
-        if flight is not None:
-            flight.wait()
+    started = []
+    for key, (order, dst, src) in batches.items():
+        # Several devices copy at once, where nothing can fail on its data.
+        at_once = len(batches) > 1 and key != HOST and dtype is None
+        started.append((_core.copy_async if at_once else _core.copy)(dst, src, *order.ready()))
+    for each in filter(None, started):
+        each.wait()
     return result

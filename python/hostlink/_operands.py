@@ -2,11 +2,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from . import _core, _frameworks
-from ._batch import Batch
 from ._file import checked_text
 from ._frameworks.base import Framework
-from ._frameworks.builtin import NUMPY
-from ._streams import HOST, Stream
+from ._order import choose_order
 
 
 def frameworks_by_name(arrays: Mapping[str, Any]) -> list[Framework]:
@@ -23,61 +21,56 @@ def frameworks_by_name(arrays: Mapping[str, Any]) -> list[Framework]:
 
 
 class Operands:
-    """Arrays that the caller already has, and a batch whose stream orders a call on them."""
+    """Arrays that the caller already has, and the order of a call on them."""
 
-    __slots__ = ("_arrays", "_frameworks", "batch", "leader")
+    __slots__ = ("_arrays", "_written", "frameworks", "order")
 
     def __init__(
         self,
         arrays: Sequence[Any],
         stream: Any,
+        *,
         frameworks: list[Framework] | None = None,
-        batch: Batch | None = None,
+        device: int | None = None,
+        target: Framework | None = None,
     ) -> None:
         self._arrays = arrays
-        self._frameworks = frameworks or [_frameworks.of(array) for array in arrays]
+        self._written: list[int] = []
+        self.frameworks = frameworks or [_frameworks.of(array) for array in arrays]
         places = [
             (each, each.device_of(array))
-            for each, array in zip(self._frameworks, arrays, strict=True)
+            for each, array in zip(self.frameworks, arrays, strict=True)
         ]
-        # An array on a device decides the stream, and a framework with streams before one without.
-        on_device = [place for place in places if place[1] != HOST]
-        self.leader = next((each for each, _ in on_device + places if each.has_streams()), NUMPY)
-        self.batch = batch or Batch(stream)
-        self.batch.settle(self.leader, on_device[0][1] if on_device else HOST)
-        if not self.batch.explicit:
-            for place in places:
-                self.batch.follow(*place)
+        self.order = choose_order(target, places, stream, device)
+
+    def track_gradients(self) -> bool:
+        pairs = zip(self.frameworks, self._arrays, strict=True)
+        return any(each.tracks_gradient(array) for each, array in pairs)
 
     def refuse_gradients(self) -> None:
-        for each, array in zip(self._frameworks, self._arrays, strict=True):
-            if each.tracks_gradient(array):
-                raise ValueError(
-                    "A tensor requires grad, and a copy in place carries no gradient. Use "
-                    "to_device or to_host, which do, or copy tensor.detach(), or copy under "
-                    "torch.no_grad()."
-                )
+        if self.track_gradients():
+            raise ValueError(
+                "A tensor requires grad, and a copy in place carries no gradient. Use to_device or "
+                "to_host, which do, or copy tensor.detach(), or copy under torch.no_grad()."
+            )
 
     def view(self, index: int) -> _core.View:
-        batch = self.batch
-        return self._frameworks[index].view(self._arrays[index], batch.stream, batch.explicit)
+        return self.frameworks[index].view(self._arrays[index], self.order)
 
     def writable_view(self, index: int) -> _core.View:
-        array, batch = self._arrays[index], self.batch
-        return self._frameworks[index].writable_view(array, batch.stream, batch.explicit)
+        self._written.append(index)
+        return self.frameworks[index].writable_view(self._arrays[index], self.order)
 
-    def pair(self, count: int, convert: bool) -> Batch:
-        """The batch, with the first `count` arrays as destinations and the next as sources."""
-        for index in range(count):
-            self.batch.add(self.writable_view(index), self.view(count + index), convert)
-        return self.batch
+    def pairs(self, count: int, sources: int) -> tuple[list[_core.View], list[_core.View]]:
+        """The first `count` arrays as destinations, and the next `sources` as sources."""
+        return (
+            [self.writable_view(index) for index in range(count)],
+            [self.view(count + index) for index in range(sources)],
+        )
 
-    def ready(self) -> Stream:
-        """The stream, once it follows the others, for a call that does not start the batch."""
-        self.batch.wait_for_others()
-        return self.batch.stream
-
-    def note_writes(self, count: int, write: _core.Flight | None) -> None:
-        """Tells the frameworks that the first `count` arrays are written."""
-        for index in range(count):
-            self._frameworks[index].note_write(self._arrays[index], write)
+    def written(self, write: _core.Transfer | None) -> None:
+        """Tells the frameworks that the destinations are written, by `write` if that still runs."""
+        for index in self._written:
+            self.frameworks[index].note_write(self._arrays[index], write)
+        if write is not None:
+            self.order.release(write)

@@ -6,9 +6,9 @@ from typing import Any
 
 from . import _core, _frameworks
 from ._array import Array
-from ._batch import Batch
 from ._frameworks.builtin import NUMPY
-from ._streams import HOST, Stream, parse_device
+from ._operands import Operands
+from ._streams import Stream, parse_device
 
 _IN, _OUT, _INOUT = range(3)
 
@@ -91,14 +91,11 @@ def pipeline(
     if isinstance(device_budget, str):
         device_budget = _core.parse_size(device_budget, "device_budget")
     groups = {_IN: _listed(inputs), _OUT: _listed(outputs), _INOUT: _listed(inouts)}
-    operands = [(use, _frameworks.of(x), x) for use, arrays in groups.items() for x in arrays]
-    if any(own.tracks_gradient(array) for _, own, array in operands):
-        raise ValueError(
-            "A tensor requires grad, and a pipeline carries no gradient. Give tensor.detach(), or "
-            "run it under torch.no_grad()."
-        )
+    uses = [use for use, arrays in groups.items() for _ in arrays]
+    whole_arrays = [array for arrays in groups.values() for array in arrays]
+    owners = [_frameworks.of(array) for array in whole_arrays]
     if framework is None:
-        target = next((own for _, own, _ in operands if own.name is not None), NUMPY)
+        target = next((own for own in owners if own.name is not None), NUMPY)
     else:
         target = _frameworks.named(framework)
     if target.name == "jax":
@@ -106,17 +103,19 @@ def pipeline(
             'A body writes in place, which JAX cannot. Give framework="cupy" or framework="torch".'
         )
 
-    places = [(own, own.device_of(array)) for _, own, array in operands]
-    batch = Batch(stream, parse_device(device))
-    order = batch.settle(target, next((home for _, home in places if home != HOST), HOST))
-    if not batch.explicit:
-        for place in places:
-            batch.follow(*place)
+    operands = Operands(
+        whole_arrays, stream, frameworks=owners, device=parse_device(device), target=target
+    )
+    if operands.track_gradients():
+        raise ValueError(
+            "A tensor requires grad, and a pipeline carries no gradient. Give tensor.detach(), or "
+            "run it under torch.no_grad()."
+        )
     views = [
-        (own.view if use == _IN else own.writable_view)(array, order, batch.explicit)
-        for use, own, array in operands
+        operands.view(index) if use == _IN else operands.writable_view(index)
+        for index, use in enumerate(uses)
     ]
-    batch.wait_for_others()
+    order = operands.order.ready()
 
     with contextlib.ExitStack() as contexts:
 
@@ -131,10 +130,10 @@ def pipeline(
             ]
             body(Chunk(offset, size, before, after, handle), *arrays)
 
-        report = _core.run_pipeline(
+        return _core.run_pipeline(
             call_body,
             views,
-            [use for use, _, _ in operands],
+            uses,
             order.device,
             order.handle,
             None if device_budget is None else _count("device_budget", device_budget, 0),
@@ -142,8 +141,5 @@ def pipeline(
             _count("halo", halo, 0),
             bool(zero_copy),
             progress,
+            operands.written,
         )
-    for use, own, array in operands:
-        if use != _IN:
-            own.note_write(array, None)
-    return report

@@ -5,10 +5,10 @@ from collections.abc import Generator, Iterable, Iterator
 from typing import Any
 
 from . import _core, _frameworks
-from ._batch import Batch
 from ._frameworks.base import Framework
 from ._move import Upload, map_arrays
-from ._streams import HOST, parse_device
+from ._order import choose_order
+from ._streams import HOST, Stream, parse_device
 
 
 @functools.cache
@@ -22,32 +22,31 @@ class _Ahead:
 
     def __init__(self, tree: Any, device: int, target: Framework | None) -> None:
         _core.enter()
-        batch = Batch(_side_stream(device), device)
-        self._upload = upload = Upload(batch, target, None, snapshot=True)
+        self._upload = upload = Upload(_side_stream(device), device, target, snapshot=True)
+        side, followed = Stream(device, _side_stream(device)), set()
 
         def add(array: Any, framework: Framework) -> Any:
-            # The producer wrote any device array in its current stream.
-            home = framework.device_of(array)
-            if home != HOST and framework.writable:
-                _core.wait_stream(
-                    device, _side_stream(device), home, framework.current_stream(home)
-                )
+            place = (framework, framework.device_of(array))
+            if framework.writable and place[1] != HOST and place not in followed:
+                followed.add(place)  # The producer wrote it where `to_device` would read it.
+                usual = choose_order(target or framework, [place], None, device)
+                for each in (usual.stream, *usual.others):
+                    _core.wait_stream(*side, *each)
             return upload.add(array, framework)
 
         try:
             self._result = map_arrays(add, tree)
         finally:
             upload.close()
-        self._flight = upload.batch.start(False)
-        upload.batch.dst, upload.batch.src = [], []  # The flight alone keeps the sources.
+        self._started = _core.copy_async(upload.dst, upload.src, *side)
+        upload.dst, upload.src = [], []  # The transfer alone keeps the sources.
 
     def wait(self) -> None:
-        if self._flight is not None:
-            self._flight.wait()
+        self._started.wait()
 
     def deliver(self) -> Any:
         self.wait()
-        self._upload.record_stream()
+        self._upload.record_streams()
         return self._result
 
 

@@ -1,15 +1,13 @@
 """Copies of chosen rows."""
 
-import contextlib
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from . import _core, _dtypes, _frameworks
-from ._batch import Batch
 from ._copy import as_lists
-from ._frameworks.base import Framework
 from ._operands import Operands
 from ._streams import HOST, parse_device
 from ._transfer import Transfer
@@ -24,44 +22,36 @@ def _as_array(index: Any, name: str) -> Any:
     return array if array.size > 0 else array.astype(np.int64)
 
 
-def _checked_index(view: _core.View, name: str) -> _core.View:
-    kind = _dtypes.NAMES[view.dtype]
-    if "int" not in kind:
-        raise TypeError(f"{name} is {kind}, but must hold integers.")
-    return view
+def _axis_of(views: list[_core.View], axis: int) -> int:
+    axes = set()
+    for view in views:
+        if not -len(view.shape) <= operator.index(axis) < len(view.shape):
+            raise IndexError(f"An array of shape {view.shape} has no axis {axis}.")
+        axes.add(int(axis % len(view.shape)))
+    if len(axes) > 1:
+        raise ValueError("A negative axis needs tables with equally many dimensions.")
+    return axes.pop() if axes else 0
 
 
-def _axis_of(view: _core.View, axis: int) -> int:
-    ndim = len(view.shape)
-    if not -ndim <= operator.index(axis) < ndim:
-        raise IndexError(f"An array of shape {view.shape} has no axis {axis}.")
-    return int(axis % ndim)
-
-
-def _start(
+def _copy_by(
+    call: Callable[..., Any],
     dst: Any,
     src: Any,
     indices: dict[str, Any],
     axis: int,
     stream: Any,
     convert: bool,
-    will_wait: bool,
 ) -> Transfer:
     _core.enter()
     dsts, srcs = as_lists(dst, src)
     given = {name: _as_array(each, name) for name, each in indices.items() if each is not None}
     operands = Operands([*dsts, *srcs, *given.values()], stream)
     operands.refuse_gradients()
-    batch = operands.pair(len(dsts), convert)
-    views = {
-        name: _checked_index(operands.view(2 * len(dsts) + at), name)
-        for at, name in enumerate(given)
-    }
-    if dsts:
-        batch.rows = (views.get("dst_index"), views.get("src_index"), _axis_of(batch.dst[0], axis))
-    flight = batch.start(will_wait)
-    operands.note_writes(len(dsts), flight)
-    return Transfer(flight, operands.leader, batch.stream.device)
+    layers = operands.pairs(len(dsts), len(srcs))
+    views = {name: operands.view(len(dsts) + len(srcs) + at) for at, name in enumerate(given)}
+    rows = (views.get("dst_index"), views.get("src_index"), _axis_of(layers[0], axis))
+    started = call(*layers, *rows, *operands.order.ready(), bool(convert), operands.written)
+    return Transfer(started, operands.order)
 
 
 def copy_rows(
@@ -91,11 +81,12 @@ def copy_rows(
 
     Raises:
         IndexError: An index, or the axis, is outside its array.
-        ValueError: The numbers of rows or the shapes differ, or `dst_index` repeats a row.
+        ValueError: The numbers of rows or the shapes differ, `dst_index` repeats a row, or `axis`
+            is negative and the layers differ in their numbers of dimensions.
         TypeError: The types differ, or an index does not hold integers.
     """
     indices = {"dst_index": dst_index, "src_index": src_index}
-    _start(dst, src, indices, axis, stream, convert, True).wait()
+    _copy_by(_core.copy_rows, dst, src, indices, axis, stream, convert)
 
 
 def copy_rows_async(
@@ -113,7 +104,7 @@ def copy_rows_async(
     The indices must be in host memory. They are read during the call, and may then be reused.
     """
     indices = {"dst_index": dst_index, "src_index": src_index}
-    return _start(dst, src, indices, axis, stream, convert, False)
+    return _copy_by(_core.copy_rows_async, dst, src, indices, axis, stream, convert)
 
 
 def gather(
@@ -145,38 +136,33 @@ def gather(
     arrays = [*tables, _as_array(index, "index")]
     owners = [_frameworks.of(each) for each in arrays]
     targets = owners[:-1] if framework is None else [_frameworks.named(framework)] * len(tables)
-    batch = Batch(stream, None if on_host else parse_device(device))
-    if not on_host and targets:
-        homes = (own.device_of(each) for own, each in zip(owners, arrays, strict=True))
-        batch.settle(targets[0], next((home for home in homes if home != HOST), HOST))
-    operands = Operands(arrays, stream, owners, batch)
+    operands = Operands(
+        arrays,
+        stream,
+        frameworks=owners,
+        device=None if on_host else parse_device(device),
+        target=None if on_host or not targets else targets[0],
+    )
     operands.refuse_gradients()
-    chosen = _checked_index(operands.view(len(tables)), "index")
+    *sources, chosen = (operands.view(at) for at in range(len(arrays)))
+    order = operands.order
+    results: list[Any] = []
 
-    results = []
-    for at, target in enumerate(targets):
-        source = operands.view(at)
-        along = _axis_of(source, axis)
-        before, after = source.shape[:along], source.shape[along + 1 :]
-        like = _dtypes.form_for(source, dtype, (*before, *chosen.shape, *after))
+    def allocate(forms: list[_core.View]) -> list[_core.View]:
+        (like,), target = forms, targets[len(results)]
         if on_host:
             result, view = target.new_on_host(like, target.template(like))
         else:
-            result, view = _new_on_device(target, like, batch)
+            with target.allocating_for(order):
+                result, view = target.new_on_device(like, None, order)
+            order.follow(target, HOST)
+            order.ready()
         results.append(result)
-        batch.add(view.reshape((*before, chosen.size, *after)), source, True)
-        if at > 0 and batch.rows != (None, chosen, along):
-            raise ValueError("A negative axis needs tables with equally many dimensions.")
-        batch.rows = (None, chosen, along)
-    Transfer(batch.start(True), operands.leader, batch.stream.device).wait()
-    if batch.explicit and not on_host:
+        return [view]
+
+    along = _axis_of(sources, axis)
+    _core.gather(sources, chosen, along, _dtypes.wanted(dtype), *order.ready(), allocate)
+    if order.explicit and not on_host:
         for target, result in zip(targets, results, strict=True):
             target.record_stream(result)
     return results if isinstance(table, list | tuple) else results[0]
-
-
-def _new_on_device(target: Framework, like: _core.View, batch: Batch) -> tuple[Any, _core.View]:
-    if not batch.explicit:
-        batch.follow(target, batch.stream.device)
-    with target.allocating_in(batch.stream) if batch.explicit else contextlib.nullcontext():
-        return target.new_on_device(like, None, batch.stream, batch.explicit)

@@ -43,9 +43,11 @@ def save(
         checked_text(key, "A metadata key"): checked_text(value, f'The metadata "{key}"')
         for key, value in (metadata or {}).items()
     }
-    operands = Operands(list(tensors.values()), stream, frameworks_by_name(tensors))
+    operands = Operands(list(tensors.values()), stream, frameworks=frameworks_by_name(tensors))
     views = {name: operands.view(index) for index, name in enumerate(tensors)}
-    _core.save(os.fsencode(path), views, strings, *operands.ready(), checked_progress(progress))
+    _core.save(
+        os.fsencode(path), views, strings, *operands.order.ready(), checked_progress(progress)
+    )
 
 
 def save_array(path: Path, array: Any, *, stream: Any = None, progress: Progress = None) -> None:
@@ -53,4 +55,4 @@ def save_array(path: Path, array: Any, *, stream: Any = None, progress: Progress
     _core.enter()
     operands = Operands([array], stream)
     view = operands.view(0)
-    _core.save_array(os.fsencode(path), view, *operands.ready(), checked_progress(progress))
+    _core.save_array(os.fsencode(path), view, *operands.order.ready(), checked_progress(progress))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from . import _core, _dtypes, _frameworks
 from ._memory import Shape, new_array
-from ._streams import LEGACY, Stream
+from ._order import UNORDERED
 
 
 def shared_empty(shape: Shape, dtype: Any, *, pin: bool = True) -> NDArray[Any]:
@@ -56,7 +56,7 @@ def share(array: Any) -> SharedHandle:
     Raises:
         ValueError: The array is in any other memory, such as managed memory.
     """
-    view = _frameworks.of(array).view(array, Stream(0, LEGACY), True)
+    view = _frameworks.of(array).view(array, UNORDERED)
     text, offset = _core.find_shared(view) if view.size else ("", 0)
     dtype = array.dtype if isinstance(array, np.ndarray) else _dtypes.on_host(view.dtype)
     return SharedHandle(text, offset, view.shape, tuple(view.strides), dtype)

@@ -2,9 +2,12 @@
 
 import operator
 import re
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _core
+
+if TYPE_CHECKING:
+    from ._frameworks.base import Framework
 
 HOST = -1
 """In place of a device's number, for host memory."""
@@ -15,6 +18,47 @@ PER_THREAD = 2
 class Stream(NamedTuple):
     device: int
     handle: int
+
+
+class Order:
+    """The stream that orders a call, and the other streams that it follows.
+
+    Attributes:
+        leader: The framework whose current stream it is, unless it is explicit.
+        explicit: Whether the caller named the stream, so that new arrays must be made in it.
+        follows: Whether the streams that write the arrays are followed, which is otherwise up to
+            whoever named the stream.
+    """
+
+    __slots__ = ("explicit", "follows", "leader", "others", "stream")
+
+    def __init__(self, stream: Stream, leader: "Framework", explicit: bool) -> None:
+        self.stream = stream
+        self.leader = leader
+        self.explicit = explicit
+        self.follows = not explicit
+        self.others: tuple[Stream, ...] = ()
+
+    def add(self, other: Stream) -> None:
+        if other != self.stream and other not in self.others:
+            self.others += (other,)
+
+    def follow(self, framework: "Framework", device: int) -> None:
+        """Adds a framework's current stream on a device, unless the stream is explicit."""
+        if not self.explicit and framework.has_streams():
+            device = self.stream.device if device == HOST else device
+            self.add(Stream(device, framework.current_stream(device)))
+
+    def ready(self) -> Stream:
+        """The stream, once it waits for the work now in the others."""
+        for other in self.others:
+            _core.wait_stream(*self.stream, *other)
+        return self.stream
+
+    def release(self, write: _core.Transfer) -> None:
+        """Makes the others wait for a transfer that was started in the stream."""
+        for other in self.others:
+            write.wait_on(*other)
 
 
 def parse_stream(stream: Any) -> tuple[int, int | None]:

@@ -1,8 +1,8 @@
 from typing import Any
 
 from . import _core
-from ._frameworks.base import Framework
-from ._streams import parse_stream
+from ._order import choose_order
+from ._streams import Order
 
 
 class Transfer:
@@ -13,36 +13,33 @@ class Transfer:
     """
 
     __module__ = "hostlink"
-    __slots__ = ("_device", "_flight", "_framework")
+    __slots__ = ("_order", "_started")
 
-    def __init__(self, flight: _core.Flight | None, framework: Framework, device: int) -> None:
-        self._flight = flight
-        self._framework = framework
-        self._device = device
+    def __init__(self, started: _core.Transfer | None, order: Order) -> None:
+        self._started = started
+        self._order = order
 
     def done(self) -> bool:
         """Whether the bytes have arrived. Does not block. Raises if the copy failed."""
-        return self._flight is None or self._flight.done()
+        return self._started is None or self._started.done()
 
     def wait(self) -> None:
         """Blocks until the bytes have arrived. Ctrl-C ends the wait, but not the copy."""
-        if self._flight is not None:
-            self._flight.wait()
+        if self._started is not None:
+            self._started.wait()
 
     def wait_for(self, seconds: float) -> bool:
         """`wait`, for that long at most. Returns whether the bytes have arrived."""
         if not seconds >= 0:
             raise ValueError(f"seconds is {seconds}, but must be at least 0.")
-        return self._flight is None or self._flight.wait_for(seconds)
+        return self._started is None or self._started.wait_for(seconds)
 
     def wait_on(self, stream: Any) -> None:
         """Makes later work in a stream wait for the copy. The host does not wait.
 
         None is the current stream of the arrays' framework.
         """
-        if stream is None:
-            handle, device = self._framework.current_stream(self._device), None
-        else:
-            handle, device = parse_stream(stream)
-        if self._flight is not None:
-            self._flight.wait_on(self._device if device is None else device, handle)
+        leader = self._order.leader
+        waiting = choose_order(leader, [(leader, self._order.stream.device)], stream)
+        if self._started is not None:
+            self._started.wait_on(*waiting.stream)

@@ -2,14 +2,17 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
 
-#include <hostlink/array_ref.hpp>
-#include <hostlink/file.hpp>
+#include <hostlink/hostlink.hpp>
 
 #include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
 #include <string>
+#include <vector>
 
-#include "driver/driver.hpp"
 #include "gil.hpp"
 
 namespace hostlink::python {
@@ -20,9 +23,29 @@ struct view {
   nb::object owner;
 };
 
+/// What a `hostlink.Array` and its DLPack exports share. Null for an empty array.
+struct device_memory {
+  std::shared_ptr<std::byte> bytes;
+  int device = 0;
+};
+
+std::vector<array_ref> arrays_in(const nb::list& views);
+nb::list views_of(std::span<const array_ref> arrays, nb::handle owner);
+
 /// Python gives a stream as its device and its handle.
-inline detail::bound_stream stream_of(int device, std::uintptr_t handle) {
-  return {device, reinterpret_cast<CUstream_st*>(handle)};  // NOLINT(performance-no-int-to-ptr)
+inline stream_ref stream_of(int device, std::uintptr_t handle) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return stream_ref(reinterpret_cast<CUstream_st*>(handle)).on(device);
+}
+
+/// Python gives the host as -1.
+inline location location_of(int device) {
+  return device < 0 ? location::host() : location::device(device);
+}
+
+/// Python gives a type as its index.
+inline std::optional<dtype> type_of(std::optional<int> index) {
+  return index ? std::optional(static_cast<dtype>(*index)) : std::nullopt;
 }
 
 /// As `os.fsdecode`.
@@ -30,15 +53,27 @@ inline nb::object decoded_path(const std::string& path) {
   return nb::steal(PyUnicode_DecodeFSDefaultAndSize(path.data(), std::ssize(path)));
 }
 
-/// The end of the work now in a stream, until which `kept` stays alive.
-transfer mark_stream(nb::handle kept, int device, std::uintptr_t handle);
+/// Makes new arrays by calling `allocate`, whose handle must outlive the result.
+device_allocator allocating_by(nb::handle allocate);
 
-/// The bytes that an array lies among.
-memory_range range_of(const view& of);
+/// Tells `written` of a call that failed after it had begun to write.
+void report_stopped(nb::handle written, stream_ref stream);
 
-/// Python gives the host as -1.
-inline location location_of(int device) {
-  return device < 0 ? location::host() : location::device(device);
+/// `without_gil` for a call that writes the caller's arrays in `stream`. Unless the call is
+/// refused, `written` hears of that, with any transfer that may still be writing.
+template <class Action>
+std::optional<transfer> writing(nb::handle written, stream_ref stream, nb::handle kept,
+                                const Action& action) {
+  bool begun = false;
+  std::optional<transfer> in_flight;
+  try {
+    without_gil([&] { action(in_flight); }, kept, &begun);
+  } catch (...) {
+    if (begun && !written.is_none()) report_stopped(written, stream);
+    throw;
+  }
+  if (!written.is_none()) call_python(written, nb::make_tuple(in_flight));
+  return in_flight;
 }
 
 void bind_views(nb::module_& module);

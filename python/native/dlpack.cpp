@@ -1,4 +1,5 @@
 #include <dlpack/dlpack.h>
+#include <fmt/core.h>
 #include <nanobind/stl/vector.h>
 
 #include <hostlink/device.hpp>
@@ -9,9 +10,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "base/text.hpp"
 #include "bindings.hpp"
-#include "device_memory.hpp"
 
 namespace hostlink::python {
 namespace {
@@ -64,16 +63,16 @@ dtype from_dlpack(DLDataType type) {
       return each.type;
     }
   }
-  throw nb::type_error(detail::text("hostlink has no type for DLPack's code {} with {} bits and {} "
-                                    "lanes. View the array as uint8.",
-                                    type.code, type.bits, type.lanes)
+  throw nb::type_error(fmt::format("hostlink has no type for DLPack's code {} with {} bits and {} "
+                                   "lanes. View the array as uint8.",
+                                   type.code, type.bits, type.lanes)
                            .c_str());
 }
 
 DLDataType to_dlpack(dtype type) {
   const auto* found = std::ranges::find(type_codes, type, &type_code::type);
   if (found != type_codes.end()) return found->described();
-  throw nb::buffer_error(detail::text("DLPack has no type for {}.", to_string(type)).c_str());
+  throw nb::buffer_error(fmt::format("DLPack has no type for {}.", to_string(type)).c_str());
 }
 
 array_ref describe(const DLTensor& tensor, bool read_only) {

@@ -1,23 +1,15 @@
 #include <nanobind/stl/map.h>
-#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include <hostlink/hostlink.hpp>
-
-#include <memory>
-#include <optional>
-
 #include "bindings.hpp"
 #include "io/load.hpp"
-#include "io/matching.hpp"
-#include "io/open.hpp"
 
 namespace hostlink::python {
 namespace {
 
 namespace fs = std::filesystem;
-using detail::name_list;
+using name_list = std::vector<std::string>;
 
 fs::path path_of(const nb::bytes& encoded) { return std::string(encoded.c_str(), encoded.size()); }
 
@@ -32,10 +24,7 @@ named_arrays named_arrays_in(const nb::dict& views) {
 template <auto Open>
 auto opened(const nb::bytes& encoded, std::optional<bool> direct) {
   const fs::path path = path_of(encoded);
-  using result = decltype(Open(path, {}));
-  std::unique_ptr<result> made;
-  without_gil([&] { made = std::make_unique<result>(Open(path, {direct})); });
-  return result(std::move(*made));
+  return without_gil([&] { return Open(path, {direct}); });
 }
 
 std::optional<view> find(const tensor_file& file, const nb::bytes& name) {
@@ -43,56 +32,94 @@ std::optional<view> find(const tensor_file& file, const nb::bytes& name) {
   return found != nullptr ? std::optional(view{*found, nb::none()}) : std::nullopt;
 }
 
-name_list match(const tensor_file& file, const nb::dict& views,
-                const std::optional<name_list>& names) {
+name_list names_in(const tensor_file& file) {
+  name_list names;
+  for (const tensor_file::entry& each : file.entries()) names.push_back(each.name);
+  return names;
+}
+
+/// `read` and `release` may each be None. `owner` keeps the destinations that `read` gets alive.
+detail::load_hooks hooks_of(nb::handle read, nb::handle owner, nb::handle release) {
+  detail::load_hooks hooks;
+  hooks.release_cache = [=] {
+    with_gil([&] {
+      drop_released();
+      call_python(release, nb::tuple());
+    });
+  };
+  if (read.is_none()) return hooks;
+  hooks.read = [=](auto dst, auto src, auto names) {
+    with_gil([&] {
+      call_python(read, nb::make_tuple(views_of(dst, owner), views_of(src, nb::none()),
+                                       name_list(names.begin(), names.end())));
+    });
+  };
+  return hooks;
+}
+
+/// `source` is a file of named tensors, or the entry of one that has no names.
+name_list load_new(nb::handle source, std::optional<name_list> names, std::optional<int> type,
+                   int device, std::uintptr_t handle, nb::handle progress, nb::handle results,
+                   nb::handle read) {
+  const nb::object allocate = results.attr("allocate");
+  const nb::object release = results.attr("release");
+  const load_options options{.device = device,
+                             .names = std::move(names),
+                             .stream = stream_of(device, handle),
+                             .progress = reporting_to(progress),
+                             .type = type_of(type),
+                             .allocator = allocating_by(allocate)};
+  const detail::load_hooks hooks = hooks_of(read, results, release);
+  name_list loaded;
+  if (const view* entry = nullptr; nb::try_cast(source, entry)) {
+    without_gil([&] { detail::load_new(entry->array, options, hooks); });
+    return loaded;
+  }
+  const auto& file = nb::cast<const tensor_file&>(source);
+  without_gil([&] {
+    for (auto& each : detail::load_new(file, options, hooks))
+      loaded.push_back(std::move(each.first));
+  });
+  return loaded;
+}
+
+void load_into(const nb::dict& views, const tensor_file& file, std::optional<name_list> names,
+               bool convert, int device, std::uintptr_t handle, nb::handle progress,
+               nb::handle written, nb::handle read) {
   const named_arrays into = named_arrays_in(views);
-  name_list matched;
-  without_gil([&] { matched = detail::match_names(file, into, names); });
-  return matched;
+  const load_options options{.names = std::move(names),
+                             .stream = stream_of(device, handle),
+                             .progress = reporting_to(progress),
+                             .convert = convert};
+  const detail::load_hooks hooks = hooks_of(read, views, nb::none());
+  writing(written, options.stream, views,
+          [&](auto&) { detail::load_into(into, file, options, hooks); });
 }
 
-/// Runs `call` with the path and with options that hold the stream and the progress function.
-template <class Options, class Call>
-void run_on_file(const nb::bytes& encoded, Options options, int device, std::uintptr_t handle,
-                 const nb::handle& progress, nb::handle kept, const Call& call) {
+void save_views(const nb::bytes& encoded, const nb::dict& views, file_metadata metadata, int device,
+                std::uintptr_t handle, nb::handle progress) {
   const fs::path path = path_of(encoded);
-  options.stream = stream_of(device, handle).ref();
-  options.progress = reporting_to(progress);
-  without_gil([&] { call(path, options); }, kept);
+  const named_arrays tensors = named_arrays_in(views);
+  const save_options options{std::move(metadata), stream_of(device, handle),
+                             reporting_to(progress)};
+  without_gil([&] { save(path, tensors, options); }, views);
 }
 
-void bind_writing(nb::module_& module) {
-  const auto any = nb::arg();
-  const auto progress_argument = nb::arg().none();
-  module.def(
-      "save",
-      [](const nb::bytes& path, const nb::dict& views, file_metadata metadata, int device,
-         std::uintptr_t handle, nb::handle progress) {
-        const named_arrays tensors = named_arrays_in(views);
-        run_on_file(path, save_options{std::move(metadata)}, device, handle, progress, views,
-                    [&](const fs::path& to, const auto& options) { save(to, tensors, options); });
-      },
-      any, any, any, any, any, progress_argument);
-  module.def(
-      "save_array",
-      [](const nb::bytes& path, const view& of, int device, std::uintptr_t handle,
-         nb::handle progress) {
-        run_on_file(
-            path, save_options{}, device, handle, progress, of.owner,
-            [&](const fs::path& to, const auto& options) { save_array(to, of.array, options); });
-      },
-      any, any, any, any, progress_argument);
-  module.def(
-      "move_bytes",
-      [](const nb::bytes& path, const view& of, bool writing, std::uint64_t offset, int device,
-         std::uintptr_t handle, nb::handle progress) {
-        run_on_file(path, byte_range_options{offset}, device, handle, progress, of.owner,
-                    [&](const fs::path& file, const auto& options) {
-                      writing ? write_bytes(file, of.array, options)
-                              : read_bytes(of.array, file, options);
-                    });
-      },
-      any, any, any, any, any, any, progress_argument);
+void save_view(const nb::bytes& encoded, const view& of, int device, std::uintptr_t handle,
+               nb::handle progress) {
+  const fs::path path = path_of(encoded);
+  const save_options options{{}, stream_of(device, handle), reporting_to(progress)};
+  without_gil([&] { save_array(path, of.array, options); }, of.owner);
+}
+
+/// Reads into the view if there is a `written` to hear of that, and otherwise writes it.
+void move_bytes(const nb::bytes& encoded, const view& of, std::uint64_t offset, int device,
+                std::uintptr_t handle, nb::handle progress, nb::handle written) {
+  const fs::path path = path_of(encoded);
+  const byte_range_options options{offset, stream_of(device, handle), reporting_to(progress)};
+  writing(written, options.stream, of.owner, [&](auto&) {
+    written.is_none() ? write_bytes(path, of.array, options) : read_bytes(of.array, path, options);
+  });
 }
 
 }  // namespace
@@ -104,11 +131,8 @@ void bind_files(nb::module_& module) {
       .def_prop_ro("path", [](const tensor_file& self) { return decoded_path(self.path()); })
       .def_prop_ro("metadata", &tensor_file::metadata)
       .def_prop_ro("count", [](const tensor_file& self) { return self.entries().size(); })
-      .def("find", find)
-      .def("entry", [](const tensor_file& self,
-                       const std::string& name) { return view{self[name], nb::none()}; })
-      .def("select_names", detail::select_names, optional)
-      .def("match_names", match, any, optional);
+      .def("names", names_in)
+      .def("find", find);
   module.def("open_any", opened<&hostlink::open>, any, optional);
   module.def("open_tensors", opened<&detail::open_tensors>, any, optional);
   module.def(
@@ -117,17 +141,11 @@ void bind_files(nb::module_& module) {
         return view{opened<&detail::open_array>(path, direct), nb::none()};
       },
       any, optional);
-  module.def("does_not_fit", [](const nb::bytes& encoded, std::size_t needed, int device) {
-    const fs::path path = path_of(encoded);
-    std::string message;
-    without_gil([&] { message = detail::does_not_fit(path, needed, device).what(); });
-    return decoded_path(message);
-  });
-  module.def("loaded_type", [](int stored, int wanted) {
-    return static_cast<int>(
-        detail::loaded_type(static_cast<dtype>(stored), static_cast<dtype>(wanted)));
-  });
-  bind_writing(module);
+  module.def("load_new", load_new, any, optional, optional, any, any, optional, any, optional);
+  module.def("load_into", load_into, any, any, optional, any, any, any, optional, any, optional);
+  module.def("save", save_views, any, any, any, any, any, optional);
+  module.def("save_array", save_view, any, any, any, any, optional);
+  module.def("move_bytes", move_bytes, any, any, any, any, any, optional, optional);
 }
 
 }  // namespace hostlink::python

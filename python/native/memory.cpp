@@ -4,20 +4,11 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include <hostlink/hostlink.hpp>
-
-#include <memory>
 #include <utility>
-#include <vector>
 
-#include "array/overlap.hpp"
 #include "base/tuning.hpp"
 #include "bindings.hpp"
-#include "device_memory.hpp"
 #include "memory/array_memory.hpp"
-#include "memory/classify.hpp"
-#include "memory/device_frees.hpp"
-#include "memory/shared_buffer.hpp"
 
 namespace hostlink::python {
 namespace {
@@ -33,25 +24,22 @@ byte_array adopt(std::shared_ptr<void> owner, void* data, std::size_t bytes) {
 }
 
 byte_array host_bytes(std::size_t bytes) {
-  std::shared_ptr<std::byte> memory;
-  without_gil([&] { memory = detail::new_host_array(bytes); });
+  const auto memory = without_gil([&] { return detail::new_host_array(bytes); });
   return adopt(memory, memory.get(), bytes);
 }
 
 byte_array pinned_bytes(std::size_t bytes, bool write_combined, std::optional<int> device) {
-  std::shared_ptr<pinned_buffer<std::byte>> buffer;
-  without_gil([&] {
-    buffer =
-        std::make_shared<pinned_buffer<std::byte>>(bytes, pinned_options{write_combined, device});
+  const auto buffer = without_gil([&] {
+    return std::make_shared<pinned_buffer<std::byte>>(bytes,
+                                                      pinned_options{write_combined, device});
   });
   return adopt(buffer, buffer->data(), bytes);
 }
 
-/// The same for a buffer whose making and release may both wait for the device.
+/// A NumPy array over a new buffer whose making and release may both wait for the device.
 template <class Buffer, class Make>
 byte_array adopt_new(const Make& make) {
-  std::unique_ptr<Buffer> made;
-  without_gil([&] { made = std::make_unique<Buffer>(make()); });
+  auto made = without_gil([&] { return std::make_unique<Buffer>(make()); });
   const std::span bytes = made->span();
   return adopt({made.release(), [](Buffer* held) { without_gil([&] { delete held; }); }},
                bytes.data(), bytes.size());
@@ -71,9 +59,7 @@ void bind_buffers(nb::module_& module) {
     return adopt_new<shared>([&] { return shared::open(handle, {pin}); });
   });
   module.def("find_shared", [](const view& of) {
-    detail::shared_place place;
-    without_gil([&] { place = detail::find_shared(of.array.data()); });
-    return nb::make_tuple(place.handle, place.offset);
+    return nb::make_tuple(share(of.array.data()), shared_offset(of.array.data()));
   });
 }
 
@@ -83,12 +69,13 @@ device_memory allocate_device(int device, std::size_t bytes) {
   return memory;
 }
 
-std::vector<device_memory> allocate_slab(int device, const std::vector<std::size_t>& sizes) {
+std::vector<device_memory> allocate_slab(int device, const nb::list& views) {
+  const std::vector<array_ref> forms = arrays_in(views);
   std::vector<device_memory> memories;
-  without_gil([&] {
-    for (auto& each : detail::new_device_slab(device, sizes))
-      memories.push_back({std::move(each), device});
-  });
+  for (const device_array& each :
+       without_gil([&] { return detail::new_device_arrays(forms, device, {}); })) {
+    memories.push_back({each.memory(), device});
+  }
   return memories;
 }
 
@@ -96,9 +83,8 @@ std::vector<device_memory> allocate_slab(int device, const std::vector<std::size
 class pinned_array {
  public:
   explicit pinned_array(const view& of) : owner_(of.owner) {
-    if (of.array.size() == 0) return;
-    const std::span hull = detail::hull_of(of.array);
-    without_gil([&] { guard_ = pin_guard(hull.data(), hull.size()); });
+    const memory_range hull = of.array;
+    without_gil([&] { guard_ = pin_guard(hull.data, hull.bytes); });
   }
   pinned_array(const pinned_array&) = delete;
   pinned_array& operator=(const pinned_array&) = delete;
@@ -132,8 +118,7 @@ bool captures_no_graph() {
 }
 
 nb::dict statistics() {
-  pool_statistics stats;
-  without_gil([&] { stats = pool_stats(); });
+  const pool_statistics stats = without_gil(pool_stats);
   nb::dict result;
   result["in_use"] = stats.in_use;
   result["deferred"] = stats.deferred;
@@ -148,6 +133,22 @@ nb::dict statistics() {
 
 }  // namespace
 
+device_allocator allocating_by(nb::handle allocate) {
+  return [allocate](std::span<const array_ref> forms, int /*device*/) {
+    std::vector<std::shared_ptr<std::byte>> memory;
+    with_gil([&] {
+      const nb::object made = call_python(allocate, nb::make_tuple(views_of(forms, nb::none())));
+      if (made.is_none()) return;
+      const detail::memory_owner owner = owner_of(made);
+      for (const array_ref& each : arrays_in(nb::cast<nb::list>(made))) {
+        memory.emplace_back(owner, static_cast<std::byte*>(const_cast<void*>(each.data())));
+      }
+    });
+    if (memory.empty()) throw error(errc::out_of_device_memory, "The device is out of memory.");
+    return memory;
+  };
+}
+
 void bind_memory(nb::module_& module) {
   module.attr("min_host_bytes") = detail::tuning::min_recycled_host_bytes;
   module.attr("exchange_bytes") = detail::tuning::exchange_bytes;
@@ -155,28 +156,18 @@ void bind_memory(nb::module_& module) {
   bind_buffers(module);
   module.def("host_bytes", host_bytes);
   module.def("pinned_bytes", pinned_bytes, nb::arg(), nb::arg(), nb::arg().none());
-  module.def("kind_of", [](const view& of) {
-    const memory_range range = range_of(of);
-    if (of.array.in_file() || range.bytes == 0) return to_string(memory_kind::pageable);
-    return to_string(detail::classify(range.data, range.bytes, "array").kind);
-  });
+  module.def("kind_of", [](const view& of) { return to_string(kind_of(of.array)); });
   nb::class_<device_memory>(module, "DeviceMemory")
       .def_prop_ro("address",
                    [](const device_memory& self) { return detail::address_of(self.bytes.get()); })
       .def_ro("device", &device_memory::device);
   module.def("allocate_device", allocate_device);
-  module.def("slab_lengths",
-             [](const std::vector<std::size_t>& sizes) { return detail::slab_lengths(sizes); });
   module.def("allocate_slab", allocate_slab);
   nb::class_<pinned_array>(module, "Pin")
       .def(nb::init<const view&>())
       .def("close", &pinned_array::close);
   module.def("pool_stats", statistics);
-  module.def("trim", [] {
-    std::size_t bytes = 0;
-    without_gil([&] { bytes = trim(); });
-    return bytes;
-  });
+  module.def("trim", [] { return without_gil(trim); });
 }
 
 }  // namespace hostlink::python

@@ -1,14 +1,10 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string_view.h>
 
-#include <hostlink/hostlink.hpp>
-
 #include <array>
 
-#include "base/parse.hpp"
-#include "base/process.hpp"
-#include "base/settings.hpp"
 #include "bindings.hpp"
+#include "driver/driver.hpp"
 
 namespace hostlink::python {
 namespace {
@@ -37,6 +33,8 @@ nb::object message_of(const std::string& bytes) {
 
 nb::object exception_for(const error& failure) {
   const nb::object message = message_of(failure.what());
+  if (dynamic_cast<const type_error*>(&failure) != nullptr)
+    return nb::handle(PyExc_TypeError)(message);
   switch (failure.code()) {
     case errc::invalid_argument:
     case errc::bad_file:
@@ -79,7 +77,7 @@ void enter() {
   static bool started = false;  // Guarded by the GIL.
   if (!started) without_gil([] { detail::driver::get(); });
   started = true;
-  detail::process::require_usable();
+  detail::driver::get();  // It throws in a forked child.
   release_ended();
 }
 
@@ -96,14 +94,13 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own names and parameters.
   module.attr("version") = HOSTLINK_VERSION;
   module.def("enter", enter);
   module.def("emulated", emulated);
-  module.def("parse_size", detail::parse_size);
+  module.def("parse_size", parse_size);
   module.def(
       "configure",
       [](std::optional<int> threads, std::optional<std::size_t> pinned_limit,
          std::optional<bool> kernels, std::optional<std::string_view> storage) {
         config changes{threads, pinned_limit, kernels};
-        if (storage)
-          changes.gpudirect_storage = detail::parse_storage_mode(*storage, "gpudirect_storage");
+        if (storage) changes.gpudirect_storage = parse_storage_mode(*storage, "gpudirect_storage");
         without_gil([&] { configure(changes); });
         release_ended();
       },

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "bindings.hpp"
-#include "device_memory.hpp"
 
 namespace hostlink::python {
 namespace {
@@ -28,7 +27,7 @@ pipeline_report run_pipeline(const nb::callable& body, const nb::list& views,
                              const std::vector<int>& uses, int device, std::uintptr_t handle,
                              std::optional<std::size_t> budget,
                              std::optional<std::size_t> chunk_rows, std::size_t halo,
-                             bool zero_copy, nb::handle progress) {
+                             bool zero_copy, nb::handle progress, nb::handle written) {
   std::vector<operand> operands;
   for (const nb::handle each : views) {
     operands.push_back(
@@ -38,7 +37,7 @@ pipeline_report run_pipeline(const nb::callable& body, const nb::list& views,
                            .chunk_rows = chunk_rows,
                            .halo = halo,
                            .zero_copy = zero_copy,
-                           .stream = stream_of(device, handle).handle};
+                           .stream = stream_of(device, handle)};
   options.device_budget = budget.value_or(options.device_budget);
   options.progress = reporting_to(progress);
   const auto call_body = [&](const chunk& rows, std::span<const array_ref> parts) {
@@ -47,7 +46,10 @@ pipeline_report run_pipeline(const nb::callable& body, const nb::list& views,
                                        detail::address_of(rows.stream), borrowed(parts, device)));
     });
   };
-  return without_gil([&] { return pipeline(options).run_any(call_body, operands); }, views);
+  pipeline_report report;
+  writing(written, options.stream, views,
+          [&](auto&) { report = pipeline(options).run_any(call_body, operands); });
+  return report;
 }
 
 nb::list timeline_of(const pipeline_report& report) {
@@ -84,7 +86,7 @@ void bind_pipeline(nb::module_& module) {
       .def("trace_json", &report::trace_json)
       .def("__repr__", &report::summary);
   module.def("run_pipeline", run_pipeline, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-             nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none());
+             nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
 }
 
 }  // namespace hostlink::python

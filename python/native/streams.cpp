@@ -1,5 +1,6 @@
-#include <nanobind/stl/optional.h>
+#include <fmt/core.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <hostlink/device.hpp>
 #include <hostlink/error.hpp>
@@ -7,10 +8,8 @@
 #include <chrono>
 #include <thread>
 
-#include "base/text.hpp"
 #include "bindings.hpp"
 #include "driver/emulated/emulated_driver.hpp"
-#include "memory/host_pages.hpp"
 
 namespace hostlink::python {
 namespace {
@@ -19,39 +18,35 @@ using detail::driver;
 
 /// The driver follows a handle as a pointer, so a number that points nowhere would crash it.
 void check_handle(std::uintptr_t handle) {
-  const std::uintptr_t page = handle - (handle % detail::page_bytes());
+  const std::uintptr_t page = handle - (handle % getpagesize());
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   if (emulated() || msync(reinterpret_cast<void*>(page), 1, MS_ASYNC) == 0) return;
-  throw error(errc::invalid_argument, detail::text("{} is not the handle of a stream.", handle));
+  throw error(errc::invalid_argument, fmt::format("{} is not the handle of a stream.", handle));
 }
 
 int stream_device(std::uintptr_t handle) {
   check_handle(handle);
   try {
-    return driver::get().stream_device(stream_of(0, handle).handle);
+    return driver::get().stream_device(stream_of(0, handle).get());
   } catch (const error& failure) {
     if (failure.code() != errc::cuda) throw;
     throw error(errc::invalid_argument,
-                detail::text("{} is not the handle of a stream. {}", handle, failure.what()));
+                fmt::format("{} is not the handle of a stream. {}", handle, failure.what()));
   }
 }
 
 std::uintptr_t create_stream(int device) {
-  CUstream_st* handle = nullptr;
-  without_gil([&] { handle = driver::get().create_stream(device, 0); });
-  return detail::address_of(handle);
+  return detail::address_of(without_gil([&] { return driver::get().create_stream(device, 0); }));
 }
 
 void wait_stream(int device, std::uintptr_t handle, int first_device, std::uintptr_t first) {
-  without_gil([&] {
-    driver::get().wait_stream(stream_of(device, handle), stream_of(first_device, first));
-  });
+  without_gil([&] { stream_of(device, handle).wait(stream_of(first_device, first)); });
 }
 
 void occupy_emulated(int device, std::uintptr_t handle, double seconds) {
-  dynamic_cast<detail::emulated_driver&>(driver::get()).launch(stream_of(device, handle), [=] {
-    std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
-  });
+  auto& gpu = dynamic_cast<detail::emulated_driver&>(driver::get());
+  gpu.launch(gpu.bind(stream_of(device, handle)),
+             [=] { std::this_thread::sleep_for(std::chrono::duration<double>(seconds)); });
 }
 
 }  // namespace

@@ -1,17 +1,10 @@
 // Copies from Python.
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/vector.h>
-
-#include <hostlink/hostlink.hpp>
-
 #include <chrono>
-#include <optional>
+#include <cmath>
 #include <utility>
-#include <vector>
 
 #include "bindings.hpp"
-#include "transfer/submit.hpp"
+#include "driver/driver.hpp"
 #include "transfer/transfer_state.hpp"
 
 namespace hostlink::python {
@@ -44,105 +37,115 @@ bool ended(const transfer& self) {
   }
 }
 
-std::vector<array_ref> arrays_in(const nb::list& views) {
-  std::vector<array_ref> arrays;
-  arrays.reserve(views.size());
-  for (const nb::handle each : views) arrays.push_back(nb::cast<const view&>(each).array);
-  return arrays;
-}
-
 using started = std::optional<transfer>;
 
-template <class Call>
-started on_lists(const nb::list& dst_views, const nb::list& src_views, nb::handle also_kept,
-                 const Call& call) {
+template <bool Waits>
+started copy_lists(const nb::list& dst_views, const nb::list& src_views, int device,
+                   std::uintptr_t handle, bool convert, nb::handle written, nb::handle progress) {
   const std::vector<array_ref> dst = arrays_in(dst_views);
   const std::vector<array_ref> src = arrays_in(src_views);
-  return without_gil([&] { return call(dst, src); },
-                     nb::make_tuple(dst_views, src_views, also_kept));
-}
-
-started start(const nb::list& dst_views, const nb::list& src_views, int device,
-              std::uintptr_t handle, bool will_wait) {
-  const stream_ref stream = stream_of(device, handle).ref();
-  return on_lists(dst_views, src_views, nb::none(),
-                  [&](std::span<const array_ref> dst, std::span<const array_ref> src) -> started {
-                    if (!will_wait) return copy_async(dst, src, stream, {true});
-                    copy(dst, src, stream, {true});
-                    return std::nullopt;
-                  });
-}
-
-started start_rows(const nb::list& dst_views, const nb::list& src_views, const view* dst_index,
-                   const view* src_index, std::size_t axis, int device, std::uintptr_t handle,
-                   bool will_wait) {
-  row_options options{.axis = axis, .convert = true, .stream = stream_of(device, handle).ref()};
-  nb::list kept;
-  for (const auto& [given, index] :
-       {std::pair(dst_index, &options.dst_index), std::pair(src_index, &options.src_index)}) {
-    if (given == nullptr) continue;
-    *index = given->array;
-    kept.append(given->owner);
-  }
-  return on_lists(dst_views, src_views, kept,
-                  [&](std::span<const array_ref> dst, std::span<const array_ref> src) -> started {
-                    if (!will_wait) return copy_rows_async(dst, src, options);
-                    copy_rows(dst, src, options);
-                    return std::nullopt;
-                  });
-}
-
-void run(const nb::list& dst_views, const nb::list& src_views,
-         const std::vector<std::string>& names, int device, std::uintptr_t handle,
-         nb::handle progress) {
-  const progress_function report = reporting_to(progress);
-  on_lists(dst_views, src_views, nb::none(), [&](const auto& dst, const auto& src) -> started {
-    detail::run(detail::make_batch(dst, src, {true, names}), stream_of(device, handle).ref(),
-                report);
-    return std::nullopt;
+  const stream_ref stream = stream_of(device, handle);
+  const copy_options options{convert, reporting_to(progress)};
+  return writing(written, stream, nb::make_tuple(dst_views, src_views), [&](started& result) {
+    if constexpr (Waits) {
+      copy(std::span(dst), std::span(src), stream, options);
+    } else {
+      result = copy_async(std::span(dst), std::span(src), stream, options);
+    }
   });
 }
 
-started migrate(int where, const view& of, int device, std::uintptr_t handle, bool will_wait) {
-  const stream_ref stream = stream_of(device, handle).ref();
-  const auto call = [&]() -> started {
-    if (!will_wait) return prefetch_to_async(location_of(where), range_of(of), stream);
-    prefetch_to(location_of(where), range_of(of), stream);
-    return std::nullopt;
+template <bool Waits>
+started copy_some_rows(const nb::list& dst_views, const nb::list& src_views, nb::handle dst_index,
+                       nb::handle src_index, std::size_t axis, int device, std::uintptr_t handle,
+                       bool convert, nb::handle written) {
+  const auto given = [](nb::handle index) {
+    return index.is_none() ? std::nullopt : std::optional(nb::cast<const view&>(index).array);
   };
-  return without_gil(call, of.owner);
+  const std::vector<array_ref> dst = arrays_in(dst_views);
+  const std::vector<array_ref> src = arrays_in(src_views);
+  const row_options options{given(dst_index), given(src_index), axis, convert,
+                            stream_of(device, handle)};
+  const nb::tuple kept = nb::make_tuple(dst_views, src_views, dst_index, src_index);
+  return writing(written, options.stream, kept, [&](started& result) {
+    if constexpr (Waits) {
+      copy_rows(dst, src, options);
+    } else {
+      result = copy_rows_async(dst, src, options);
+    }
+  });
+}
+
+void gather_rows(const nb::list& table_views, const view& index, std::size_t axis,
+                 std::optional<int> type, int device, std::uintptr_t handle, nb::handle allocate) {
+  const std::vector<array_ref> tables = arrays_in(table_views);
+  const gather_options options{device, axis, type_of(type), stream_of(device, handle),
+                               allocating_by(allocate)};
+  without_gil([&] { return gather(tables, index.array, options).size(); },
+              nb::make_tuple(table_views, index.owner));
+}
+
+/// The end of the work now in a stream, until which `kept` stays alive.
+transfer mark(nb::handle kept, stream_ref stream) {
+  const auto enqueue = [&] {
+    const detail::bound_stream bound = detail::driver::get().bind(stream);
+    // Work that is being captured runs at times that nothing here can know.
+    if (detail::driver::get().capturing(bound)) return transfer();
+    const auto end = detail::mark_end(bound);
+    detail::track(end, bound, {});
+    return transfer(end);
+  };
+  return without_gil(enqueue, kept);
 }
 
 }  // namespace
 
-transfer mark_stream(nb::handle kept, int device, std::uintptr_t handle) {
-  const detail::bound_stream stream = stream_of(device, handle);
-  const auto mark = [&] {
-    // Work that is being captured runs at times that nothing here can know.
-    if (detail::driver::get().capturing(stream)) return transfer();
-    const auto end = detail::mark_end(stream);
-    detail::track(end, stream, {});
-    return transfer(end);
-  };
-  return without_gil(mark, kept);
+void report_stopped(nb::handle written, stream_ref stream) {
+  started rest;
+  try {
+    rest = mark({}, stream);
+  } catch (const error&) {
+    rest.reset();  // A stream that is gone writes nothing more.
+  }
+  call_python(written, nb::make_tuple(rest));
 }
 
 void bind_transfers(nb::module_& module) {
-  nb::class_<transfer>(module, "Flight")
+  nb::class_<transfer>(module, "Transfer")
       .def("done", [](const transfer& self) { return settle([&] { return self.done(); }); })
       .def("ended", ended)
       .def("wait", [](const transfer& self) { wait_for(self, HUGE_VAL); })
       .def("wait_for", wait_for)
       .def("wait_on", [](const transfer& self, int device, std::uintptr_t handle) {
-        without_gil([&] { self.wait_on(stream_of(device, handle).ref()); });
+        without_gil([&] { self.wait_on(stream_of(device, handle)); });
       });
-  module.def("start", start);
   const auto any = nb::arg();
   const auto optional = nb::arg().none();
-  module.def("start_rows", start_rows, any, any, optional, optional, any, any, any, any);
-  module.def("run", run, any, any, any, any, any, optional);
-  module.def("prefetch", migrate);
-  module.def("keep_until", mark_stream, optional, any, any);
+  for (const auto& [name, call] :
+       {std::pair("copy", &copy_lists<true>), std::pair("copy_async", &copy_lists<false>)}) {
+    module.def(name, call, any, any, any, any, nb::arg("convert") = true,
+               nb::arg("written") = nb::none(), nb::arg("progress") = nb::none());
+  }
+  for (const auto& [name, call] : {std::pair("copy_rows", &copy_some_rows<true>),
+                                   std::pair("copy_rows_async", &copy_some_rows<false>)}) {
+    module.def(name, call, any, any, optional, optional, any, any, any, any, any);
+  }
+  module.def("gather", gather_rows, any, any, any, optional, any, any, any);
+  module.def("prefetch_to", [](int where, const view& of, int device, std::uintptr_t handle) {
+    without_gil([&] { prefetch_to(location_of(where), of.array, stream_of(device, handle)); },
+                of.owner);
+  });
+  module.def("prefetch_to_async", [](int where, const view& of, int device, std::uintptr_t handle) {
+    return without_gil(
+        [&] { return prefetch_to_async(location_of(where), of.array, stream_of(device, handle)); },
+        of.owner);
+  });
+  module.def(
+      "keep_until",
+      [](nb::handle kept, int device, std::uintptr_t handle) {
+        return mark(kept, stream_of(device, handle));
+      },
+      optional, any, any);
 }
 
 }  // namespace hostlink::python

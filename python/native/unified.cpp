@@ -9,11 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "array/geometry.hpp"
-#include "array/overlap.hpp"
-#include "base/refuse.hpp"
 #include "bindings.hpp"
-#include "device_memory.hpp"
 
 namespace hostlink::python {
 namespace {
@@ -47,8 +43,9 @@ struct held_view {
 nb::tuple view_host(const view& of, int device) {
   const array_ref& array = of.array;
   if (array.size() == 0) return nb::make_tuple(device_memory{nullptr, device}, false);
-  if (!detail::is_row_major(array) || array.byte_order() != std::endian::native) {
-    detail::refuse(
+  if (!array.is_row_major() || array.byte_order() != std::endian::native) {
+    throw error(
+        errc::invalid_argument,
         "Only a contiguous, row-major array in the host's byte order can be viewed. View the array "
         "that this one is part of, or use to_device.");
   }
@@ -65,31 +62,19 @@ nb::tuple view_host(const view& of, int device) {
 
 }  // namespace
 
-memory_range range_of(const view& of) {
-  if (of.array.size() == 0) return {nullptr, 0};
-  return detail::hull_of(of.array);
-}
-
 void bind_unified(nb::module_& module) {
-  module.def("device_count", [] {
-    int count = 0;
-    without_gil([&] { count = device_count(); });
-    return count;
-  });
+  module.def("device_count", [] { return without_gil(device_count); });
   module.def("traits_of", described, nb::arg().none());
-  module.def("advise", [](const view& of, int what, int where, bool wanted) {
-    bool taken = false;
-    without_gil([&] {
-      const auto kind = static_cast<advice>(what);
-      taken = wanted ? advise(range_of(of), kind, location_of(where))
-                     : remove_advice(range_of(of), kind, location_of(where));
-    });
-    return taken;
+  module.def("advise", [](const view& of, int what, int where) {
+    return without_gil(
+        [&] { return advise(of.array, static_cast<advice>(what), location_of(where)); });
+  });
+  module.def("remove_advice", [](const view& of, int what, int where) {
+    return without_gil(
+        [&] { return remove_advice(of.array, static_cast<advice>(what), location_of(where)); });
   });
   module.def("apply_recipe", [](const view& of, int pattern, int device) {
-    bool taken = false;
-    without_gil([&] { taken = advise(range_of(of), static_cast<recipe>(pattern), device); });
-    return taken;
+    return without_gil([&] { return advise(of.array, static_cast<recipe>(pattern), device); });
   });
   module.def("view_host", view_host);
   module.def("drop_released", drop_released);

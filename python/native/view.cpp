@@ -4,8 +4,8 @@
 #include <memory>
 #include <utility>
 
-#include "array/geometry.hpp"
 #include "bindings.hpp"
+#include "driver/driver.hpp"
 
 namespace hostlink::python {
 namespace {
@@ -69,6 +69,19 @@ nb::tuple shape_of(const view& self) {
 
 }  // namespace
 
+std::vector<array_ref> arrays_in(const nb::list& views) {
+  std::vector<array_ref> arrays;
+  arrays.reserve(views.size());
+  for (const nb::handle each : views) arrays.push_back(nb::cast<const view&>(each).array);
+  return arrays;
+}
+
+nb::list views_of(std::span<const array_ref> arrays, nb::handle owner) {
+  nb::list views;
+  for (const array_ref& each : arrays) views.append(view{each, nb::borrow(owner)});
+  return views;
+}
+
 void bind_views(nb::module_& module) {
   nb::list types;
   for (std::size_t index = 0; index < detail::dtype_count; ++index) {
@@ -87,12 +100,6 @@ void bind_views(nb::module_& module) {
       .def_prop_ro("read_only", [](const view& self) { return self.array.read_only(); })
       .def_prop_ro("nbytes", [](const view& self) { return self.array.size_bytes(); })
       .def_prop_ro("size", [](const view& self) { return self.array.size(); })
-      .def("reshape",
-           [](const view& self, extents shape) {
-             return view{
-                 {const_cast<void*>(self.array.data()), self.array.type(), std::move(shape)},
-                 self.owner};
-           })
       .def("slice",
            [](const view& self, std::size_t axis, std::int64_t start, std::int64_t stop,
               std::int64_t step) {
@@ -105,9 +112,6 @@ void bind_views(nb::module_& module) {
   module.def("view_of_elements", view_of_elements);
   module.def("view_like", view_like);
   module.def("view_of_ndarray", view_of_ndarray);
-  module.def("converts", [](int from, int to) {
-    return detail::converts(static_cast<dtype>(from), static_cast<dtype>(to));
-  });
   module.def("device_at", device_at);
 }
 

@@ -48,6 +48,15 @@ array_ref::array_ref(const void* data, dtype type, extents shape, array_options 
   }
 }
 
+bool array_ref::is_row_major() const {
+  auto packed = static_cast<std::int64_t>(size_of(type_));
+  for (std::size_t axis = shape_.size(); axis-- > 0;) {
+    if (shape_[axis] != 1 && strides_[axis] != packed) return false;
+    packed *= shape_[axis];
+  }
+  return true;
+}
+
 array_ref array_ref::slice(std::size_t axis, std::int64_t start, std::int64_t stop,
                            std::int64_t step) const {
   if (step == 0) detail::refuse("A slice's step cannot be 0.");

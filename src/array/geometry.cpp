@@ -81,13 +81,10 @@ array_ref row_major_form(const array_ref& like, std::endian byte_order) {
           {.byte_order = byte_order}};
 }
 
-bool is_row_major(const array_ref& array) {
-  auto packed = static_cast<std::int64_t>(size_of(array.type()));
-  for (std::size_t axis = array.shape().size(); axis-- > 0;) {
-    if (array.shape()[axis] != 1 && array.strides()[axis] != packed) return false;
-    packed *= array.shape()[axis];
-  }
-  return true;
+array_ref converted_form(const array_ref& like, std::optional<dtype> type) {
+  return {static_cast<const void*>(nullptr),
+          type.value_or(like.type()),
+          {like.shape().begin(), like.shape().end()}};
 }
 
 strided_layout pair_up(const array_ref& dst, const array_ref& src,

@@ -14,13 +14,14 @@
 
 namespace hostlink::detail {
 
-inline constexpr std::size_t dtype_count = static_cast<std::size_t>(dtype::float4_e2m1fn_x2) + 1;
-
 /// Such as "(2, 3)".
 std::string shape_text(std::span<const std::int64_t> shape);
 
 /// A row-major array with no address, and the shape and type of `like`.
 array_ref row_major_form(const array_ref& like, std::endian byte_order = std::endian::little);
+
+/// A row-major array with no address, the shape of `like`, and `type` if that is given.
+array_ref converted_form(const array_ref& like, std::optional<dtype> type);
 
 inline bool same_form(const array_ref& a, const array_ref& b) {
   return a.type() == b.type() && std::ranges::equal(a.shape(), b.shape());
@@ -29,9 +30,6 @@ inline bool same_form(const array_ref& a, const array_ref& b) {
 inline bool same_view(const array_ref& a, const array_ref& b) {
   return a.data() == b.data() && same_form(a, b) && std::ranges::equal(a.strides(), b.strides());
 }
-
-/// Whether the array is row-major with no gaps.
-bool is_row_major(const array_ref& array);
 
 /// `count` rows along an axis. An end with no indices has just that many.
 struct row_choice {

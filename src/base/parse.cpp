@@ -65,18 +65,6 @@ std::optional<long long> parse_integer(std::string_view input) {
   return value;
 }
 
-std::size_t parse_size(std::string_view input, std::string_view name) {
-  const quantity size(input, name, "a size such as 512M, 2GiB or 1.5GB");
-  const auto unit = unit_bytes(lower_case(size.unit));
-  if (!unit) throw size.refusal(text("\"{}\" is not a unit", size.unit));
-  if (*unit == 1 && size.number != std::floor(size.number)) {
-    throw size.refusal("it is a fraction of a byte");
-  }
-  const double bytes = std::round(size.number * *unit);
-  if (bytes >= 0x1p63) throw size.refusal("it is out of range");
-  return static_cast<std::size_t>(bytes);
-}
-
 double parse_seconds(std::string_view input, std::string_view name) {
   const quantity time(input, name, "a time such as 80us, 12ms or 1.5s");
   const std::string unit = lower_case(time.unit);
@@ -88,3 +76,19 @@ double parse_seconds(std::string_view input, std::string_view name) {
 }
 
 }  // namespace hostlink::detail
+
+namespace hostlink {
+
+std::size_t parse_size(std::string_view value, std::string_view name) {
+  const detail::quantity size(value, name, "a size such as 512M, 2GiB or 1.5GB");
+  const auto unit = detail::unit_bytes(detail::lower_case(size.unit));
+  if (!unit) throw size.refusal(detail::text("\"{}\" is not a unit", size.unit));
+  if (*unit == 1 && size.number != std::floor(size.number)) {
+    throw size.refusal("it is a fraction of a byte");
+  }
+  const double bytes = std::round(size.number * *unit);
+  if (bytes >= 0x1p63) throw size.refusal("it is out of range");
+  return static_cast<std::size_t>(bytes);
+}
+
+}  // namespace hostlink

@@ -98,13 +98,6 @@ std::vector<emulated_profile> initial_emulated_devices() {
 
 }  // namespace
 
-storage_mode parse_storage_mode(std::string_view value, std::string_view name) {
-  if (const auto on = parse_switch(value)) return *on ? storage_mode::on : storage_mode::off;
-  const std::string word = lower_case(trimmed(value));
-  if (word == "auto" || word == "automatic") return storage_mode::automatic;
-  refuse(text("{} is \"{}\", but must be off, on or auto.", name, value));
-}
-
 int default_workers(int cpu_budget) {
   return std::clamp(cpu_budget - 1, 1, tuning::max_default_workers);
 }
@@ -129,3 +122,15 @@ void settings::apply(const config& changes) {
 }
 
 }  // namespace hostlink::detail
+
+namespace hostlink {
+
+storage_mode parse_storage_mode(std::string_view value, std::string_view name) {
+  if (const auto on = detail::parse_switch(value))
+    return *on ? storage_mode::on : storage_mode::off;
+  const std::string word = detail::lower_case(detail::trimmed(value));
+  if (word == "auto" || word == "automatic") return storage_mode::automatic;
+  detail::refuse(detail::text("{} is \"{}\", but must be off, on or auto.", name, value));
+}
+
+}  // namespace hostlink

@@ -41,9 +41,6 @@ class settings {
   std::vector<emulated_profile> emulated_devices_;
 };
 
-/// "off", "on" or "auto". Throws an error that begins with `name`.
-storage_mode parse_storage_mode(std::string_view value, std::string_view name);
-
 /// The default number of workers for a CPU budget: one CPU is left to the calling thread.
 int default_workers(int cpu_budget);
 

@@ -176,6 +176,9 @@ inline constexpr std::size_t exchange_bytes = 128 * MiB;
 /// takes time and is rounded up. Larger ones hold their memory until more arrays are dropped.
 inline constexpr std::size_t min_slab_bytes = 64 * MiB;
 inline constexpr std::size_t max_slabs = 64;
+/// Allocating takes about a fifteenth of the time of reading, so a load begins to read once it has
+/// one part in this many, which then outlasts the rest of the allocating.
+inline constexpr std::size_t head_start_share = 12;
 
 // The pinned pool
 

@@ -1,120 +1,169 @@
 #include "io/load.hpp"
 
-#include <hostlink/load.hpp>
-
+#include <algorithm>
 #include <numeric>
-#include <utility>
+#include <optional>
+#include <system_error>
 
+#include "array/geometry.hpp"
 #include "base/refuse.hpp"
 #include "base/text.hpp"
-#include "driver/driver.hpp"
+#include "driver/shareable_stream.hpp"
 #include "driver/status.hpp"
+#include "io/head_start.hpp"
 #include "io/matching.hpp"
-#include "io/open.hpp"
 #include "memory/array_memory.hpp"
-#include "transfer/submit.hpp"
 
-namespace hostlink {
-namespace detail {
+namespace hostlink::detail {
 namespace {
 
-std::vector<device_array> allocate_like(std::span<const array_ref> forms, int device,
-                                        const std::filesystem::path& path) {
-  std::vector<std::size_t> sizes;
-  for (const array_ref& each : forms) sizes.push_back(each.size_bytes());
-  try {
-    std::vector<device_array> arrays;
-    for (const std::size_t length : slab_lengths(sizes)) {
-      for (auto& memory :
-           new_device_slab(device, std::span(sizes).subspan(arrays.size(), length))) {
-        const array_ref& like = forms[arrays.size()];
-        arrays.emplace_back(std::move(memory), like.type(),
-                            array_ref::extents(like.shape().begin(), like.shape().end()));
-      }
-    }
-    return arrays;
-  } catch (const error& failure) {
-    if (failure.code() != errc::out_of_device_memory) throw;
-    throw does_not_fit(path, std::reduce(sizes.begin(), sizes.end()), device);
-  }
+std::size_t bytes_in(std::span<const array_ref> arrays) {
+  return std::transform_reduce(arrays.begin(), arrays.end(), std::size_t{0}, std::plus(),
+                               std::mem_fn(&array_ref::size_bytes));
 }
 
-std::vector<device_array> load_new(std::span<const array_ref> sources,
-                                   dtype (*type_for)(dtype, dtype),
-                                   const std::filesystem::path& path, const load_options& options) {
-  const int device = driver::get().choose_device(options.device, options.stream);
-  std::vector<array_ref> forms;
-  for (const array_ref& each : sources) {
-    forms.emplace_back(each.data(),
-                       options.type ? type_for(each.type(), *options.type) : each.type(),
-                       array_ref::extents(each.shape().begin(), each.shape().end()));
-  }
-  std::vector<device_array> arrays = allocate_like(forms, device, path);
-  const std::vector<array_ref> destinations(arrays.begin(), arrays.end());
-  run(make_batch(destinations, sources, {.convert = true}), options.stream.on(device),
-      options.progress);
-  return arrays;
-}
-
-std::vector<array_ref> entries_named(const tensor_file& file, const name_list& names) {
+/// Entries on their way into new arrays.
+struct new_load {
   std::vector<array_ref> entries;
-  entries.reserve(names.size());
-  for (const std::string& name : names) entries.push_back(file[name]);
-  return entries;
+  std::vector<array_ref> forms;
+  name_list names;  ///< Empty for an array that has none.
+  std::vector<device_array> arrays{};
+
+  /// The batch for the arrays that have been made, from `first` on.
+  [[nodiscard]] batch batch_from(std::size_t first) const {
+    const std::vector<array_ref> dst(arrays.begin() + static_cast<std::ptrdiff_t>(first),
+                                     arrays.end());
+    batch work = make_batch(dst, std::span(entries).subspan(first, dst.size()),
+                            {true, std::span(names).subspan(std::min(first, names.size()))});
+    for (const device_array& each : std::span(arrays).subspan(first)) {
+      work.held.owners.push_back(each.memory());
+    }
+    return work;
+  }
+
+  /// Makes the next arrays, until they have `bytes`, and returns how many they do have.
+  std::size_t allocate(std::size_t bytes, int device, const device_allocator& allocator) {
+    std::size_t end = arrays.size();
+    std::size_t filled = 0;
+    while (end < forms.size() && filled < bytes) filled += forms[end++].size_bytes();
+    const std::span next = std::span(forms).first(end).subspan(arrays.size());
+    std::ranges::move(new_device_arrays(next, device, allocator), std::back_inserter(arrays));
+    return filled;
+  }
+};
+
+void allocate_and_read(new_load& load, int device, const load_options& options,
+                       const load_hooks& hooks) {
+  const std::size_t total = bytes_in(load.forms);
+  std::optional<shareable_stream> stream;
+  std::optional<head_start> head;
+  std::size_t in_head = 0;
+  for (std::size_t made = 0; load.arrays.size() < load.forms.size();) {
+    made += load.allocate(std::max(tuning::min_slab_bytes, total / tuning::max_slabs), device,
+                          options.allocator);
+    const bool enough = made > total / tuning::head_start_share && made <= total / 2;
+    if (!enough || stream || hooks.read) continue;
+    const bound_stream order = stream.emplace(driver::get().bind(options.stream.on(device))).get();
+    batch first = load.batch_from(0);
+    const plan_context context = survey(first.segments, order, caller::waits);
+    try {
+      head.emplace(plan_transfer(std::move(first), context), order);
+      in_head = load.arrays.size();
+    } catch (const std::system_error&) {
+      in_head = 0;  // Under a limit on threads, the caller reads it all.
+    }
+  }
+  batch rest = load.batch_from(in_head);
+  if (hooks.read) {
+    hooks.read(std::vector<array_ref>(load.arrays.begin(), load.arrays.end()), load.entries,
+               load.names);
+  } else if (head && stream) {
+    // The allocator may have promised the later arrays to work that the caller's stream has now.
+    const shareable_stream again(driver::get().bind(options.stream.on(device)));
+    head->finish_with(std::move(rest), again.get(), options.progress);
+  } else {
+    run(std::move(rest), options.stream.on(device), options.progress);
+  }
+}
+
+void load_or_explain(new_load& load, const std::filesystem::path& path, const load_options& options,
+                     const load_hooks& hooks) {
+  const int device = driver::get().choose_device(options.device, options.stream);
+  try {
+    allocate_and_read(load, device, options, hooks);
+    return;
+  } catch (const error& failure) {
+    const bool allocating = load.arrays.size() < load.forms.size();
+    if (failure.code() != errc::out_of_device_memory || !allocating) throw;
+  }
+  // A head start that was stopped may still hold its arrays.
+  for (const device_array& each : load.arrays) {
+    wait_for_copies(address_range::of(each.data(), each.size_bytes()));
+  }
+  load.arrays.clear();
+  release_ended();
+  if (hooks.release_cache) hooks.release_cache();
+  trim_recycled_device();
+  throw error(errc::out_of_device_memory,
+              text("Loading {} needs {} on device {}, which has {} free. Free some, or load fewer "
+                   "tensors with names.",
+                   path.native(), size_text(bytes_in(load.forms)), device,
+                   size_text(driver::get().free_bytes(device))),
+              status::out_of_memory);
+}
+
+/// What `load` makes of a tensor that is `stored` as one type, when it is asked for another.
+dtype loaded_type(dtype stored, std::optional<dtype> wanted) {
+  if (!wanted) return stored;
+  if (family_of(*wanted) == family::other) {
+    refuse(text("hostlink offers no conversion to {}.", to_string(*wanted)));
+  }
+  return converts(stored, *wanted) && converts(*wanted, stored) ? *wanted : stored;
 }
 
 }  // namespace
 
-dtype loaded_type(dtype stored, dtype wanted) {
-  if (family_of(wanted) == family::other) {
-    refuse(text("hostlink offers no conversion to {}.", to_string(wanted)));
+std::vector<std::pair<std::string, device_array>> load_new(const tensor_file& file,
+                                                           const load_options& options,
+                                                           const load_hooks& hooks) {
+  new_load load{{}, {}, select_names(file, options.names)};
+  for (const std::string& name : load.names) {
+    const array_ref& entry = load.entries.emplace_back(file[name]);
+    load.forms.push_back(converted_form(entry, loaded_type(entry.type(), options.type)));
   }
-  return converts(stored, wanted) && converts(wanted, stored) ? wanted : stored;
-}
-
-error does_not_fit(const std::filesystem::path& path, std::size_t needed, int device) {
-  trim_recycled_device();
-  return {
-      errc::out_of_device_memory,
-      text("Loading {} needs {} on device {}, which has {} free. Free some, or load fewer "
-           "tensors with names.",
-           path.native(), size_text(needed), device, size_text(driver::get().free_bytes(device))),
-      status::out_of_memory};
-}
-
-}  // namespace detail
-
-std::map<std::string, device_array> load(const std::filesystem::path& path,
-                                         const load_options& options) {
-  const tensor_file file = detail::open_tensors(path, {options.direct});
-  const detail::name_list names = detail::select_names(file, options.names);
-  std::map<std::string, device_array> tensors;
-  for (auto& array : detail::load_new(detail::entries_named(file, names), detail::loaded_type,
-                                      file.path(), options)) {
-    tensors.emplace(names[tensors.size()], std::move(array));
+  load_or_explain(load, file.path(), options, hooks);
+  std::vector<std::pair<std::string, device_array>> tensors;
+  tensors.reserve(load.arrays.size());
+  for (device_array& each : load.arrays) {
+    tensors.emplace_back(std::move(load.names[tensors.size()]), std::move(each));
   }
   return tensors;
 }
 
-void load(const named_arrays& into, const std::filesystem::path& path,
-          const load_options& options) {
-  const tensor_file file = detail::open_tensors(path, {options.direct});
-  if (options.type) detail::refuse("Existing arrays have their types. Set convert.");
-  const detail::name_list names = detail::match_names(file, into, options.names);
-  std::vector<array_ref> destinations;
-  destinations.reserve(names.size());
-  for (const std::string& name : names) destinations.push_back(into.at(name));
-  detail::run(detail::make_batch(destinations, detail::entries_named(file, names),
-                                 {options.convert, names}),
-              options.stream, options.progress);
+device_array load_new(const array_ref& entry, const load_options& options,
+                      const load_hooks& hooks) {
+  new_load load{{entry}, {converted_form(entry, options.type)}, {}};
+  load_or_explain(load, array_file::of(entry)->path(), options, hooks);
+  return load.arrays.front();
 }
 
-device_array load_array(const std::filesystem::path& path, const load_options& options) {
-  if (options.names) detail::refuse("An .npy file has no names to choose from.");
-  const array_ref source = detail::open_array(path, {options.direct});
-  return detail::load_new(
-             {&source, 1}, [](dtype, dtype wanted) { return wanted; }, path, options)
-      .front();
+void load_into(const named_arrays& into, const tensor_file& file, const load_options& options,
+               const load_hooks& hooks) {
+  if (options.type) refuse("Existing arrays have their types. Set convert.");
+  const name_list names = match_names(file, into, options.names);
+  std::vector<array_ref> dst;
+  std::vector<array_ref> src;
+  for (const std::string& name : names) {
+    dst.push_back(into.at(name));
+    src.push_back(file[name]);
+  }
+  batch work = make_batch(dst, src, {options.convert, names});
+  if (hooks.read) {
+    call_scope::note_begun();
+    hooks.read(dst, src, names);
+  } else {
+    run(std::move(work), options.stream, options.progress);
+  }
 }
 
-}  // namespace hostlink
+}  // namespace hostlink::detail

@@ -1,17 +1,38 @@
+// Loading, in the forms that a front end needs as well as the public calls.
 #pragma once
 
-#include <hostlink/dtype.hpp>
-#include <hostlink/error.hpp>
+#include <hostlink/load.hpp>
 
-#include <cstddef>
 #include <filesystem>
+#include <functional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
 
 namespace hostlink::detail {
 
-/// What `load` makes of a tensor that is `stored` as one type, when it is asked for another.
-dtype loaded_type(dtype stored, dtype wanted);
+struct load_hooks {
+  /// Fills destinations from their entries in place of hostlink, once all have been checked.
+  std::function<void(std::span<const array_ref> dst, std::span<const array_ref> src,
+                     std::span<const std::string> names)>
+      read = nullptr;
+  /// Called when the arrays did not fit and are dropped, before the error says what is free.
+  std::function<void()> release_cache = nullptr;
+};
 
-/// The error for a load that ran out of device memory. Drop what it had allocated first.
-error does_not_fit(const std::filesystem::path& path, std::size_t needed, int device);
+/// Opens a file for a caller who can use only named tensors, or only one array.
+tensor_file open_tensors(const std::filesystem::path& path, const open_options& options);
+array_ref open_array(const std::filesystem::path& path, const open_options& options);
+
+/// Returns the tensors in the file's order, which is also that of the allocator's calls.
+std::vector<std::pair<std::string, device_array>> load_new(const tensor_file& file,
+                                                           const load_options& options,
+                                                           const load_hooks& hooks = {});
+device_array load_new(const array_ref& entry, const load_options& options,
+                      const load_hooks& hooks = {});
+
+void load_into(const named_arrays& into, const tensor_file& file, const load_options& options,
+               const load_hooks& hooks = {});
 
 }  // namespace hostlink::detail

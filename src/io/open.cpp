@@ -1,4 +1,4 @@
-#include "io/open.hpp"
+#include <hostlink/file.hpp>
 
 #include <memory>
 #include <system_error>
@@ -7,6 +7,7 @@
 
 #include "io/formats.hpp"
 #include "io/input_file.hpp"
+#include "io/load.hpp"
 #include "io/model_folder.hpp"
 #include "io/npy.hpp"
 

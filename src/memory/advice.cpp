@@ -1,5 +1,6 @@
 #include "memory/advice.hpp"
 
+#include "array/overlap.hpp"
 #include "base/mappings.hpp"
 #include "base/refuse.hpp"
 #include "driver/driver.hpp"
@@ -42,6 +43,10 @@ bool takes_hints(int device, memory_kind kind) {
 }
 
 }  // namespace detail
+
+memory_range::memory_range(const array_ref& array) : data(nullptr), bytes(0) {
+  if (array.size() > 0) *this = detail::hull_of(array);
+}
 
 bool advise(memory_range memory, advice what, std::optional<location> where) {
   return detail::set_advice(memory, what, where, true);

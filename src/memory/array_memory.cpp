@@ -3,12 +3,13 @@
 #include <hostlink/error.hpp>
 
 #include <algorithm>
-#include <numeric>
-#include <optional>
+#include <atomic>
 #include <utility>
 
 #include "base/machine.hpp"
 #include "base/process.hpp"
+#include "base/refuse.hpp"
+#include "base/text.hpp"
 #include "driver/driver.hpp"
 #include "driver/pooled_event.hpp"
 #include "memory/device_frees.hpp"
@@ -19,9 +20,11 @@
 namespace hostlink::detail {
 namespace {
 
+std::atomic<bool (*)()> lazy_probe{[] { return false; }};
+
 struct device_block {
   device_block(int on, std::size_t size)
-      : device(on), bytes(size), memory(new_device_memory(on, size)) {}
+      : device(on), bytes(size), memory(new_device_memory(on, size, lazy_probe)) {}
 
   [[nodiscard]] std::byte* data() const { return memory.get(); }
   [[nodiscard]] std::size_t size() const { return bytes; }
@@ -77,6 +80,20 @@ std::list<device_block> reuse_device_block(int device, std::size_t bytes) {
   return one;
 }
 
+std::vector<std::shared_ptr<std::byte>> new_slab(std::span<const array_ref> forms, int device) {
+  constexpr std::size_t alignment = 256;
+  std::size_t total = 0;
+  for (const array_ref& each : forms) total += round_up(each.size_bytes(), alignment);
+  const std::shared_ptr<std::byte> slab = total > 0 ? new_device_array(device, total) : nullptr;
+  std::vector<std::shared_ptr<std::byte>> parts;
+  std::byte* next = slab.get();
+  for (const array_ref& each : forms) {
+    parts.push_back(each.size() > 0 ? std::shared_ptr<std::byte>(slab, next) : nullptr);
+    next += round_up(each.size_bytes(), alignment);
+  }
+  return parts;
+}
+
 }  // namespace
 
 std::shared_ptr<std::byte> new_host_array(std::size_t bytes) {
@@ -100,37 +117,23 @@ std::shared_ptr<std::byte> new_device_array(int device, std::size_t bytes) {
   return lend(std::move(one), memory_kind::device, device_blocks());
 }
 
-std::vector<std::size_t> slab_lengths(std::span<const std::size_t> sizes) {
-  const std::size_t total = std::reduce(sizes.begin(), sizes.end());
-  const std::size_t wanted = std::max(tuning::min_slab_bytes, total / tuning::max_slabs);
-  std::vector<std::size_t> lengths;
-  std::size_t filled = wanted;
-  for (const std::size_t bytes : sizes) {
-    if (filled >= wanted) {
-      lengths.push_back(0);
-      filled = 0;
-    }
-    ++lengths.back();
-    filled += bytes;
+std::vector<device_array> new_device_arrays(std::span<const array_ref> forms, int device,
+                                            const device_allocator& allocator) {
+  auto memory = allocator ? allocator(forms, device) : new_slab(forms, device);
+  if (memory.size() != forms.size()) {
+    refuse(
+        text("The allocator was asked for {} arrays, and gave {}.", forms.size(), memory.size()));
   }
-  return lengths;
-}
-
-std::vector<std::shared_ptr<std::byte>> new_device_slab(int device,
-                                                        std::span<const std::size_t> sizes) {
-  constexpr std::size_t alignment = 256;
-  std::size_t total = 0;
-  for (const std::size_t bytes : sizes) total += round_up(bytes, alignment);
-  const std::shared_ptr<std::byte> slab = total > 0 ? new_device_array(device, total) : nullptr;
-  std::vector<std::shared_ptr<std::byte>> arrays;
-  arrays.reserve(sizes.size());
-  std::byte* next = slab.get();
-  for (const std::size_t bytes : sizes) {
-    arrays.push_back(bytes > 0 ? std::shared_ptr<std::byte>(slab, next) : nullptr);
-    next += round_up(bytes, alignment);
+  std::vector<device_array> arrays;
+  arrays.reserve(forms.size());
+  for (const array_ref& each : forms) {
+    arrays.emplace_back(std::move(memory[arrays.size()]), each.type(),
+                        array_ref::extents(each.shape().begin(), each.shape().end()));
   }
   return arrays;
 }
+
+void free_lazily_when(bool (*probe)()) { lazy_probe = probe; }
 
 void trim_recycled_device() {
   release_ended();

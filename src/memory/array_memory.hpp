@@ -1,6 +1,8 @@
 // Memory for new arrays that hostlink hands to a caller, recycled within a bound. Thread-safe.
 #pragma once
 
+#include <hostlink/device_array.hpp>
+
 #include <cstddef>
 #include <memory>
 #include <span>
@@ -13,16 +15,19 @@ std::shared_ptr<std::byte> new_host_array(std::size_t bytes);
 
 /// Device memory; `bytes` is not 0. Other libraries may use it in streams that hostlink never sees,
 /// so it is reused only after all the work that the device had when it was dropped. Past the
-/// bound it is freed, as `new_device_memory` is.
+/// bound it is freed.
 std::shared_ptr<std::byte> new_device_array(int device, std::size_t bytes);
 
-/// Splits arrays of these sizes into runs that share an allocation, and returns each run's length.
-std::vector<std::size_t> slab_lengths(std::span<const std::size_t> sizes);
+/// Freeing such memory waits for the device, since the one way to track the device's work breaks a
+/// graph capture. A front end that can tell gives a `probe`, which says whether the calling thread
+/// captures none. The memory is then freed once that work has ended, and nothing waits.
+void free_lazily_when(bool (*probe)());
 
-/// Device memory for several arrays, in one allocation that lasts until the last is dropped. Each
-/// is aligned to 256 bytes, and an empty one is null.
-std::vector<std::shared_ptr<std::byte>> new_device_slab(int device,
-                                                        std::span<const std::size_t> sizes);
+/// New arrays with the types and shapes of `forms`. With no allocator they are cut from one
+/// allocation, which lasts until the last is dropped; each is aligned to 256 bytes, and an empty
+/// one is null.
+std::vector<device_array> new_device_arrays(std::span<const array_ref> forms, int device,
+                                            const device_allocator& allocator);
 
 /// Frees the device memory that is kept for reuse, or is due to be freed.
 void trim_recycled_device();

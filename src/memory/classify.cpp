@@ -57,6 +57,10 @@ endpoint classify(const array_ref& array, std::string_view name) {
 
 memory_kind kind_of(const void* pointer) { return detail::driver::get().inspect(pointer).kind; }
 
+memory_kind kind_of(const array_ref& array) {
+  return array.size() > 0 ? detail::classify(array, "array").kind : memory_kind::pageable;
+}
+
 std::string_view to_string(memory_kind kind) noexcept {
   switch (kind) {
     case memory_kind::pageable:

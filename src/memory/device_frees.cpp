@@ -2,7 +2,6 @@
 
 #include <hostlink/device_buffer.hpp>
 
-#include <atomic>
 #include <list>
 #include <mutex>
 #include <utility>
@@ -29,7 +28,6 @@ struct pending_frees {
   std::list<std::function<void()>> due;
   std::mutex fenced_mutex;  // Held while freeing, so that whoever has had it sees the memory free.
   std::list<fenced_memory> fenced;
-  std::atomic<bool (*)()> probe{nullptr};
 };
 
 pending_frees& pending() {
@@ -69,12 +67,7 @@ monitor& fence_monitor() {
 }
 
 // While the driver's usual free waits for the device, it also holds up every other thread's calls.
-void free_after_device(int device, void* memory) {
-  const auto probe = pending().probe.load();
-  if (probe == nullptr || !probe()) {
-    driver::get().free(device, allocation_kind::device, memory);
-    return;
-  }
+void free_lazily(int device, void* memory) {
   std::list<fenced_memory> one;
   driver::get().record_device(device, one.emplace_back(device, memory).fence.get());
   std::unique_lock lock(pending().fenced_mutex);
@@ -88,7 +81,8 @@ void free_after_device(int device, void* memory) {
   }
 }
 
-std::shared_ptr<std::byte> allocate_with(int device, std::size_t bytes, void (*free)(int, void*)) {
+template <class Free>
+std::shared_ptr<std::byte> allocate_with(int device, std::size_t bytes, Free free) {
   return {static_cast<std::byte*>(allocate_device(bytes, {device})), [=](std::byte* memory) {
             if (memory != nullptr) process::clean_up([&] { free(device, memory); });
           }};
@@ -121,10 +115,10 @@ std::shared_ptr<std::byte> new_device_scratch(int device, std::size_t bytes) {
                        [](int on, void* memory) { driver::get().free_unused(on, memory); });
 }
 
-std::shared_ptr<std::byte> new_device_memory(int device, std::size_t bytes) {
-  return allocate_with(device, bytes, free_after_device);
+std::shared_ptr<std::byte> new_device_memory(int device, std::size_t bytes, bool (*lazily)()) {
+  return allocate_with(device, bytes, [lazily](int on, void* memory) {
+    lazily() ? free_lazily(on, memory) : driver::get().free(on, allocation_kind::device, memory);
+  });
 }
-
-void free_lazily_when(bool (*probe)()) { pending().probe = probe; }
 
 }  // namespace hostlink::detail

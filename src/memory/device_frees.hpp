@@ -22,12 +22,7 @@ bool finish_frees();
 std::shared_ptr<std::byte> new_device_scratch(int device, std::size_t bytes);
 
 /// Device memory that other libraries may use in any stream. It is freed after all the work that
-/// the device has when it is dropped.
-std::shared_ptr<std::byte> new_device_memory(int device, std::size_t bytes);
-
-/// Dropping such memory waits for that work, since the one way to track it breaks a graph capture.
-/// A front end that can tell gives a `probe`, which says whether the calling thread captures none.
-/// The memory is then freed later, and nothing waits.
-void free_lazily_when(bool (*probe)());
+/// the device has when it is dropped: lazily if `lazily` says so then, and otherwise by waiting.
+std::shared_ptr<std::byte> new_device_memory(int device, std::size_t bytes, bool (*lazily)());
 
 }  // namespace hostlink::detail

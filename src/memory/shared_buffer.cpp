@@ -1,5 +1,3 @@
-#include "memory/shared_buffer.hpp"
-
 #include <pthread.h>
 
 #include <hostlink/pin_guard.hpp>
@@ -52,6 +50,26 @@ std::span<std::byte> enter_shared(std::shared_ptr<shared_map> made, const shared
   return bytes;
 }
 
+/// The handle of the shared buffer that holds an address, and that address's offset in it.
+std::pair<std::string, std::size_t> find_shared(const void* pointer) {
+  if (pointer == nullptr) refuse("An empty buffer has no memory to share.");
+  {
+    const std::lock_guard lock(all_shared().mutex);
+    const auto found = all_shared().by_end.upper_bound(address_of(pointer));
+    if (found != all_shared().by_end.end()) {
+      const shared_pages& pages = found->second->pages;
+      const std::uintptr_t start = address_of(pages.bytes().data());
+      if (start <= address_of(pointer)) return {pages.handle(), address_of(pointer) - start};
+    }
+  }
+  const memory_kind kind =
+      process::usable() && device_count() > 0 ? kind_of(pointer) : memory_kind::pageable;
+  refuse(text("{} Allocate a shared_buffer, or in Python use shared_empty, and share that.",
+              kind == memory_kind::managed
+                  ? "CUDA cannot share managed memory between processes."
+                  : text("This {} memory is not part of a shared buffer.", to_string(kind))));
+}
+
 }  // namespace
 
 void* allocate_shared(std::size_t bytes, const shared_options& options) {
@@ -79,27 +97,10 @@ void release_shared(void* pointer, std::size_t bytes) noexcept {
   });
 }
 
-shared_place find_shared(const void* pointer) {
-  if (pointer == nullptr) refuse("An empty buffer has no memory to share.");
-  {
-    const std::lock_guard lock(all_shared().mutex);
-    const auto found = all_shared().by_end.upper_bound(address_of(pointer));
-    if (found != all_shared().by_end.end()) {
-      const shared_pages& pages = found->second->pages;
-      const std::uintptr_t start = address_of(pages.bytes().data());
-      if (start <= address_of(pointer)) return {pages.handle(), address_of(pointer) - start};
-    }
-  }
-  const memory_kind kind =
-      process::usable() && device_count() > 0 ? kind_of(pointer) : memory_kind::pageable;
-  refuse(text("{} Allocate a shared_buffer, or in Python use shared_empty, and share that.",
-              kind == memory_kind::managed
-                  ? "CUDA cannot share managed memory between processes."
-                  : text("This {} memory is not part of a shared buffer.", to_string(kind))));
-}
-
 }  // namespace detail
 
-std::string share(const void* pointer) { return detail::find_shared(pointer).handle; }
+std::string share(const void* pointer) { return detail::find_shared(pointer).first; }
+
+std::size_t shared_offset(const void* pointer) { return detail::find_shared(pointer).second; }
 
 }  // namespace hostlink

@@ -103,7 +103,7 @@ void workload::place(column& each, std::size_t index, const pipeline_options& op
   }
   each.row_bytes = array.size_bytes() / rows_;
   const endpoint where = classify(array, name);
-  const bool plain = is_row_major(array) && array.byte_order() == std::endian::native;
+  const bool plain = array.is_row_major() && array.byte_order() == std::endian::native;
 
   if (plain && where.kind == memory_kind::device && where.device == device) {
     each.in_place = static_cast<const std::byte*>(array.data());

@@ -16,9 +16,10 @@ namespace {
 
 void check_types(dtype dst, dtype src, bool convert) {
   if (dst == src || (convert && converts(src, dst))) return;
-  refuse(text("The destination is {} and the source is {}{}", to_string(dst), to_string(src),
-              converts(src, dst) ? ". To convert, set the option convert."
-                                 : ", and hostlink offers no conversion to that."));
+  throw type_error(
+      text("The destination is {} and the source is {}{}", to_string(dst), to_string(src),
+           converts(src, dst) ? ". Give convert=True in Python, or set the option convert in C++."
+                              : ", and hostlink offers no conversion to that."));
 }
 
 void check_shapes(const array_ref& dst, const array_ref& src,
@@ -40,7 +41,7 @@ void check_pair(const array_ref& dst, const array_ref& src, const batch_options&
   if (dst.in_file() && src.in_file()) {
     refuse("The source is in a file too. Copy it into memory first.");
   }
-  if (dst.size() > 0 && !is_row_major(dst) && may_overlap_itself(dst)) {
+  if (dst.size() > 0 && !dst.is_row_major() && may_overlap_itself(dst)) {
     refuse(
         text("The destination's elements overlap one another: its shape is {} and its strides "
              "are {}.",
@@ -66,7 +67,7 @@ void add_segment(const array_ref& dst, const array_ref& src, const std::optional
                .bytes = dst.size_bytes(),
                .to = classify_array(dst, "destination", into),
                .from = classify_array(src, "source", into)};
-  if (rows || !is_row_major(dst) || !is_row_major(src) || dst.byte_order() != src.byte_order() ||
+  if (rows || !dst.is_row_major() || !src.is_row_major() || dst.byte_order() != src.byte_order() ||
       dst.type() != src.type()) {
     next.layout = std::make_shared<strided_layout>(pair_up(dst, src, rows));
   }
@@ -115,11 +116,13 @@ batch make_batch(std::span<const array_ref> dst, std::span<const array_ref> src,
       if (dst[index].size() == 0 || (options.rows && options.rows->count == 0)) continue;
       add_segment(dst[index], src[index], options.rows, result);
     } catch (const error& failure) {
-      if (failure.code() != errc::invalid_argument) throw;
-      if (!options.names.empty())
-        refuse(text("For \"{}\": {}", options.names[index], failure.what()));
-      if (dst.size() == 1) throw;
-      refuse(text("In pair {}: {}", index, failure.what()));
+      if (failure.code() != errc::invalid_argument || (options.names.empty() && dst.size() == 1))
+        throw;
+      const std::string message =
+          options.names.empty() ? text("In pair {}: {}", index, failure.what())
+                                : text("For \"{}\": {}", options.names[index], failure.what());
+      if (dynamic_cast<const type_error*>(&failure) != nullptr) throw type_error(message);
+      refuse(message);
     }
     if (!dst[index].in_file()) in_memory[2 * index] = &dst[index];
     if (!src[index].in_file()) in_memory[(2 * index) + 1] = &src[index];

@@ -24,7 +24,7 @@ class index_reader {
                                      std::string_view name) {
     const family of = family_of(index.type());
     if (of != family::signed_integer && of != family::unsigned_integer) {
-      refuse(text("{} is {}, but must hold integers.", name, to_string(index.type())));
+      throw type_error(text("{} is {}, but must hold integers.", name, to_string(index.type())));
     }
     if (index.size() == 0) return {};
     const bool on_host = !index.in_file() && classify(index, name).on_host();

@@ -27,7 +27,7 @@ TEST(parse_size, reads_sizes_as_people_type_them) {
                                                                {"\"8 MiB\"", 8 * MiB},
                                                                {"8\u00A0MiB", 8 * MiB}};
   for (const auto& [input, expected] : cases) {
-    EXPECT_EQ(detail::parse_size(input, "X"), expected) << input;
+    EXPECT_EQ(parse_size(input, "X"), expected) << input;
   }
 }
 
@@ -40,7 +40,7 @@ TEST(parse_size, refuses_the_rest_naming_the_cause) {
       {"99999P", "out of range"}};
   for (const auto& each : cases) {
     EXPECT_TRUE(fails(errc::invalid_argument, {"LIMIT", each.first, each.second},
-                      [&] { detail::parse_size(each.first, "LIMIT"); }));
+                      [&] { std::ignore = parse_size(each.first, "LIMIT"); }));
   }
 }
 

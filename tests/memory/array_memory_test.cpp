@@ -1,6 +1,5 @@
 #include "memory/array_memory.hpp"
 
-#include "memory/device_frees.hpp"
 #include "memory/recycler.hpp"
 #include "support/support.hpp"
 

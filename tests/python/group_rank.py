@@ -75,16 +75,16 @@ def a_failure_reaches_every_rank():
     with pytest.raises(KeyboardInterrupt if last else hostlink.Error, match=told or None):
         hostlink.load(path, group=world, progress=interrupt)
 
-    run = _core.run
+    copy = _core.copy
 
-    def fail_to_pack(dst, src, names, *rest):
-        if not names:
+    def fail_to_pack(*arguments, **options):
+        if "progress" not in options:
             raise TypeError("planted")
-        run(dst, src, names, *rest)
+        copy(*arguments, **options)
 
     with pytest.MonkeyPatch.context() as patch:
         if last:
-            patch.setattr(_core, "run", fail_to_pack)
+            patch.setattr(_core, "copy", fail_to_pack)
         with pytest.raises(TypeError, match=f"{told}planted"):
             hostlink.load(path, group=world)
     if ranks > 1:

@@ -1,9 +1,10 @@
 """Loads that are large enough for reading to start before all is allocated."""
 
+import contextlib
 import os
 import signal
-import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +13,6 @@ from support import new_stream, occupy, random_array
 
 import hostlink
 from hostlink._frameworks.builtin import Own
-from hostlink._head_start import HeadStart
 
 
 @pytest.fixture(scope="module")
@@ -31,26 +31,35 @@ def path(tmp_path, arrays):
 
 
 def readers():
-    return [each for each in threading.enumerate() if each.name == "hostlink-load"]
+    names = []
+    for task in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(OSError):  # The thread has ended.
+            names.append((task / "comm").read_text())
+    return names.count("hostlink-load\n")
 
 
 def before_later_slabs(monkeypatch, action):
     add_slab = Own.add_slab
 
-    def watched(self, likes, stream, explicit, arrays, views):
+    def watched(self, likes, order, arrays, views):
         if arrays:
             action(arrays)
-        add_slab(self, likes, stream, explicit, arrays, views)
+        add_slab(self, likes, order, arrays, views)
 
     monkeypatch.setattr(Own, "add_slab", watched)
 
 
 def test_the_first_array_arrives_before_the_last_is_allocated(path, arrays, monkeypatch):
     def check(allocated):
-        for each in readers():
-            each.join()
-        checked.append(np.array_equal(hostlink.to_host(allocated[0]), arrays["a"]))
+        def arrived():
+            return np.array_equal(hostlink.to_host(allocated[0]), arrays["a"])
 
+        deadline = time.monotonic() + 20
+        while not arrived() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        checked.append(arrived())
+
+    hostlink.trim()  # Recycled memory may hold the same values.
     checked, heard, total = [], [], sum(each.nbytes for each in arrays.values())
     before_later_slabs(monkeypatch, check)
     result = hostlink.load(path, progress=lambda *both: heard.append(both))
@@ -61,16 +70,17 @@ def test_the_first_array_arrives_before_the_last_is_allocated(path, arrays, monk
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int8"])
-def test_progress_is_that_of_one_transfer_when_converting(tmp_path, dtype, monkeypatch):
+def test_progress_is_that_of_one_transfer_when_converting(tmp_path, dtype):
     arrays = {name: np.full(65 << 20, ord(name), np.int16) for name in "ab"}
     hostlink.save(tmp_path / "large", arrays)
     heard, whole = [], []
     result = hostlink.load(tmp_path / "large", dtype=dtype, progress=lambda *b: heard.append(b))
-    monkeypatch.setattr(HeadStart, "offer", lambda _: None)
-    hostlink.load(tmp_path / "large", dtype=dtype, progress=lambda *b: whole.append(b))
+    assert all((hostlink.to_host(result[name]) == ord(name)).all() for name in "ab")
+    hostlink.load(
+        tmp_path / "large", into=result, convert=True, progress=lambda *b: whole.append(b)
+    )
     assert heard == sorted(heard)
     assert heard[-1] == whole[-1]
-    assert all((hostlink.to_host(result[name]) == ord(name)).all() for name in "ab")
 
 
 def test_a_failure_in_either_part_fails_the_load(tmp_path):

@@ -1,8 +1,8 @@
 import gc
 import os
 import signal
-import time
 import struct
+import time
 
 import ml_dtypes
 import numpy as np

@@ -118,3 +118,13 @@ def test_layers_must_match_but_for_their_rows():
     with pytest.raises(IndexError, match="the 0 rows"):
         hostlink.gather(TABLE[:0], [0])
     assert hostlink.copy_rows_async([], [], dst_index=[1]).done()
+
+
+def test_a_negative_axis_over_layers_of_different_rank_is_refused():
+    sources = [np.arange(9).reshape(3, 3), np.arange(27).reshape(3, 3, 3)]
+    layers = [np.zeros_like(each) for each in sources]
+    with pytest.raises(ValueError, match="equally many dimensions"):
+        hostlink.copy_rows(layers, sources, dst_index=[0], src_index=[2], axis=-1)
+    assert not any(each.any() for each in layers)
+    hostlink.copy_rows(layers, sources, dst_index=[0], src_index=[2], axis=1)
+    assert all(np.array_equal(a[:, 0], b[:, 2]) for a, b in zip(layers, sources, strict=True))

@@ -66,6 +66,31 @@ def test_a_copy_in_place_never_breaks_autograd_silently():
         loss.backward()
 
 
+@pytest.mark.parametrize("call", ["load", "read_bytes", "pipeline", "copy"])
+def test_autograd_hears_of_a_write_that_was_stopped_but_not_of_one_that_was_refused(tmp_path, call):
+    def stop(done, total):
+        if done == total:
+            raise OverflowError
+
+    def write(target):
+        if call == "load":
+            hostlink.load(tmp_path / "saved", into={"w": target}, progress=stop)
+        elif call == "read_bytes":
+            hostlink.read_bytes(target, tmp_path / "saved", progress=stop)
+        elif call == "pipeline":
+            hostlink.pipeline(lambda *_: None, torch.ones(2), target, progress=stop)
+        else:
+            hostlink.copy(target, torch.tensor([5, 2**40]), convert=True)
+
+    hostlink.save(tmp_path / "saved", {"w": torch.tensor([5, 6], dtype=torch.int32)})
+    fitting, too_long = torch.ones(2, dtype=torch.int32), torch.ones(1000, dtype=torch.int32)
+    with pytest.raises((OverflowError, ValueError), match=r"does not fit|^$"):
+        write(fitting)
+    with pytest.raises(ValueError, match=r"shape|ends at|row counts"):
+        write(too_long)
+    assert (fitting._version > 0, too_long._version) == (True, 0)
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_what_has_no_dense_memory_is_refused():
     rows = [torch.ones(2), torch.ones(3)]

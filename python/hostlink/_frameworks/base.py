@@ -6,7 +6,7 @@ import numpy as np
 from .. import _core, _dtypes
 from .._array import Array
 from .._error import Error
-from .._streams import HOST, LEGACY, Stream
+from .._streams import HOST, LEGACY, Order, Stream
 
 _POOL_ROUNDING = 512
 
@@ -43,14 +43,14 @@ class Framework:
     def is_capturing(self) -> bool:
         return False
 
-    def view(self, array: Any, stream: Stream, explicit: bool) -> _core.View:
-        """Describes an array for a copy in `stream`, which the caller chose if `explicit`."""
+    def view(self, array: Any, order: Order) -> _core.View:
+        """Describes an array for a copy in that order."""
         raise NotImplementedError
 
-    def writable_view(self, array: Any, stream: Stream, explicit: bool) -> _core.View:
-        return self.view(array, stream, explicit)
+    def writable_view(self, array: Any, order: Order) -> _core.View:
+        return self.view(array, order)
 
-    def note_write(self, array: Any, write: _core.Flight | None) -> None:
+    def note_write(self, array: Any, write: _core.Transfer | None) -> None:
         """Hears that a copy into one of its arrays has started; None means that it has ended."""
 
     def tracks_gradient(self, array: Any) -> bool:
@@ -64,34 +64,31 @@ class Framework:
         """Makes `stream` current, so that new arrays take memory that it may write at once."""
         return contextlib.nullcontext()
 
-    def new_on_device(
-        self, like: _core.View, source: Any, stream: Stream, explicit: bool
-    ) -> tuple[Any, _core.View]:
+    def allocating_for(self, order: Order) -> contextlib.AbstractContextManager[Any]:
+        return self.allocating_in(order.stream) if order.explicit else contextlib.nullcontext()
+
+    def new_on_device(self, like: _core.View, source: Any, order: Order) -> tuple[Any, _core.View]:
         """An uninitialised array for `source`'s values, and its view."""
-        array = Array._empty(like.shape, like.dtype, stream.device)
+        array = Array._empty(like.shape, like.dtype, order.stream.device)
         return array, array._view
 
     def template(self, like: _core.View, source: Any = None) -> Any:
         """What stands for `source` in making a result whose type or shape differs from it."""
 
     def add_slab(
-        self,
-        likes: list[_core.View],
-        stream: Stream,
-        explicit: bool,
-        arrays: list[Any],
-        views: list[_core.View],
+        self, likes: list[_core.View], order: Order, arrays: list[Any], views: list[_core.View]
     ) -> None:
         """Appends a new device array and its view for each of `likes`, from one allocation."""
         try:
             self.reserve(
-                sum(-(-like.nbytes // _POOL_ROUNDING) * _POOL_ROUNDING for like in likes), stream
+                sum(-(-like.nbytes // _POOL_ROUNDING) * _POOL_ROUNDING for like in likes),
+                order.stream,
             )
         except Exception as failure:  # The pieces may still fit in what the pool has.
             if not self.is_out_of_memory(failure):
                 raise
         for like in likes:
-            array, view = self.new_on_device(like, None, stream, explicit)
+            array, view = self.new_on_device(like, None, order)
             arrays.append(array)
             views.append(view)
             del array, view

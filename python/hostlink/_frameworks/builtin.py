@@ -8,7 +8,7 @@ import numpy as np
 from .. import _core, _dtypes
 from .._array import Array
 from .._entry import Entry
-from .._streams import Stream
+from .._streams import Order
 from .base import Framework
 
 
@@ -18,7 +18,7 @@ class Numpy(Framework):
             raise TypeError("A masked array would lose its mask. Copy its data and mask apart.")
         return isinstance(leaf, np.ndarray)
 
-    def view(self, array: Any, stream: Stream, explicit: bool) -> _core.View:
+    def view(self, array: Any, order: Order) -> _core.View:
         dtype = array.dtype
         return _core.view_of_ndarray(array, _dtypes.from_numpy(dtype), not dtype.isnative)
 
@@ -34,9 +34,9 @@ class Buffers(Framework):
             return False
         return True
 
-    def view(self, array: Any, stream: Stream, explicit: bool) -> _core.View:
+    def view(self, array: Any, order: Order) -> _core.View:
         # The memoryview also stops the exporter from resizing while the copy runs.
-        return NUMPY.view(np.asarray(memoryview(array)), stream, explicit)
+        return NUMPY.view(np.asarray(memoryview(array)), order)
 
 
 class Own(Framework):
@@ -45,31 +45,26 @@ class Own(Framework):
     def device_of(self, array: Array) -> int:
         return array.device
 
-    def view(self, array: Array, stream: Stream, explicit: bool) -> _core.View:
-        if not explicit:
-            array._follow_writes(stream.handle)
+    def view(self, array: Array, order: Order) -> _core.View:
+        if order.follows:
+            array._follow_writes(order.stream.handle)
         return array._view
 
     def add_slab(
-        self,
-        likes: list[_core.View],
-        stream: Stream,
-        explicit: bool,
-        arrays: list[Any],
-        views: list[_core.View],
+        self, likes: list[_core.View], order: Order, arrays: list[Any], views: list[_core.View]
     ) -> None:
-        memories = _core.allocate_slab(stream.device, [like.nbytes for like in likes])
+        memories = _core.allocate_slab(order.stream.device, likes)
         for memory, like in zip(memories, likes, strict=True):
             arrays.append(Array._over(memory, like.shape, like.dtype))
             views.append(arrays[-1]._view)
 
-    def note_write(self, array: Array, write: _core.Flight | None) -> None:
+    def note_write(self, array: Array, write: _core.Transfer | None) -> None:
         if write is not None:
             array._note_write(write)
 
 
 class Entries(Framework):
-    def view(self, array: Entry, stream: Stream, explicit: bool) -> _core.View:
+    def view(self, array: Entry, order: Order) -> _core.View:
         return array._view
 
 

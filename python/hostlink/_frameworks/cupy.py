@@ -8,7 +8,7 @@ import cupy
 from .. import _core, _dtypes
 from .._array import Array
 from .._error import Error
-from .._streams import LEGACY, Stream
+from .._streams import LEGACY, Order, Stream
 from .base import Framework
 
 
@@ -60,7 +60,7 @@ class Cupy(Framework):
         stream = cupy.cuda.get_current_stream()
         return bool(stream.ptr and stream.is_capturing())
 
-    def view(self, array: Any, stream: Stream, explicit: bool) -> _core.View:
+    def view(self, array: Any, order: Order) -> _core.View:
         dtype = _dtypes.from_numpy(array.dtype)
         swapped = not array.dtype.isnative
         return _core.view_of_address(
@@ -80,17 +80,14 @@ class Cupy(Framework):
         contexts.enter_context(wrapped)
         return contexts
 
-    def new_on_device(
-        self, like: _core.View, source: Any, stream: Stream, explicit: bool
-    ) -> tuple[Any, _core.View]:
-        with cupy.cuda.Device(stream.device):
+    def new_on_device(self, like: _core.View, source: Any, order: Order) -> tuple[Any, _core.View]:
+        device = order.stream.device
+        with cupy.cuda.Device(device):
             array = cupy.empty(like.shape, _dtypes.to_numpy(like.dtype))
-            if explicit and array.size > 0:
+            if order.explicit and array.size > 0:
                 lease = self._leases[array.data.ptr] = _Lease(array.data)
-                array = _over(
-                    array.data.ptr, array.nbytes, lease, stream.device, like.shape, array.dtype
-                )
-        return array, self.view(array, stream, explicit)
+                array = _over(array.data.ptr, array.nbytes, lease, device, like.shape, array.dtype)
+        return array, self.view(array, order)
 
     def reserve(self, size: int, stream: Stream) -> None:
         with cupy.cuda.Device(stream.device):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from .. import _core, _dtypes
 from .._array import Array
-from .._streams import HOST, Stream
+from .._streams import HOST, Order
 from .base import Framework
 from .protocols import view_through_dlpack
 
@@ -55,23 +55,23 @@ class Jax(Framework):
             default = jax.local_devices(backend="gpu")[0]
         return int(default.local_hardware_id)
 
-    def view(self, array: Any, stream: Stream, explicit: bool) -> _core.View:
+    def view(self, array: Any, order: Order) -> _core.View:
         _dtypes.named(array.dtype.name)
         # The stream waits for this array alone. With none, the host does.
-        ordered = _only_device(array).platform != "cpu" and self.device_of(array) == stream.device
-        return view_through_dlpack(array, stream.handle if ordered else None)
+        ordered = (
+            _only_device(array).platform != "cpu" and self.device_of(array) == order.stream.device
+        )
+        return view_through_dlpack(array, order.stream.handle if ordered else None)
 
-    def writable_view(self, array: Any, stream: Stream, explicit: bool) -> _core.View:
+    def writable_view(self, array: Any, order: Order) -> _core.View:
         raise ValueError("The destination is read-only, as every JAX array is. Use to_device.")
 
-    def new_on_device(
-        self, like: _core.View, source: Any, stream: Stream, explicit: bool
-    ) -> tuple[Any, _core.View]:
+    def new_on_device(self, like: _core.View, source: Any, order: Order) -> tuple[Any, _core.View]:
         # JAX holds most of the GPU, so the memory has to be its own. Nothing has seen this array
         # yet, which is what makes it safe to write.
-        array = _allocator(like.shape, _supported(like.dtype), stream.device)()
+        array = _allocator(like.shape, _supported(like.dtype), order.stream.device)()
         _only_device(array)
-        exported = view_through_dlpack(array, stream.handle)
+        exported = view_through_dlpack(array, order.stream.handle)
         return array, _core.view_like(exported, array.unsafe_buffer_pointer(), like)
 
     def is_out_of_memory(self, failure: Exception) -> bool:
@@ -87,11 +87,9 @@ class EmulatedJax(Jax):
         _only_device(array)
         return _core.device_at(array.unsafe_buffer_pointer())
 
-    def new_on_device(
-        self, like: _core.View, source: Any, stream: Stream, explicit: bool
-    ) -> tuple[Any, _core.View]:
+    def new_on_device(self, like: _core.View, source: Any, order: Order) -> tuple[Any, _core.View]:
         _supported(like.dtype)
-        array = Array._empty(like.shape, like.dtype, stream.device)
+        array = Array._empty(like.shape, like.dtype, order.stream.device)
         return jax.dlpack.from_dlpack(array, copy=False), array._view
 
 

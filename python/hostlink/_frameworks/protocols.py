@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import _core, _dtypes
-from .._streams import HOST, Stream
+from .._streams import HOST, Order
 from .base import Framework
 
 _HOST_DEVICE_TYPES = (1, 3)  # CPU, and pinned memory
@@ -40,14 +40,14 @@ class Dlpack(Framework):
             "host nor a CUDA device."
         )
 
-    def view(self, array: Any, stream: Stream, explicit: bool) -> _core.View:
+    def view(self, array: Any, order: Order) -> _core.View:
         device = self.device_of(array)
         if device == HOST:
             return view_through_dlpack(array, None)
-        if explicit:
+        if not order.follows:
             return view_through_dlpack(array, _NO_ORDERING)
         view = view_through_dlpack(array, self.current_stream(device))
-        _core.wait_stream(*stream, device, self.current_stream(device))
+        _core.wait_stream(*order.stream, device, self.current_stream(device))
         return view
 
 
@@ -58,16 +58,18 @@ class CudaArrayInterface(Framework):
     def device_of(self, array: Any) -> int:
         return _core.device_at(array.__cuda_array_interface__["data"][0])
 
-    def view(self, array: Any, stream: Stream, explicit: bool) -> _core.View:
+    def view(self, array: Any, order: Order) -> _core.View:
         interface = array.__cuda_array_interface__
         if interface.get("mask") is not None:
             raise TypeError("A masked array would lose its mask. Copy its data and mask apart.")
         dtype = np.dtype(interface["typestr"])
         address, read_only = interface["data"]
-        if interface.get("stream") is not None and not explicit:
+        if interface.get("stream") is not None and order.follows:
             device = self.device_of(array)
             _core.wait_stream(
-                *stream, stream.device if device == HOST else device, interface["stream"]
+                *order.stream,
+                order.stream.device if device == HOST else device,
+                interface["stream"],
             )
         return _core.view_of_address(
             array,

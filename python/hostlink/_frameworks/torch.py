@@ -8,7 +8,7 @@ import torch
 
 from .. import _core, _dtypes
 from .._array import Array
-from .._streams import HOST, LEGACY, Stream
+from .._streams import HOST, LEGACY, Order, Stream
 from .base import Framework
 
 
@@ -93,8 +93,9 @@ class Torch(Framework):
     def is_capturing(self) -> bool:
         return self.has_streams() and bool(torch.cuda.is_current_stream_capturing())
 
-    def view(self, array: Any, stream: Stream, explicit: bool) -> _core.View:
+    def view(self, array: Any, order: Order) -> _core.View:
         if array.is_conj() or array.is_neg():  # Its memory does not hold its values.
+            stream = order.ready()
             if array.is_cpu:  # The host works them out, so the stream's writes must come first.
                 _core.keep_until(None, *stream).wait()
             with self.allocating_in(stream) if array.is_cuda else contextlib.nullcontext():
@@ -107,12 +108,12 @@ class Torch(Framework):
                 "The tensor is sparse, nested or not in memory. Make it dense."
             ) from failure
 
-    def writable_view(self, array: Any, stream: Stream, explicit: bool) -> _core.View:
+    def writable_view(self, array: Any, order: Order) -> _core.View:
         if array.is_conj() or array.is_neg():
             raise ValueError("The destination is a conjugated or negated view. Resolve it first.")
-        return self.view(array, stream, explicit)
+        return self.view(array, order)
 
-    def note_write(self, array: Any, write: _core.Flight | None) -> None:
+    def note_write(self, array: Any, write: _core.Transfer | None) -> None:
         # So that autograd notices if it had saved the old values.
         if not array.is_inference():
             torch.autograd.graph.increment_version(array)
@@ -131,15 +132,12 @@ class Torch(Framework):
         context: contextlib.AbstractContextManager[Any] = torch.cuda.stream(wrapped)
         return context
 
-    def new_on_device(
-        self, like: _core.View, source: Any, stream: Stream, explicit: bool
-    ) -> tuple[Any, _core.View]:
+    def new_on_device(self, like: _core.View, source: Any, order: Order) -> tuple[Any, _core.View]:
+        device = _gpu(order.stream.device)
         if isinstance(source, torch.Tensor):
-            tensor = torch.empty_like(source, device=_gpu(stream.device))
+            tensor = torch.empty_like(source, device=device)
         else:
-            tensor = torch.empty(
-                like.shape, dtype=_to_torch(like.dtype), device=_gpu(stream.device)
-            )
+            tensor = torch.empty(like.shape, dtype=_to_torch(like.dtype), device=device)
         return tensor, _describe_new(tensor, like)
 
     def template(self, like: _core.View, source: Any = None) -> Any:
@@ -190,11 +188,9 @@ class EmulatedTorch(Torch):
         dense = array.layout is torch.strided and not array.is_nested
         return _core.device_at(array.data_ptr()) if dense else HOST
 
-    def new_on_device(
-        self, like: _core.View, source: Any, stream: Stream, explicit: bool
-    ) -> tuple[Any, _core.View]:
+    def new_on_device(self, like: _core.View, source: Any, order: Order) -> tuple[Any, _core.View]:
         _to_torch(like.dtype)
-        array = Array._empty(like.shape, like.dtype, stream.device)
+        array = Array._empty(like.shape, like.dtype, order.stream.device)
         return torch.from_dlpack(array), array._view
 
 

@@ -1,0 +1,49 @@
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from ._frameworks.base import Framework
+from ._frameworks.builtin import NUMPY
+from ._streams import HOST, LEGACY, Order, Stream, parse_stream
+
+Place = tuple[Framework, int]
+"""An array's framework, and its device or HOST."""
+
+UNORDERED = Order(Stream(0, LEGACY), NUMPY, explicit=True)
+"""For looking at an array's memory, with no copy."""
+
+_stream = functools.lru_cache(maxsize=256)(Stream)
+
+
+def choose_order(
+    target: Framework | None = None,
+    places: Sequence[Place] = (),
+    stream: Any = None,
+    device: int | None = None,
+) -> Order:
+    """Chooses the stream of every call.
+
+    That is the caller's `stream` if there is one. Otherwise it is the current stream of `target`,
+    which makes the results, or else of the first array's framework that has streams, with arrays on
+    a device first. The current streams of the other arrays are then followed. The device is the
+    caller's, the stream's, the first array's or the framework's current one, in that order.
+    """
+    handle = None
+    if stream is not None:
+        handle, own = parse_stream(stream)
+        if device is None:
+            device = own
+        elif own not in (None, device):
+            raise ValueError(f"The stream is on device {own}, not device {device}.")
+    if places:
+        places = sorted(dict.fromkeys(places), key=lambda place: place[1] == HOST)
+        if device is None and places[0][1] != HOST:
+            device = places[0][1]
+    leader = target or next((each for each, _ in places if each.has_streams()), NUMPY)
+    if device is None:
+        device = leader.current_device()
+    chosen = _stream(device, handle or leader.current_stream(device))
+    order = Order(chosen, leader, handle is not None)
+    for place in places:
+        order.follow(*place)
+    return order

@@ -1,0 +1,43 @@
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from . import _core
+from ._frameworks.base import Framework
+from ._streams import Order
+
+
+class Results:
+    """The arrays of a load, which a framework makes as the library asks for them."""
+
+    def __init__(self, target: Framework, order: Order) -> None:
+        self._target, self._order = target, order
+        self._arrays: list[Any] = []
+
+    def allocate(self, forms: list[_core.View]) -> list[_core.View] | None:
+        """The views of new arrays, or None if they do not fit."""
+        views: list[_core.View] = []
+        try:
+            with self._target.allocating_for(self._order):
+                self._target.add_slab(forms, self._order, self._arrays, views)
+        except BaseException as failure:
+            views.clear()  # A traceback that the caller keeps must not keep them.
+            if isinstance(failure, Exception) and self._target.is_out_of_memory(failure):
+                return None
+            raise
+        return views
+
+    def release(self) -> None:
+        self._arrays.clear()
+        self._target.release_cache()
+
+    @contextlib.contextmanager
+    def filling(self) -> Iterator[list[Any]]:
+        """Gives the list of the arrays, which is emptied if the load fails."""
+        try:
+            yield self._arrays
+        except BaseException:
+            self._arrays.clear()
+            raise
+        for array in self._arrays if self._order.explicit else ():
+            self._target.record_stream(array)
