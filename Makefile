@@ -17,6 +17,7 @@ VENV = build/venv
 CONFIGURE = cmake -S . -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
 # For builds that only check the code.
 QUICK = -DCMAKE_CUDA_ARCHITECTURES=75-virtual
+CHECKED = -DHOSTLINK_ASSERTIONS=ON
 CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error
 
 .PHONY: help bench test test-cpp test-python asan tsan fuzz soak targets arm cuda12 lint format clean
@@ -43,7 +44,7 @@ test: test-cpp test-python
 
 test-cpp:
 	@scripts/setup.sh build test
-	$(CONFIGURE) -B build/release
+	$(CONFIGURE) -B build/release $(CHECKED)
 	cmake --build build/release -j $(JOBS)
 	$(CTEST) --test-dir build/release
 
@@ -74,8 +75,8 @@ tsan: SANITIZERS = thread
 tsan: LEFT_OUT = -E 'host_loops|conversion.is_exact|of_any_strides|with_no_lanes'
 asan tsan:
 	@scripts/setup.sh build test
-	$(CONFIGURE) -B build/$@ $(QUICK) -DHOSTLINK_SANITIZE=$(SANITIZERS) -DCMAKE_BUILD_TYPE=None \
-	  -DCMAKE_CXX_FLAGS="-O1 -g1"
+	$(CONFIGURE) -B build/$@ $(QUICK) $(CHECKED) -DHOSTLINK_SANITIZE=$(SANITIZERS) \
+	  -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-O1 -g1"
 	cmake --build build/$@ -j $(JOBS) --target hostlink_tests
 	$(CTEST) --test-dir build/$@ -R '^emulated' $(LEFT_OUT)
 
@@ -85,14 +86,14 @@ fuzz:
 
 soak:
 	@scripts/setup.sh build test
-	$(CONFIGURE) -B build/release
+	$(CONFIGURE) -B build/release $(CHECKED)
 	cmake --build build/release -j $(JOBS) --target hostlink_tests
 	HOSTLINK_SOAK_SECONDS=$(SOAK_SECONDS) build/release/hostlink_tests --gtest_filter='soak.*'
 
 # It needs a GPU, and a Python that has hostlink, PyTorch, CuPy, JAX and the other loaders.
 targets:
 	@scripts/setup.sh build test
-	$(CONFIGURE) -B build/release
+	$(CONFIGURE) -B build/release -DHOSTLINK_ASSERTIONS=OFF
 	cmake --build build/release -j $(JOBS)
 	$(PYTHON) bench/all_targets.py build/release --json build/targets.json
 	$(PYTHON) bench/publish.py build/targets.json
@@ -114,7 +115,7 @@ cuda12:
 
 lint: $(VENV)/ready
 	@scripts/setup.sh build test lint
-	$(CONFIGURE) -B build/lint $(QUICK) -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
+	$(CONFIGURE) -B build/lint $(QUICK) $(CHECKED) -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
 	  -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
 	cmake --build build/lint --target hostlink_kernels manual_blocks
 	scripts/lint.sh check build/lint $(JOBS) $(VENV)/bin/python

@@ -1,5 +1,6 @@
 option(BUILD_TESTING "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(HOSTLINK_WERROR "Treat warnings as errors" OFF)
+option(HOSTLINK_ASSERTIONS "Check the library's invariants, as the tests' builds do" OFF)
 option(HOSTLINK_UNITY "Compile each folder as one file, which halves a clean build" ON)
 set(HOSTLINK_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 

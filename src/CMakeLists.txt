@@ -132,6 +132,9 @@ add_library(hostlink_core OBJECT
   transfer/without_lane.cpp)
 target_include_directories(hostlink_core PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_include_directories(hostlink_core SYSTEM PRIVATE ${generated})
+if(HOSTLINK_ASSERTIONS)
+  target_compile_definitions(hostlink_core PUBLIC HOSTLINK_ASSERTIONS)
+endif()
 if(HOSTLINK_UNITY)
   # Highway's files include themselves.
   hostlink_unite(hostlink_core array/copy_loops.cpp array/vector_conversions.cpp)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/backoff.hpp"
+#include "base/invariant.hpp"
 
 namespace hostlink::detail {
 namespace {
@@ -62,7 +63,12 @@ slot_plan lane::plan_next(std::size_t bytes, std::size_t max_piece_bytes) {
 
 void lane::submit(const std::shared_ptr<job>& next) {
   const protocol& terms = next->terms_;
+  HOSTLINK_ASSERT(terms.plan.bytes > 0 && terms.plan.slot_bytes % terms.plan.piece_bytes == 0);
+  HOSTLINK_ASSERT(terms.way == direction::host_to_host ||
+                  terms.plan.slots * terms.plan.slot_bytes <= ring_.size());
   const auto lock = lock_briefly(mutex_);
+  // Only a gate keeps a job's workers from running ahead of the stream's earlier jobs.
+  HOSTLINK_ASSERT(terms.gated || jobs_.empty());
   jobs_.push_back(next);
   next->device_base_ = device_end_;
   next->host_base_ = host_end_;
@@ -105,6 +111,7 @@ void lane::run(piece claimed) {
   job& owner = *claimed.owner;
   const slot_plan plan = owner.terms_.plan;  // A copy: the job may be gone once the piece counts.
   const std::size_t offset = claimed.index * plan.piece_bytes;
+  HOSTLINK_ASSERT(offset < plan.bytes && !owner.finished());
   if (!owner.failed_.load()) {
     const bool slotted = owner.terms_.way != direction::host_to_host;
     try {
@@ -148,6 +155,7 @@ void lane::abort(const std::exception_ptr& cause) {
 
 void lane::restore() {
   const std::lock_guard lock(mutex_);
+  HOSTLINK_ASSERT(jobs_.empty());
   aborted_ = nullptr;
   retired_ = false;
 }
@@ -171,6 +179,7 @@ bool lane::publish_finished_steps(job& head) {
   const slot_plan& plan = head.terms_.plan;
   for (;;) {
     auto& done = done_.at(published_steps_ % plan.slots);
+    HOSTLINK_ASSERT(done.load() <= pieces_in(plan, published_steps_));
     if (done.load() != pieces_in(plan, published_steps_)) return false;
     done = 0;
     const bool last = ++published_steps_ == plan.steps();
@@ -189,6 +198,8 @@ void lane::open_steps(const job& head, std::uint32_t device) {
   const std::size_t allowed =
       head.failed_.load() ? terms.plan.steps() : terms.open_steps(std::max(progress, 0));
   const std::size_t steps = std::min(allowed, published_steps_ + terms.plan.slots);
+  // A piece that was open may have been claimed, so none is ever closed again.
+  HOSTLINK_ASSERT(head.first_piece_ + terms.plan.pieces_before(steps) >= open_pieces_.load());
   open_pieces_ = head.first_piece_ + terms.plan.pieces_before(steps);
   const std::size_t overdue = steps > 0 && !terms.wants_every_worker() ? steps - 1 : steps;
   keeping_up_from_ = head.first_piece_ + terms.plan.pieces_before(overdue);

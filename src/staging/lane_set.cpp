@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/invariant.hpp"
 #include "base/waiting.hpp"
 #include "staging/workers.hpp"
 
@@ -28,6 +29,7 @@ lane& lane_set::lease::get() const { return held_.staging; }
 
 lane_set::lease::~lease() {
   const std::lock_guard lock(owner_.mutex_);
+  HOSTLINK_ASSERT(held_.held && owner_.with_files_ <= tuning::file_lanes_per_device);
   held_.held = false;
   if (kind_ == work_kind::file) --owner_.with_files_;
   if (last_) {
@@ -104,6 +106,7 @@ lane_set::entry* lane_set::grow(std::unique_lock<std::mutex>& lock) {
     return nullptr;
   }
   entries_.splice(entries_.end(), made);
+  HOSTLINK_ASSERT(entries_.size() <= tuning::lanes_per_device);
   workers::get().add(device_, entries_.back().staging);
   return &entries_.back();
 }

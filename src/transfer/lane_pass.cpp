@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "base/invariant.hpp"
 #include "staging/workers.hpp"
 
 namespace hostlink::detail {
@@ -33,6 +34,7 @@ lane_pass::lane_pass(std::unique_ptr<lane_set::lease> lease, monitor& watch,
       job_(std::make_shared<job>(terms_for(work, *lease_, stream.stream()), work.host)),
       state_(std::make_shared<transfer_state>(stream.stream().device, lane_, job_)),
       pacer_(stream.stream(), lane_, *job_, claimed) {
+  HOSTLINK_ASSERT((work.device == nullptr) == (work.way == direction::host_to_host));
   // The workers come first: enqueueing may block until they have made progress.
   lane_.submit(job_);
   if (work.kind == work_kind::memory) workers::get().notice_job(job_->terms());
@@ -41,6 +43,8 @@ lane_pass::lane_pass(std::unique_ptr<lane_set::lease> lease, monitor& watch,
 bool lane_pass::enqueue(clock::time_point deadline) {
   try {
     if (!enqueue_steps(deadline)) return false;
+    // Nothing but this thread wakes the file workers, so it never leaves their job behind.
+    HOSTLINK_ASSERT(work_.kind != work_kind::file || job_->finished());
     commit();
     return true;
   } catch (const interrupted&) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <list>
 
+#include "base/invariant.hpp"
 #include "base/process.hpp"
 #include "base/refuse.hpp"
 #include "base/text.hpp"
@@ -170,6 +171,7 @@ transfer submit(const transfer_plan& plan, bound_stream stream, const submit_opt
                 "This call waits for its stream, which is capturing a graph. Use copy_async with "
                 "pinned or device memory.");
   }
+  HOSTLINK_ASSERT(plan.context.device == stream.device && (waits || !plan.context.may_block));
   driver& gpu = driver::get();
   const std::vector<int>& followed = plan.context.followed_devices;
   for (const int device : followed) gpu.wait_stream(stream, {device, stream.handle});

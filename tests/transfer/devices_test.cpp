@@ -171,9 +171,9 @@ TEST(workers, give_a_device_with_one_stream_as_much_as_one_with_many) {
     const detail::staged_work work{.way = detail::direction::host_to_host,
                                    .bytes = 25 * MiB,
                                    .host = std::make_shared<noted_work>(gate, served, device)};
-    transfers.push_back(
-        detail::submit({.context = {}, .legs = {{.path = detail::route::staged, .work = work}}},
-                       gpu().bind(streams.emplace_back(stream_options{.device = device}))));
+    transfers.push_back(detail::submit(
+        {.context = {.device = device}, .legs = {{.path = detail::route::staged, .work = work}}},
+        gpu().bind(streams.emplace_back(stream_options{.device = device}))));
   }
   closed.unlock();
   EXPECT_TRUE(eventually([&] { return std::ranges::all_of(transfers, &transfer::done); }));
