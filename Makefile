@@ -70,6 +70,8 @@ test-python: $(VENV)/ready
 	HOSTLINK_DEVICE=emulated $(VENV)/bin/pytest -q
 
 asan: SANITIZERS = address,undefined
+# This build also shows that each file compiles by itself.
+asan: CMAKE_FLAGS += -DHOSTLINK_UNITY=OFF
 tsan: SANITIZERS = thread
 # These have one thread at work, and many bytes.
 tsan: LEFT_OUT = -E 'host_loops|conversion.is_exact|of_any_strides|with_no_lanes'
@@ -102,13 +104,12 @@ arm:
 	@scripts/setup.sh arm
 	scripts/arm.sh $(JOBS)
 
-# This build also shows that each file compiles by itself.
 cuda12:
 	@scripts/setup.sh build test
 	test -x $(CUDA12)/bin/nvcc || micromamba create -y -q -p $(CUDA12) -c conda-forge \
 	  cuda-version=12.9 cuda-nvcc-tools cuda-nvcc-impl cuda-cudart-dev cuda-nvtx-dev cuda-cupti-dev \
 	  libcufile-dev
-	$(CONFIGURE) -B build/cuda12 $(QUICK) -DHOSTLINK_UNITY=OFF -DCUDAToolkit_ROOT=$(CUDA12) \
+	$(CONFIGURE) -B build/cuda12 $(QUICK) -DCUDAToolkit_ROOT=$(CUDA12) \
 	  -DCMAKE_CUDA_COMPILER=$(CUDA12)/bin/nvcc -DCMAKE_CUDA_HOST_COMPILER=g++
 	cmake --build build/cuda12 -j $(JOBS)
 	$(CTEST) --test-dir build/cuda12 -E large_copy
