@@ -3,6 +3,7 @@ hostlink_require(rapidcheck librapidcheck-dev CONFIG)
 include(GoogleTest)
 
 add_executable(hostlink_tests
+  api/profiler_test.cpp
   array/conversion_test.cpp
   array/geometry_test.cpp
   array/host_loops_test.cpp
@@ -67,7 +68,9 @@ target_compile_options(hostlink_tests PRIVATE $<$<AND:$<CONFIG:Release>,$<COMPIL
 # For io/file_system.cpp.
 target_link_options(hostlink_tests PRIVATE LINKER:--wrap=open,--wrap=pread,--wrap=pwrite,--wrap=fsync)
 target_precompile_headers(hostlink_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<gtest/gtest.h$<ANGLE-R>>")
-hostlink_unite(hostlink_tests transfer/per_thread_build.cpp)
+if(HOSTLINK_UNITY)
+  hostlink_unite(hostlink_tests api/profiler_test.cpp transfer/per_thread_build.cpp)
+endif()
 # Beside the command, where the tests look for it.
 set_target_properties(hostlink_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "array/geometry.hpp"
+#include "base/profiler_range.hpp"
 #include "base/refuse.hpp"
 #include "base/text.hpp"
 #include "io/input_file.hpp"
@@ -30,6 +31,7 @@ using detail::array_file;
 
 void read_bytes(const array_ref& dst, const std::filesystem::path& path,
                 const byte_range_options& options) {
+  const detail::profiler_range range("hostlink read_bytes");
   detail::check_offset(options.offset, dst.size_bytes());
   const auto file = std::make_shared<detail::input_file>(path, std::nullopt, true);
   if (options.offset + dst.size_bytes() > file->size()) {
@@ -42,6 +44,7 @@ void read_bytes(const array_ref& dst, const std::filesystem::path& path,
 
 void write_bytes(const std::filesystem::path& path, const array_ref& src,
                  const byte_range_options& options) {
+  const detail::profiler_range range("hostlink write_bytes");
   detail::check_offset(options.offset, src.size_bytes());
   const auto file = std::make_shared<detail::output_file>(path);
   const array_ref form = detail::row_major_form(src, src.byte_order());

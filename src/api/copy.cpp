@@ -1,6 +1,7 @@
 #include <hostlink/copy.hpp>
 #include <hostlink/error.hpp>
 
+#include "base/profiler_range.hpp"
 #include "base/refuse.hpp"
 #include "base/text.hpp"
 #include "plan/batch.hpp"
@@ -19,29 +20,35 @@ std::size_t detail::same_size(std::size_t dst_elements, std::size_t src_elements
 }
 
 void copy(void* dst, const void* src, std::size_t bytes, stream_ref stream) {
+  const detail::profiler_range range("hostlink copy");
   if (bytes > 0) run(detail::make_segment(dst, src, bytes), stream);
 }
 
 transfer copy_async(void* dst, const void* src, std::size_t bytes, stream_ref stream) {
+  const detail::profiler_range range("hostlink copy_async");
   if (bytes == 0) return {};
   return start_async(make_batch(detail::make_segment(dst, src, bytes)), stream);
 }
 
 void copy(std::span<const segment> segments, stream_ref stream) {
+  const detail::profiler_range range("hostlink copy");
   run(make_batch(segments), stream);
 }
 
 transfer copy_async(std::span<const segment> segments, stream_ref stream) {
+  const detail::profiler_range range("hostlink copy_async");
   return start_async(make_batch(segments), stream);
 }
 
 void copy(std::span<const array_ref> dst, std::span<const array_ref> src, stream_ref stream,
           const copy_options& options) {
+  const detail::profiler_range range("hostlink copy");
   run(make_batch(dst, src, {options.convert}), stream, options.progress);
 }
 
 transfer copy_async(std::span<const array_ref> dst, std::span<const array_ref> src,
                     stream_ref stream, const copy_options& options) {
+  const detail::profiler_range range("hostlink copy_async");
   return start_async(make_batch(dst, src, {options.convert}), stream);
 }
 

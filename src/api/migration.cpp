@@ -1,6 +1,7 @@
 #include <hostlink/error.hpp>
 #include <hostlink/hints.hpp>
 
+#include "base/profiler_range.hpp"
 #include "memory/advice.hpp"
 #include "transfer/survey.hpp"
 #include "transfer/transfer_state.hpp"
@@ -33,10 +34,12 @@ transfer migrate(location where, memory_range memory, stream_ref stream, caller 
 }  // namespace detail
 
 void prefetch_to(location where, memory_range memory, stream_ref stream) {
+  const detail::profiler_range range("hostlink prefetch_to");
   detail::migrate(where, memory, stream, detail::caller::waits).wait();
 }
 
 transfer prefetch_to_async(location where, memory_range memory, stream_ref stream) {
+  const detail::profiler_range range("hostlink prefetch_to_async");
   return detail::migrate(where, memory, stream, detail::caller::goes_on);
 }
 

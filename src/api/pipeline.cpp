@@ -1,6 +1,7 @@
 #include <hostlink/error.hpp>
 #include <hostlink/pipeline.hpp>
 
+#include "base/profiler_range.hpp"
 #include "base/refuse.hpp"
 #include "pipeline/runner.hpp"
 
@@ -19,10 +20,12 @@ detail::pipeline_runner& pipeline::runner() {
 }
 
 pipeline_report pipeline::run_any(const any_body& body, std::span<const operand> operands) {
+  const detail::profiler_range range("hostlink pipeline");
   return runner().run(body, operands);
 }
 
 transfer pipeline::submit_any(const any_body& body, std::span<const operand> operands) {
+  const detail::profiler_range range("hostlink pipeline submit");
   return runner().submit(body, operands);
 }
 

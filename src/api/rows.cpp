@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/profiler_range.hpp"
 #include "memory/array_memory.hpp"
 #include "transfer/submit.hpp"
 
@@ -11,17 +12,20 @@ using detail::caller;
 
 void copy_rows(std::span<const array_ref> dst, std::span<const array_ref> src,
                const row_options& options) {
+  const detail::profiler_range range("hostlink copy_rows");
   detail::run(detail::make_row_batch(dst, src, options, caller::waits), options.stream);
 }
 
 transfer copy_rows_async(std::span<const array_ref> dst, std::span<const array_ref> src,
                          const row_options& options) {
+  const detail::profiler_range range("hostlink copy_rows_async");
   return detail::start_async(detail::make_row_batch(dst, src, options, caller::goes_on),
                              options.stream);
 }
 
 std::vector<device_array> gather(std::span<const array_ref> tables, const array_ref& index,
                                  const gather_options& options) {
+  const detail::profiler_range range("hostlink gather");
   const int device = detail::driver::get().choose_device(options.device, options.stream);
   std::vector<device_array> results;
   std::vector<array_ref> rows;  // The results, with one axis for the whole index.

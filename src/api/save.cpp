@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "base/profiler_range.hpp"
 #include "base/refuse.hpp"
 #include "io/npy.hpp"
 #include "io/output_file.hpp"
@@ -38,12 +39,14 @@ void write_file(const std::filesystem::path& path, const file_layout& layout,
 
 void save(const std::filesystem::path& path, const named_arrays& tensors,
           const save_options& options) {
+  const detail::profiler_range range("hostlink save");
   detail::write_file(path, detail::lay_out_safetensors(tensors, options.metadata), tensors,
                      options);
 }
 
 void save_array(const std::filesystem::path& path, const array_ref& array,
                 const save_options& options) {
+  const detail::profiler_range range("hostlink save_array");
   if (!options.metadata.empty()) {
     detail::refuse("An .npy file holds no metadata. Use save.");
   }

@@ -6,6 +6,7 @@
 #include <system_error>
 
 #include "array/geometry.hpp"
+#include "base/profiler_range.hpp"
 #include "base/refuse.hpp"
 #include "base/text.hpp"
 #include "driver/shareable_stream.hpp"
@@ -88,6 +89,7 @@ void allocate_and_read(new_load& load, int device, const load_options& options,
 
 void load_or_explain(new_load& load, const std::filesystem::path& path, const load_options& options,
                      const load_hooks& hooks) {
+  const profiler_range range("hostlink load");
   const int device = driver::get().choose_device(options.device, options.stream);
   try {
     allocate_and_read(load, device, options, hooks);
@@ -149,6 +151,7 @@ device_array load_new(const array_ref& entry, const load_options& options,
 
 void load_into(const named_arrays& into, const tensor_file& file, const load_options& options,
                const load_hooks& hooks) {
+  const profiler_range range("hostlink load");
   if (options.type) refuse("Existing arrays have their types. Set convert.");
   const name_list names = match_names(file, into, options.names);
   std::vector<array_ref> dst;

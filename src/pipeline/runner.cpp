@@ -1,7 +1,5 @@
 #include "pipeline/runner.hpp"
 
-#include <nvtx3/nvToolsExt.h>
-
 #include <hostlink/device.hpp>
 #include <hostlink/error.hpp>
 
@@ -10,6 +8,7 @@
 
 #include "base/backoff.hpp"
 #include "base/process.hpp"
+#include "base/profiler_range.hpp"
 #include "base/refuse.hpp"
 #include "base/text.hpp"
 #include "driver/device_wait.hpp"
@@ -23,17 +22,6 @@ namespace {
 
 constexpr std::array all_stages{stage::upload, stage::compute, stage::download};
 constexpr std::size_t most_intervals = 100'000;
-
-class profiler_range {
- public:
-  explicit profiler_range(stage which) {
-    constexpr std::array names{"hostlink upload", "hostlink compute", "hostlink download"};
-    nvtxRangePushA(names.at(static_cast<std::size_t>(which)));
-  }
-  profiler_range(const profiler_range&) = delete;
-  profiler_range& operator=(const profiler_range&) = delete;
-  ~profiler_range() { nvtxRangePop(); }
-};
 
 int checked_device(const pipeline_options& options) {
   const auto check = [](std::string_view name, std::size_t value, std::int64_t least) {
@@ -199,7 +187,8 @@ address_range pipeline_runner::make_room(const workload& work, std::size_t rows)
 
 const event* pipeline_runner::enqueue_stage(stage which, started_chunk& into, const event* previous,
                                             const std::function<void(CUstream_st*)>& action) {
-  const profiler_range range(which);
+  constexpr std::array names{"hostlink upload", "hostlink compute", "hostlink download"};
+  const profiler_range range(names.at(static_cast<std::size_t>(which)));
   const stream_ref stream = streams_[which].handle;
   if (previous != nullptr) stream.wait(*previous);
   into[which].start.record(stream);

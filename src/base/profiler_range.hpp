@@ -1,0 +1,17 @@
+#pragma once
+
+#include <nvtx3/nvToolsExt.h>
+
+namespace hostlink::detail {
+
+/// Names this thread's time in a profiler such as Nsight Systems, and costs next to nothing in
+/// none.
+class profiler_range {
+ public:
+  explicit profiler_range(const char* name) { nvtxRangePushA(name); }
+  profiler_range(const profiler_range&) = delete;
+  profiler_range& operator=(const profiler_range&) = delete;
+  ~profiler_range() { nvtxRangePop(); }
+};
+
+}  // namespace hostlink::detail
