@@ -3,6 +3,7 @@ hostlink_require(rapidcheck librapidcheck-dev CONFIG)
 include(GoogleTest)
 
 add_executable(hostlink_tests
+  api/allocator_test.cpp
   api/profiler_test.cpp
   array/conversion_test.cpp
   array/geometry_test.cpp
@@ -24,14 +25,18 @@ add_executable(hostlink_tests
   memory/buffers_test.cpp
   memory/device_view_test.cpp
   memory/managed_test.cpp
+  memory/ownership_test.cpp
   memory/pin_guard_test.cpp
   memory/shared_buffer_test.cpp
   model/model_test.cpp
   pipeline/pipeline_test.cpp
   pipeline/tuner_test.cpp
+  plan/plan_test.cpp
   plan/route_test.cpp
   soak/features.cpp
   soak/soak_test.cpp
+  staging/lane_test.cpp
+  staging/protocol_test.cpp
   support/conversion_cases.cpp
   support/cuda_rig.cu
   support/main.cpp
@@ -52,7 +57,8 @@ add_executable(hostlink_tests
   transfer/random_copy.cpp
   transfer/reroute_test.cpp
   transfer/rows_test.cpp
-  transfer/segments_test.cpp)
+  transfer/segments_test.cpp
+  transfer/submit_test.cpp)
 target_include_directories(hostlink_tests PRIVATE .)
 target_link_libraries(hostlink_tests PRIVATE
   hostlink_core GTest::gtest rapidcheck nlohmann_json::nlohmann_json)
@@ -67,6 +73,8 @@ endif()
 target_compile_options(hostlink_tests PRIVATE $<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O1>)
 # For io/file_system.cpp.
 target_link_options(hostlink_tests PRIVATE LINKER:--wrap=open,--wrap=pread,--wrap=pwrite,--wrap=fsync)
+# For transfer/submit_test.cpp.
+target_link_options(hostlink_tests PRIVATE LINKER:--wrap=_Znwm)
 target_precompile_headers(hostlink_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<gtest/gtest.h$<ANGLE-R>>")
 if(HOSTLINK_UNITY)
   hostlink_unite(hostlink_tests api/profiler_test.cpp transfer/per_thread_build.cpp)

@@ -56,6 +56,15 @@ void use(const Values&...) {}
       float8_e8m0fnu, float4_e2m1fn_x2);
 }
 
+[[maybe_unused]] void allocators(const array_ref& array, std::span<const array_ref> arrays,
+                                 const device_allocator& allocator, stream_ref stream) {
+  use(allocator(arrays, 0), to_device(array, {.allocator = allocator}).memory(),
+      gather(arrays, array, {.allocator = allocator}), load("", {.allocator = allocator}),
+      copy_options{.convert = true, .progress = progress_function()}, stream.on(0),
+      array.is_row_major(), kind_of(array), memory_range(array), shared_offset(array.data()),
+      parse_size("1K", "name"), parse_storage_mode("on", "name"), type_error("").code());
+}
+
 [[maybe_unused]] void streams() {
   const stream s(stream_options{.priority = 0, .device = 0});
   const stream_ref r = s;

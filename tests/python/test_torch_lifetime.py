@@ -1,6 +1,8 @@
 """A tensor's bytes outlast a copy on them, whatever becomes of the tensor."""
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support import LEGACY, framework, new_stream, occupy
 
 import hostlink
@@ -50,3 +52,53 @@ def test_a_conjugated_or_negated_source_is_read_in_stream_order(view, explicit):
     occupy(stream or LEGACY, 0.2)
     hostlink.copy_async(on_host, on_device, stream=stream)
     assert torch.equal(hostlink.to_device(view(on_host), stream=stream).cpu(), view(values))
+
+
+slots = st.integers(0, 3)
+actions = st.sampled_from(["copy", "copy", "drop", "swap", "replace data", "trim"])
+
+
+@pytest.fixture(scope="module")
+def streams():
+    return new_stream(), new_stream()
+
+
+@settings(max_examples=60)
+@given(st.lists(st.tuples(actions, slots, slots), min_size=10, max_size=30))
+def test_random_programs_may_drop_swap_and_trim_both_ends_in_flight(streams, steps):
+    copying, filling = streams
+    size, numbers = 600_000, iter(range(100))
+
+    def new(kind):
+        """A tensor in one of four kinds of memory, filled at once, and its value."""
+        value = next(numbers)
+        tensor = torch.full((size,), value, dtype=torch.int32)
+        if kind == 1:
+            tensor = torch.from_numpy(hostlink.pinned_empty(size, "int32")).fill_(value)
+        if kind >= 2:
+            tensor = hostlink.to_device(tensor, stream=filling)
+        return hostlink.to_host(tensor, stream=filling) if kind == 3 else tensor, value
+
+    tensors, values = map(list, zip(*map(new, range(4)), strict=True))
+    witnesses = []
+    for action, a, b in steps:
+        if action == "copy" and a != b:
+            occupy(copying, 0.005)
+            hostlink.copy_async(tensors[a], tensors[b], stream=copying)
+            values[a] = values[b]
+            witnesses.append((torch.empty(size, dtype=torch.int32), values[a]))
+            hostlink.copy_async(witnesses[-1][0], tensors[a], stream=copying)
+        elif action == "drop":
+            tensors[a] = None
+            tensors[a], values[a] = new(b)
+        elif action == "swap":
+            tensors[a].data, tensors[b].data = tensors[b].data, tensors[a].data
+            values[a], values[b] = values[b], values[a]
+        elif action == "replace data":
+            tensors[a].data = torch.empty(0, dtype=torch.int32)
+            tensors[a].data, values[a] = new(b)
+        elif action == "trim":
+            hostlink.trim()
+    hostlink.copy(torch.zeros(1), torch.ones(1), stream=copying)
+    for tensor, value in [*witnesses, *zip(tensors, values, strict=True)]:
+        assert tensor.eq(value).all()
