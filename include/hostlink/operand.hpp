@@ -76,7 +76,7 @@ auto inout(Range&& range, std::size_t row_width = 1) {
   return detail::make_operand<detail::element_of<Range>>(range, row_width, operand_use::inout);
 }
 
-// The same for an array with any strides. The body gets its chunks as row-major `array_ref`s.
+// An operand may be an array with any strides. The body gets its chunks as row-major `array_ref`s.
 inline detail::array_operand in(array_ref array) { return {{std::move(array), operand_use::in}}; }
 inline detail::array_operand out(array_ref array) { return {{std::move(array), operand_use::out}}; }
 inline detail::array_operand inout(array_ref array) {

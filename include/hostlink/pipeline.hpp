@@ -80,7 +80,7 @@ class HOSTLINK_API pipeline {
     return submit_any(spread<Operands...>(body), std::array{operands.plain...});
   }
 
-  // The same for a list of operands that is known only at run time.
+  // `run` and `submit`, for a list of operands that is known only at run time.
   pipeline_report run_any(const any_body& body, std::span<const operand> operands);
   transfer submit_any(const any_body& body, std::span<const operand> operands);
 

@@ -15,7 +15,7 @@ struct pool_statistics {
   std::size_t staging = 0;          ///< In the lanes that stage pageable copies.
   std::size_t limit = 0;            ///< The cap on their sum.
   std::size_t recycled_host = 0;    ///< Pageable memory of dropped results, kept for reuse.
-  std::size_t recycled_device = 0;  ///< The same on the devices.
+  std::size_t recycled_device = 0;  ///< Device memory of dropped results, kept for reuse.
 };
 
 /// Does not block. Thread-safe.

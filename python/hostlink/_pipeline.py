@@ -21,7 +21,7 @@ class Chunk:
         offset: The first row, without halos.
         size: The number of rows, without halos.
         halo_before: The rows that each input has before those: the halo, less at the start.
-        halo_after: The same after them.
+        halo_after: The rows that each input has after those: the halo, less at the end.
         stream: The handle of the stream that the body's work goes in.
     """
 
@@ -69,8 +69,8 @@ def pipeline(
             chunk's stream current. It writes outputs and in-outs in place, and must not keep its
             arrays, whose memory serves later chunks.
         inputs: An array in any memory, or a list of them. All arrays have the same first extent.
-        outputs: The same, for arrays that the body writes in full.
-        inouts: The same, for arrays that the body changes.
+        outputs: An array or a list of them, which the body writes in full.
+        inouts: An array or a list of them, which the body changes.
         device_budget: The most device memory for chunks, in bytes or as text such as "256MiB".
             None is 1 GiB. What the body allocates comes on top.
         framework: "torch" or "cupy", for the body's arrays. None is that of the first array that

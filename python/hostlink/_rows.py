@@ -70,11 +70,11 @@ def copy_rows(
 
     Args:
         dst: A writable array in any memory, or a list of them, such as the layers of a KV cache.
-        src: The same, with the same shapes but for `axis`. A layer may be its own source, if no
-            row is in both indices.
+        src: An array or list like `dst`, with its shapes but for `axis`. A layer may be its own
+            source, if no row is in both indices.
         dst_index: Integers, in a list or in an array in any memory. None is every row in turn. It
             may not name a row twice.
-        src_index: The same, but it may.
+        src_index: Integers, as for `dst_index`. It may name a row twice.
         axis: The axis that the indices choose along.
         stream: As for `copy`.
         convert: As for `copy`.

@@ -49,7 +49,7 @@ inline constexpr std::size_t max_piece_bytes = 256 * KiB;
 /// Up to these sizes a blocking pageable copy is faster through the driver than through a lane.
 inline constexpr std::size_t driver_upload_bytes = 256 * KiB;
 inline constexpr std::size_t driver_download_bytes = 256 * KiB;
-/// The same for one that the host must pack or convert, which the calling thread then does alone.
+/// Up to this size the calling thread packs or converts a blocking copy alone, with no lane.
 inline constexpr std::size_t inline_packed_bytes = 64 * KiB;
 /// Up to this size a blocking host-to-host copy is faster on the calling thread alone.
 inline constexpr std::size_t inline_host_bytes = 256 * KiB;
@@ -74,7 +74,7 @@ inline constexpr std::size_t uninterruptible_bytes = 1 * MiB;
 
 /// From this size a block keeps the copy engine busy for as long as it takes to start the next.
 inline constexpr std::size_t engine_run_bytes = 1 * MiB;
-/// The same for the rows of one two-dimensional copy.
+/// From this size the rows of one two-dimensional copy keep the copy engine busy.
 inline constexpr std::size_t pitched_run_bytes = 64;
 /// With shorter runs or narrower words in pinned memory, the host packs faster than a kernel reads.
 inline constexpr std::size_t mover_min_run_bytes = 64;
@@ -132,7 +132,7 @@ inline constexpr std::size_t woken_at_once_bytes = 16 * MiB;
 inline constexpr std::chrono::milliseconds node_dwell{20};
 /// How long an idle thread spins before it sleeps: about one slot's time on the link.
 inline constexpr std::chrono::microseconds spin_time{200};
-/// The same for a caller that waits for the device alone, where CUDA itself would spin throughout.
+/// How long a caller spins for the device alone, where CUDA itself would spin throughout.
 inline constexpr std::chrono::milliseconds device_spin_time{5};
 /// Naps while a transfer waits for its stream: latency when the gate opens, against CPU time.
 inline constexpr std::chrono::microseconds min_nap{10};
