@@ -8,6 +8,12 @@
 namespace hostlink::test {
 namespace {
 
+/// cuFile refuses a disk of which udev has no record, as in most containers.
+std::filesystem::path place_that_cufile_takes() {
+  const bool any = emulated() || std::filesystem::exists("/run/udev");
+  return any ? std::filesystem::temp_directory_path() : "/dev/shm";
+}
+
 class storage_route : public testing::Test {
  protected:
   void SetUp() override {
@@ -31,7 +37,7 @@ class storage_route : public testing::Test {
                       : +staged;
   }
 
-  scratch_folder folder;
+  scratch_folder folder{place_that_cufile_takes()};
   const std::filesystem::path path = folder.path() / "weights";
   const bytes small{1, 2, 3};
   const bytes large = pattern((17 * MiB) + 5, 1);

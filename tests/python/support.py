@@ -28,11 +28,17 @@ def framework(name):
 
 
 @functools.cache
-def _cuda():
+def _driver_and_context():
     cuda = ctypes.CDLL("libcuda.so.1")
     context = ctypes.c_void_p()
     assert cuda.cuInit(0) == 0
     assert cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
+    return cuda, context
+
+
+def _cuda():
+    """The driver, with the context current on this thread."""
+    cuda, context = _driver_and_context()
     assert cuda.cuCtxSetCurrent(context) == 0
     return cuda
 

@@ -1,4 +1,5 @@
 import gc
+import tempfile
 import weakref
 
 import numpy as np
@@ -136,7 +137,7 @@ def test_a_frameworks_kernel_changes_host_memory_in_place(name, make):
     assert np.array_equal(x, 3 * np.arange(1000))
 
 
-def test_gpudirect_storage_is_off_on_or_auto(tmp_path):
+def test_gpudirect_storage_is_off_on_or_auto():
     with pytest.raises(ValueError, match="off, on or auto"):
         hostlink.configure(gpudirect_storage="always")
     with pytest.raises(TypeError, match="gpudirect_storage"):
@@ -144,10 +145,12 @@ def test_gpudirect_storage_is_off_on_or_auto(tmp_path):
     if not EMULATED:
         framework("torch")  # It brings cuFile.
     values = random_array(3_000_001, np.uint8)
-    hostlink.save_array(tmp_path / "x.npy", values)
     try:
-        for mode in ("on", False):
-            hostlink.configure(gpudirect_storage=mode)
-            assert device_bytes(hostlink.load_array(tmp_path / "x.npy")) == values.tobytes()
+        # cuFile refuses a disk of which udev has no record, as in most containers.
+        with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+            hostlink.save_array(f"{folder}/x.npy", values)
+            for mode in ("on", False):
+                hostlink.configure(gpudirect_storage=mode)
+                assert device_bytes(hostlink.load_array(f"{folder}/x.npy")) == values.tobytes()
     finally:
         hostlink.configure(gpudirect_storage="auto")

@@ -113,8 +113,8 @@ bool rerun_alone(const std::string& variables) {
   return true;
 }
 
-scratch_folder::scratch_folder() {
-  std::string name = fs::temp_directory_path() / "hostlink-XXXXXX";
+scratch_folder::scratch_folder(const fs::path& parent) {
+  std::string name = parent / "hostlink-XXXXXX";
   if (mkdtemp(name.data()) == nullptr) throw std::runtime_error("no scratch folder");
   path_ = name;
 }

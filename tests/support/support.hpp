@@ -86,7 +86,8 @@ bool rerun_alone(const std::string& variables);
 /// A folder that is removed with this object.
 class scratch_folder {
  public:
-  scratch_folder();
+  explicit scratch_folder(
+      const std::filesystem::path& parent = std::filesystem::temp_directory_path());
   scratch_folder(const scratch_folder&) = delete;
   scratch_folder& operator=(const scratch_folder&) = delete;
   ~scratch_folder();
