@@ -51,6 +51,15 @@ struct new_load {
     std::ranges::move(new_device_arrays(next, device, allocator), std::back_inserter(arrays));
     return filled;
   }
+
+  void drop_arrays() {
+    // A head start that was stopped may still hold some.
+    for (const device_array& each : arrays) {
+      wait_for_copies(address_range::of(each.data(), each.size_bytes()));
+    }
+    arrays.clear();
+    release_ended();
+  }
 };
 
 void allocate_and_read(new_load& load, int device, const load_options& options,
@@ -94,16 +103,12 @@ void load_or_explain(new_load& load, const std::filesystem::path& path, const lo
   try {
     allocate_and_read(load, device, options, hooks);
     return;
-  } catch (const error& failure) {
+  } catch (const std::exception& failure) {
     const bool allocating = load.arrays.size() < load.forms.size();
-    if (failure.code() != errc::out_of_device_memory || !allocating) throw;
+    load.drop_arrays();
+    const auto* own = dynamic_cast<const error*>(&failure);
+    if (own == nullptr || own->code() != errc::out_of_device_memory || !allocating) throw;
   }
-  // A head start that was stopped may still hold its arrays.
-  for (const device_array& each : load.arrays) {
-    wait_for_copies(address_range::of(each.data(), each.size_bytes()));
-  }
-  load.arrays.clear();
-  release_ended();
   if (hooks.release_cache) hooks.release_cache();
   trim_recycled_device();
   throw error(errc::out_of_device_memory,
