@@ -35,15 +35,22 @@ def choose_order(
             device = own
         elif own not in (None, device):
             raise ValueError(f"The stream is on device {own}, not device {device}.")
-    if places:
-        places = sorted(dict.fromkeys(places), key=lambda place: place[1] == HOST)
-        if device is None and places[0][1] != HOST:
-            device = places[0][1]
-    leader = target or next((each for each, _ in places if each.has_streams()), NUMPY)
+    leader = target
+    if len(places) > 2:
+        places = list(dict.fromkeys(places))
+    for framework, where in places:
+        if where != HOST:
+            device = where if device is None else device
+            if leader is None and framework.has_streams():
+                leader = framework
+    if leader is None:
+        leader = NUMPY
+        for framework, _ in reversed(places):
+            leader = framework if framework.has_streams() else leader
     if device is None:
         device = leader.current_device()
     chosen = _stream(device, handle or leader.current_stream(device))
     order = Order(chosen, leader, handle is not None)
-    for place in places:
-        order.follow(*place)
+    for framework, where in places:
+        order.follow(framework, where)
     return order

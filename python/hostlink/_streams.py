@@ -45,7 +45,9 @@ class Order:
 
     def follow(self, framework: "Framework", device: int) -> None:
         """Adds a framework's current stream on a device, unless the stream is explicit."""
-        if not self.explicit and framework.has_streams():
+        if self.explicit or (framework is self.leader and device in (HOST, self.stream.device)):
+            return
+        if framework.has_streams():
             device = self.stream.device if device == HOST else device
             self.add(Stream(device, framework.current_stream(device)))
 

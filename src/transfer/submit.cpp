@@ -209,11 +209,22 @@ transfer start_async(batch work, stream_ref stream) {
                   : "Reading a file"));
 }
 
+void run(batch work, stream_ref stream, const progress_function& progress) {
+  const bool plain = work.segments.size() == 1 && !work.segments[0].layout &&
+                     work.held.files.empty() && work.held.owners.empty();
+  if (plain) {
+    run(work.segments[0], stream);
+  } else {
+    start(std::move(work), stream, {caller::waits, progress});
+  }
+}
+
 void run(const segment& only, stream_ref stream) {
   const bound_stream order = stream_for({&only, 1}, stream);
   const plan_context context = survey({&only, 1}, order, caller::waits);
   const route path = route_of(only, context);
   const bool needs_no_plan = is_inline(path) && context.followed_devices.empty();
+  if (needs_no_plan) call_scope::note_begun();
   if (needs_no_plan && copy_inline(only, path, order, context.known_idle)) return;
   submit(plan_transfer(make_batch(only), context), order, {caller::waits});
 }

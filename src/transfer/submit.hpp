@@ -29,9 +29,8 @@ transfer start(batch work, stream_ref stream, const submit_options& options = {}
 /// Starts a public asynchronous call, which refuses what can fail on its data.
 transfer start_async(batch work, stream_ref stream);
 
-inline void run(batch work, stream_ref stream, const progress_function& progress = nullptr) {
-  start(std::move(work), stream, {caller::waits, progress});
-}
+/// Plans a batch, submits it and waits for it.
+void run(batch work, stream_ref stream, const progress_function& progress = nullptr);
 
 /// Runs one contiguous segment. A small one on a machine with one device takes no heap memory.
 void run(const segment& only, stream_ref stream);
