@@ -51,6 +51,18 @@ void place_within(std::span<suspect> group, std::int64_t period, std::uintptr_t 
   std::ranges::sort(group, {}, [](const suspect& each) { return each.place.begin; });
 }
 
+void compare_in_pairs(std::span<suspect> group, const std::function<bool(std::size_t)>& written,
+                      const std::function<void(std::size_t, std::size_t)>& visit) {
+  place_within(group, 0, 0);
+  for (auto a = group.begin(); a != group.end(); ++a) {
+    for (auto b = a + 1; b != group.end() && b->place.begin < a->place.end; ++b) {
+      if ((written(a->index) || written(b->index)) && may_overlap(*a->array, *b->array)) {
+        visit(std::min(a->index, b->index), std::max(a->index, b->index));
+      }
+    }
+  }
+}
+
 /// Splits arrays into groups that cannot meet: by their places in memory, and then by those within
 /// each stride of a group's first array, the longest first. Only what is left is compared in pairs.
 // NOLINTNEXTLINE(misc-no-recursion): the period falls at each level.
@@ -68,18 +80,8 @@ void search(std::span<suspect> all, std::int64_t period, std::uintptr_t origin,
     for (const std::int64_t stride : first->array->strides()) {
       if (period == 0 || std::abs(stride) < period) shorter = std::max(shorter, std::abs(stride));
     }
-    if (shorter != 0) {
-      search(group, shorter, addresses_of(*first->array).begin, written, visit);
-      continue;
-    }
-    place_within(group, 0, 0);
-    for (auto a = first; a != last; ++a) {
-      for (auto b = a + 1; b != last && b->place.begin < a->place.end; ++b) {
-        if ((written(a->index) || written(b->index)) && may_overlap(*a->array, *b->array)) {
-          visit(std::min(a->index, b->index), std::max(a->index, b->index));
-        }
-      }
-    }
+    shorter != 0 ? search(group, shorter, addresses_of(*first->array).begin, written, visit)
+                 : compare_in_pairs(group, written, visit);
   }
 }
 

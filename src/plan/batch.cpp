@@ -4,6 +4,7 @@
 #include <hostlink/error.hpp>
 
 #include <algorithm>
+#include <ranges>
 #include <string>
 
 #include "array/overlap.hpp"
@@ -53,8 +54,9 @@ endpoint classify_array(const array_ref& array, std::string_view name, batch& in
   const endpoint where = classify(array, name);
   into.held.touched.push_back(addresses_of(array));
   auto& files = into.held.files;
+  const auto newest_first = std::views::reverse(files);
   if (array.in_file() &&
-      std::find(files.rbegin(), files.rend(), array_file::of(array)) == files.rend()) {
+      std::ranges::find(newest_first, array_file::of(array)) == newest_first.end()) {
     files.push_back(array_file::of(array));
   }
   return where;

@@ -1,12 +1,10 @@
 #include "array/geometry.hpp"
+
+#include <algorithm>
 #include <random>
 #include <set>
 
 #include "array/overlap.hpp"
-
-#include <algorithm>
-#include <random>
-
 #include "support/support.hpp"
 
 namespace hostlink::test {

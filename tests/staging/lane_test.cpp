@@ -34,7 +34,8 @@ class lane_game {
   lane_game(direction first, const detail::slot_plan& plan) {
     // The first source gets its bytes from earlier work in the stream.
     bytes& source = first == direction::upload ? near_[0] : far_[0];
-    for (bytes* each : {&near_[0], &near_[1], &far_[0], &far_[1]}) each->resize(plan.bytes);
+    near_.fill(bytes(plan.bytes));
+    far_ = near_;
     stream_.emplace_back([&source, this] { return source = values_, true; });
     values_ = pattern(plan.bytes, 1);
     const bool upload_first = first == direction::upload;
