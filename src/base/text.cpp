@@ -22,6 +22,25 @@ std::string time_text(double seconds) {
   return seconds < 1 ? text("{:.2f} ms", seconds * 1e3) : text("{:.2f} s", seconds);
 }
 
+std::string escaped(std::string_view untrusted, std::size_t longest) {
+  const auto code_at = [&](std::size_t at) {
+    return at < untrusted.size() ? static_cast<unsigned char>(untrusted[at]) : 0;
+  };
+  std::string shown;
+  std::size_t at = 0;
+  // A cut never falls inside a character of UTF-8.
+  for (; at < untrusted.size() && at < longest + ((code_at(at) & 0xC0) == 0x80 ? 3 : 0); ++at) {
+    // The controls from U+0080 to U+009F steer terminals too.
+    const bool wide_control = code_at(at) == 0xC2 && (code_at(at + 1) & 0xE0) == 0x80;
+    if (wide_control) ++at;
+    const bool control = wide_control || code_at(at) < ' ' || code_at(at) == 0x7F;
+    shown += control ? text("\\x{:02x}", code_at(at)) : std::string(1, untrusted[at]);
+  }
+  return at < untrusted.size() ? shown + "..." : shown;
+}
+
+std::string excerpt(std::string_view untrusted) { return text("\"{}\"", escaped(untrusted, 200)); }
+
 std::string_view trimmed(std::string_view input) {
   constexpr std::array<std::string_view, 7> spaces{" ",      "\t",     "\r",    "\n",
                                                    "\u00A0", "\u202F", "\uFEFF"};

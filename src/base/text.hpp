@@ -23,6 +23,12 @@ std::string size_text(std::size_t bytes);
 /// A time for people, such as "5.8 us" or "126.95 ms".
 std::string time_text(double seconds);
 
+/// A user's or a file's text, with control characters escaped, and cut after `longest` bytes.
+std::string escaped(std::string_view untrusted, std::size_t longest);
+
+/// A name in quotes, short and plain enough for a message.
+std::string excerpt(std::string_view untrusted);
+
 /// `input` without the white space around it, no-break spaces included, and without the quotes that
 /// an environment file leaves on a value.
 std::string_view trimmed(std::string_view input);

@@ -3,6 +3,7 @@
 #include <iconv.h>
 
 #include <algorithm>
+#include <climits>
 #include <filesystem>
 
 #include "io/json.hpp"
@@ -34,7 +35,7 @@ std::string path_within_folder(std::string_view shard) {
   if (path.is_absolute() || std::ranges::count(path, std::filesystem::path("..")) > 0) {
     throw malformed("The index points outside its folder, to {}.", excerpt(shard));
   }
-  if (shard.empty() || shard.find('\0') != std::string_view::npos) {
+  if (shard.empty() || shard.size() >= PATH_MAX || shard.find('\0') != std::string_view::npos) {
     throw malformed("The index names the shard {}, which no file can be called.", excerpt(shard));
   }
   return path.lexically_normal();

@@ -14,16 +14,6 @@ array_ref form_of(dtype type, const array_ref::extents& shape, std::string_view 
   }
 }
 
-std::string excerpt(std::string_view untrusted) {
-  constexpr std::size_t longest = 200;
-  std::string shown = "\"";
-  for (const char each : untrusted.substr(0, longest)) {
-    const auto code = static_cast<unsigned char>(each);
-    shown += code < ' ' || code == 0x7F ? text("\\x{:02x}", code) : std::string(1, each);
-  }
-  return shown.append(untrusted.size() > longest ? "...\"" : "\"");
-}
-
 std::uint64_t from_little_endian(std::string_view bytes) {
   std::uint64_t value = 0;
   for (std::size_t index = bytes.size(); index-- > 0;) {

@@ -57,9 +57,6 @@ inline constexpr std::size_t max_header_bytes = 100'000'000;
 /// A row-major array with no address. `what` names it if its size overflows.
 array_ref form_of(dtype type, const array_ref::extents& shape, std::string_view what);
 
-/// Text from a file, in quotes, and short and plain enough for a message.
-std::string excerpt(std::string_view untrusted);
-
 std::uint64_t from_little_endian(std::string_view bytes);
 std::string to_little_endian(std::uint64_t value, std::size_t bytes);
 

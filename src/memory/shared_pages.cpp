@@ -45,7 +45,7 @@ parsed_handle parse_handle(std::string_view given) {
               process, number};
     }
   }
-  refuse(text("\"{}\" is not a handle that hostlink's share made.", given.substr(0, 200)));
+  refuse(text("{} is not a handle that hostlink's share made.", excerpt(given)));
 }
 
 std::string new_name(std::size_t bytes) {

@@ -82,7 +82,8 @@ void check_apart(std::span<const array_ref* const> arrays, const batch_options& 
   const auto written = [](std::size_t index) { return index % 2 == 0; };
   const auto name = [&](std::size_t index) {
     const char* role = written(index) ? "destination" : "source";
-    if (!options.names.empty()) return text("the {} of \"{}\"", role, options.names[index / 2]);
+    if (!options.names.empty())
+      return text("the {} of {}", role, excerpt(options.names[index / 2]));
     return arrays.size() > 2 ? text("{} {}", role, index / 2) : text("the {}", role);
   };
   std::optional<bool> rows_apart;
@@ -122,7 +123,7 @@ batch make_batch(std::span<const array_ref> dst, std::span<const array_ref> src,
         throw;
       const std::string message =
           options.names.empty() ? text("In pair {}: {}", index, failure.what())
-                                : text("For \"{}\": {}", options.names[index], failure.what());
+                                : text("For {}: {}", excerpt(options.names[index]), failure.what());
       if (dynamic_cast<const type_error*>(&failure) != nullptr) throw type_error(message);
       refuse(message);
     }
