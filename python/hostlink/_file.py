@@ -6,6 +6,7 @@ from typing import Any
 
 from . import _core
 from ._entry import Entry
+from ._messages import shown
 
 Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Progress = Callable[[int, int], object] | None
@@ -25,7 +26,7 @@ def checked_direct(direct: Any) -> bool | None:
 
 def checked_text(value: Any, what: str) -> str:
     if not isinstance(value, str):
-        raise TypeError(f"{what} must be a str, and {value!r} is {type(value).__name__}.")
+        raise TypeError(f"{what} must be a str, and {shown(value)} is {type(value).__name__}.")
     value.encode()  # Raises on half of a surrogate pair.
     return value
 
@@ -54,7 +55,7 @@ class File(Mapping[str, Entry]):
         file = self._opened()
         view = file.find(name.encode(errors="surrogatepass")) if isinstance(name, str) else None
         if view is None:
-            raise KeyError(name)
+            raise KeyError(name if len(repr(name)) <= len(shown(name)) else shown(name))
         return Entry(view)
 
     def __iter__(self) -> Iterator[str]:

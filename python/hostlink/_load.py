@@ -7,6 +7,7 @@ from typing import Any
 from . import _core, _dtypes, _frameworks
 from ._file import Path, Progress, checked_direct, checked_progress, checked_text
 from ._frameworks.builtin import OWN
+from ._messages import shown
 from ._operands import Operands, frameworks_by_name
 from ._order import choose_order
 from ._results import Results
@@ -23,7 +24,7 @@ def _together(group: Any, device: Any) -> contextlib.AbstractContextManager[Any]
 
 def _listed(names: Iterable[str] | None) -> list[str] | None:
     if isinstance(names, str | bytes):
-        raise TypeError(f"names is the one string {names!r}. Give a list of them.")
+        raise TypeError(f"names is the one string {shown(names)}. Give a list of them.")
     return None if names is None else [checked_text(name, "A name") for name in names]
 
 

@@ -4,6 +4,7 @@ from typing import Any
 from . import _core, _frameworks
 from ._file import checked_text
 from ._frameworks.base import Framework
+from ._messages import quoted
 from ._order import choose_order
 
 
@@ -16,7 +17,7 @@ def frameworks_by_name(arrays: Mapping[str, Any]) -> list[Framework]:
             frameworks.append(_frameworks.of(array))
             frameworks[-1].device_of(array)
         except (TypeError, ValueError) as failure:
-            raise type(failure)(f'For "{name}": {failure}') from None
+            raise type(failure)(f"For {quoted(name)}: {failure}") from None
     return frameworks
 
 

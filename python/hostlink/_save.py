@@ -4,6 +4,7 @@ from typing import Any
 
 from . import _core
 from ._file import Path, Progress, checked_progress, checked_text
+from ._messages import quoted
 from ._operands import Operands, frameworks_by_name
 
 
@@ -40,7 +41,7 @@ def save(
     if metadata is not None and not isinstance(metadata, Mapping):
         raise TypeError(f"metadata is {type(metadata).__name__}. Give a dict of strings.")
     strings = {
-        checked_text(key, "A metadata key"): checked_text(value, f'The metadata "{key}"')
+        checked_text(key, "A metadata key"): checked_text(value, f"The metadata {quoted(key)}")
         for key, value in (metadata or {}).items()
     }
     operands = Operands(list(tensors.values()), stream, frameworks=frameworks_by_name(tensors))

@@ -2,9 +2,11 @@
 
 import operator
 import re
+import sys
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _core
+from ._messages import quoted
 
 if TYPE_CHECKING:
     from ._frameworks.base import Framework
@@ -70,6 +72,11 @@ def parse_stream(stream: Any) -> tuple[int, int | None]:
         handle = (described() if callable(described) else described)[1]
     elif hasattr(stream, "cuda_stream"):
         handle = stream.cuda_stream
+    elif getattr(getattr(stream, "device", None), "type", None) == "cuda" and hasattr(
+        stream, "stream_id"
+    ):  # A `torch.Stream`, as `torch.accelerator` gives.
+        ids = {name: getattr(stream, name) for name in ("stream_id", "device_index", "device_type")}
+        handle = sys.modules["torch"].cuda.Stream(**ids).cuda_stream
     elif hasattr(stream, "ptr") and hasattr(stream, "wait_event"):
         handle = stream.ptr
     elif isinstance(stream, int) and not isinstance(stream, bool):
@@ -106,7 +113,9 @@ def parse_device(device: Any) -> int | None:
     if isinstance(number, str):
         match = re.fullmatch(r"(?:cuda|gpu)(?::([0-9]+))?|([0-9]+)", number.strip().lower())
         if match is None:
-            raise ValueError(f'"{device}" is not a CUDA device. Give a number or "cuda:N".')
+            raise ValueError(
+                f'{quoted(str(device))} is not a CUDA device. Give a number or "cuda:N".'
+            )
         if match.lastindex is None:
             return None
         number = int(match[match.lastindex])
