@@ -1,7 +1,7 @@
 """Copies between host memory, files and NVIDIA GPUs at the speed of the link.
 
 `to_device(x)` takes the place of `x.cuda()`, and `to_host(g)` that of `g.cpu()`, for PyTorch, CuPy,
-JAX and NumPy arrays and for dicts, lists and tuples of them. `load(path)` reads a model's weights.
+JAX and NumPy arrays, and for batches, tables and modules. `load(path)` reads a model's weights.
 """
 
 from ._array import Array
@@ -18,7 +18,7 @@ from ._managed import advise, managed_empty, prefetch_to, prefetch_to_async, rem
 from ._memory import Pin, configure, kind_of, pin, pinned_empty, pool_stats, trim
 from ._move import to_device, to_host
 from ._pipeline import Chunk, pipeline
-from ._prefetch import prefetch
+from ._prefetch import Prefetcher, prefetch
 from ._rows import copy_rows, copy_rows_async, gather
 from ._save import save, save_array
 from ._shared import SharedHandle, share, shared_empty
@@ -37,6 +37,7 @@ __all__ = [
     "File",
     "Pin",
     "PipelineReport",
+    "Prefetcher",
     "SharedHandle",
     "Transfer",
     "advise",

@@ -12,6 +12,9 @@ version: str
 dtypes: list[tuple[str, int]]
 min_host_bytes: int
 exchange_bytes: int
+module_batch_bytes: int
+background_free_bytes: int
+recycled_blocks: int
 
 _Progress: TypeAlias = Callable[[int, int], object] | None
 _Written: TypeAlias = Callable[[Transfer | None], object]
@@ -83,9 +86,10 @@ def view_of_address(
 ) -> View:
     """Strides are in bytes, and empty means row-major. `swapped`: not the host's byte order."""
 
-def view_of_elements(
-    owner: object, address: int, dtype: int, shape: Sequence[int], steps: Sequence[int], /
-) -> View: ...
+def view_of_tensor(tensor: object, dtype: int, /) -> View | None:
+    """Of a PyTorch tensor. None unless its storage holds all of its elements."""
+
+def view_of_new_tensor(tensor: object, like: View, /) -> View: ...
 def view_like(owner: object, address: int, like: View, /) -> View:
     """A writable row-major array with the shape and type of another."""
 
@@ -96,6 +100,8 @@ def device_at(address: int, /) -> int:
     """The device that holds an address, or -1 for the host."""
 
 def host_bytes(size: int, /) -> NDArray[np.uint8]: ...
+def fault_in(address: int, size: int, /) -> None: ...
+def recycled_host_bound() -> int: ...
 def pinned_bytes(size: int, write_combined: bool, device: int | None, /) -> NDArray[np.uint8]: ...
 def kind_of(view: View, /) -> str: ...
 def managed_bytes(size: int, device: int, recipe: int, /) -> NDArray[np.uint8]: ...
@@ -140,6 +146,7 @@ def copy(
     written: _Written | None = None,
     progress: _Progress = None,
 ) -> None: ...
+def copy_one(dst: View, src: View, device: int, handle: int, /) -> None: ...
 def copy_async(
     dst: list[View],
     src: list[View],

@@ -106,7 +106,9 @@ def pool_stats() -> dict[str, int]:
     for reuse: "recycled_host" and "recycled_device".
     """
     _core.enter()
-    return _core.pool_stats()
+    stats = _core.pool_stats()
+    stats["recycled_host"] += sum(each.recycled_host_bytes() for each in _frameworks.in_use())
+    return stats
 
 
 def trim() -> int:
@@ -115,7 +117,11 @@ def trim() -> int:
     If there is any pinned or device memory to free, the driver waits for the whole device.
     """
     _core.enter()
-    return _core.trim()
+    freed = _core.trim()
+    for each in _frameworks.in_use():
+        freed += each.recycled_host_bytes()
+        each.trim_host()
+    return freed
 
 
 def configure(

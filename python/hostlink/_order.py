@@ -54,3 +54,15 @@ def choose_order(
     for framework, where in places:
         order.follow(framework, where)
     return order
+
+
+def usual_order(framework: Framework, device: int | None = None) -> Order:
+    """`choose_order` for one array of a framework, remembered. The result must not be changed."""
+    if device is None:
+        device = framework.current_device()
+    return _remembered(framework, device, framework.current_stream(device))
+
+
+@functools.lru_cache(maxsize=256)
+def _remembered(framework: Framework, device: int, current_stream: int) -> Order:
+    return choose_order(framework, (), None, device)

@@ -1,14 +1,18 @@
 import functools
 import operator
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from typing import Any
 
 from . import _core, _frameworks
-from ._frameworks.base import Framework
-from ._move import Upload, map_arrays
-from ._order import choose_order
-from ._streams import HOST, Stream, parse_device
+from ._conversion import parse_conversion
+from ._messages import Step
+from ._streams import parse_device
+from ._tree import Tree
+from ._upload import Upload
+
+_BATCH = (None, Step())
+"""A batch is a leaf like those in it, so that one of text passes through."""
 
 
 @functools.cache
@@ -20,29 +24,19 @@ def _side_stream(device: int) -> int:
 class _Ahead:
     """One batch on its way to the device."""
 
-    def __init__(self, tree: Any, device: int, target: Framework | None) -> None:
+    def __init__(self, batch: Any, upload: Upload) -> None:
         _core.enter()
-        self._upload = upload = Upload(_side_stream(device), device, target, snapshot=True)
-        side, followed = Stream(device, _side_stream(device)), set()
-
-        def add(array: Any, framework: Framework) -> Any:
-            place = (framework, framework.device_of(array))
-            if framework.writable and place[1] != HOST and place not in followed:
-                followed.add(place)  # The producer wrote it where `to_device` would read it.
-                usual = choose_order(target or framework, [place], None, device)
-                for each in (usual.stream, *usual.others):
-                    _core.wait_stream(*side, *each)
-            return upload.add(array, framework)
-
-        try:
-            self._result = map_arrays(add, tree)
-        finally:
-            upload.close()
-        self._started = _core.copy_async(upload.dst, upload.src, *side)
-        upload.dst, upload.src = [], []  # The transfer alone keeps the sources.
+        self._upload = upload
+        tree = Tree(batch, upload.open(batch, _BATCH), upload.open, _BATCH)
+        results = upload.begin(tree)
+        self._started = upload.pairs and upload.pairs.start(_core.copy_async)
+        if tree.runs_code:
+            self.wait()
+        self._result = tree.rebuild(results)
 
     def wait(self) -> None:
-        self._started.wait()
+        if self._started:
+            self._started.wait()
 
     def deliver(self) -> Any:
         self.wait()
@@ -51,7 +45,7 @@ class _Ahead:
 
 
 def _run(
-    producer: Iterator[Any], depth: int, device: int, target: Framework | None
+    producer: Iterator[Any], depth: int, new_upload: Callable[[], Upload]
 ) -> Generator[Any, None, None]:
     ahead: deque[_Ahead] = deque()
 
@@ -63,7 +57,7 @@ def _run(
             tree = next(producer)
         except StopIteration:
             return False
-        ahead.append(_Ahead(tree, device, target))
+        ahead.append(_Ahead(tree, new_upload()))
         return True
 
     try:
@@ -83,7 +77,12 @@ def _run(
 
 
 def prefetch(
-    batches: Iterable[Any], *, depth: int = 2, device: Any = None, framework: str | None = None
+    batches: Iterable[Any],
+    *,
+    depth: int = 2,
+    device: Any = None,
+    framework: str | None = None,
+    float_dtype: Any = None,
 ) -> Generator[Any, None, None]:
     """Yields `to_device` of each batch, uploading on a side stream while the caller computes.
 
@@ -96,9 +95,66 @@ def prefetch(
         depth: How many batches are kept ahead of the one that the caller has.
         device: As for `to_device`. None is the device that is current now.
         framework: As for `to_device`.
+        float_dtype: As for `to_device`.
     """
+    new_upload = _uploads(depth, device, framework, float_dtype)
+    return _run(iter(batches), depth, new_upload)
+
+
+def _uploads(
+    depth: int, device: Any, framework: str | None, float_dtype: Any
+) -> Callable[[], Upload]:
+    """Checks the arguments, and returns what makes each batch's upload."""
     _core.enter()
     if operator.index(depth) < 1:
         raise ValueError(f"depth is {depth}, but must be at least 1.")
     target = None if framework is None else _frameworks.named(framework)
-    return _run(iter(batches), depth, _core.choose_device(parse_device(device)), target)
+    number = _core.choose_device(parse_device(device))
+    conversion, warned = parse_conversion(None, float_dtype), set[str]()
+
+    def new_upload() -> Upload:
+        upload = Upload(_side_stream(number), number, target, conversion, snapshot=True)
+        upload.warned = warned
+        return upload
+
+    return new_upload
+
+
+class Prefetcher:
+    """A loader whose every epoch goes through `prefetch`, with the same arguments.
+
+    It has the loader's length and attributes, such as `dataset` and `sampler`.
+
+    Attributes:
+        loader: What it wraps, which must give a new iterator each time.
+    """
+
+    __module__ = "hostlink"
+
+    def __init__(
+        self,
+        loader: Iterable[Any],
+        *,
+        depth: int = 2,
+        device: Any = None,
+        framework: str | None = None,
+        float_dtype: Any = None,
+    ) -> None:
+        # A loader with a length may be its own iterator, and start again in `__iter__`.
+        if isinstance(loader, Iterator) and not isinstance(loader, Sized):
+            raise TypeError("An iterator serves only one epoch. Give a loader, or use prefetch.")
+        if not hasattr(loader, "__iter__") and not hasattr(loader, "__getitem__"):
+            raise TypeError(f"{type(loader).__name__} is not iterable.")
+        self.loader = loader
+        self._depth, self._new_upload = depth, _uploads(depth, device, framework, float_dtype)
+
+    def __iter__(self) -> Generator[Any, None, None]:
+        return _run(iter(self.loader), self._depth, self._new_upload)
+
+    def __len__(self) -> int:
+        return len(self.loader)  # type: ignore[arg-type]
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "loader" or name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.loader, name)

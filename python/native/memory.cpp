@@ -152,6 +152,15 @@ device_allocator allocating_by(nb::handle allocate) {
 void bind_memory(nb::module_& module) {
   module.attr("min_host_bytes") = detail::tuning::min_recycled_host_bytes;
   module.attr("exchange_bytes") = detail::tuning::exchange_bytes;
+  module.attr("module_batch_bytes") = detail::tuning::module_batch_bytes;
+  module.attr("background_free_bytes") = detail::tuning::background_free_bytes;
+  module.attr("recycled_blocks") = detail::tuning::recycled_blocks;
+  module.def("recycled_host_bound", detail::recycled_host_bound);
+  module.def("fault_in", [](std::uintptr_t address, std::size_t bytes) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    without_gil(
+        [&] { detail::prepare_host_array({reinterpret_cast<std::byte*>(address), bytes}); });
+  });
   detail::free_lazily_when(captures_no_graph);
   bind_buffers(module);
   module.def("host_bytes", host_bytes);

@@ -113,6 +113,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own names and parameters.
   bind_files(module);
   bind_pipeline(module);
   bind_streams(module);
+  bind_tensors(module);
   bind_transfers(module);
   bind_unified(module);
 }

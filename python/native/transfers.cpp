@@ -130,6 +130,11 @@ void bind_transfers(nb::module_& module) {
                                    std::pair("copy_rows_async", &copy_some_rows<false>)}) {
     module.def(name, call, any, any, optional, optional, any, any, any, any, any);
   }
+  module.def("copy_one", [](nb::handle dst, nb::handle src, int device, std::uintptr_t handle) {
+    const array_ref& to = nb::cast<const view&>(dst).array;
+    const array_ref& from = nb::cast<const view&>(src).array;
+    without_gil([&] { copy(to, from, stream_of(device, handle)); }, nb::make_tuple(dst, src));
+  });
   module.def("gather", gather_rows, any, any, any, optional, any, any, any);
   module.def("prefetch_to", [](int where, const view& of, int device, std::uintptr_t handle) {
     without_gil([&] { prefetch_to(location_of(where), of.array, stream_of(device, handle)); },

@@ -33,13 +33,6 @@ view view_of_address(nb::object owner, std::uintptr_t address, int type, extents
           std::move(owner)};
 }
 
-view view_of_elements(nb::object owner, std::uintptr_t address, int type, extents shape,
-                      extents steps) {
-  for (auto& step : steps) step *= static_cast<std::int64_t>(size_of(static_cast<dtype>(type)));
-  return view_of_address(std::move(owner), address, type, std::move(shape), std::move(steps), false,
-                         false);
-}
-
 view view_like(nb::object owner, std::uintptr_t address, const view& like) {
   const auto shape = like.array.shape();
   return {{as_pointer(address), like.array.type(), {shape.begin(), shape.end()}}, std::move(owner)};
@@ -109,7 +102,6 @@ void bind_views(nb::module_& module) {
         return view{self.array.select(axis, index), self.owner};
       });
   module.def("view_of_address", view_of_address);
-  module.def("view_of_elements", view_of_elements);
   module.def("view_like", view_like);
   module.def("view_of_ndarray", view_of_ndarray);
   module.def("device_at", device_at);

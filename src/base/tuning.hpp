@@ -180,6 +180,15 @@ inline constexpr std::size_t max_slabs = 64;
 /// one part in this many, which then outlasts the rest of the allocating.
 inline constexpr std::size_t head_start_share = 12;
 
+// Modules
+
+/// A module's tensors move in transfers of about this size: fewer starts, against memory that is
+/// taken for tensors that its `to` may not ask for.
+inline constexpr std::size_t module_batch_bytes = 1 * GiB;
+/// From this size the host memory that a module has left is freed on another thread: the caller's
+/// time, against memory that is still in use for a moment after the call.
+inline constexpr std::size_t background_free_bytes = 256 * MiB;
+
 // The pinned pool
 
 /// Buffers up to this size share regions; larger ones get a region of their own size.

@@ -39,8 +39,7 @@ struct device_block {
 };
 
 recycler<host_pages>& host_blocks() {
-  static auto* const instance = new recycler<host_pages>(
-      std::min(tuning::recycled_host_bytes, memory_budget() / tuning::recycled_host_share));
+  static auto* const instance = new recycler<host_pages>(recycled_host_bound());
   return *instance;
 }
 
@@ -102,6 +101,14 @@ std::shared_ptr<std::byte> new_host_array(std::size_t bytes) {
   auto one = host_blocks().take(round_up(bytes, page_bytes()), [](host_pages&) { return true; });
   if (one.empty()) one.emplace_back(bytes, no_node).touch();
   return lend(std::move(one), memory_kind::pageable, host_blocks());
+}
+
+void prepare_host_array(std::span<std::byte> memory) { fault_in_if_new(memory); }
+
+std::size_t recycled_host_bound() {
+  static const std::size_t bound =
+      std::min(tuning::recycled_host_bytes, memory_budget() / tuning::recycled_host_share);
+  return bound;
 }
 
 std::shared_ptr<std::byte> new_device_array(int device, std::size_t bytes) {

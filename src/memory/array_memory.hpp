@@ -13,6 +13,12 @@ namespace hostlink::detail {
 /// Pageable memory on huge pages, already faulted in. `bytes` is not 0.
 std::shared_ptr<std::byte> new_host_array(std::size_t bytes);
 
+/// Gives a new array from another allocator huge pages, and faults them in.
+void prepare_host_array(std::span<std::byte> memory);
+
+/// The most that is kept of dropped host arrays.
+std::size_t recycled_host_bound();
+
 /// Device memory; `bytes` is not 0. Other libraries may use it in streams that hostlink never sees,
 /// so it is reused only after all the work that the device had when it was dropped. Past the
 /// bound it is freed.

@@ -122,3 +122,8 @@ def run_python(code, **variables):
     )
     assert (result.returncode, result.stderr) == (0, ""), result.stderr
     return result.stdout
+
+
+def is_on_device(tensor):
+    """Of a PyTorch tensor that is not empty."""
+    return _core.device_at(tensor.untyped_storage().data_ptr()) == 0

@@ -51,3 +51,12 @@ def test_prefetched_batches_are_ready_for_jax():
     batches = (np.full(1 << 20, n, np.float32) for n in range(8))
     means = [batch.mean() for batch in hostlink.prefetch(batches, framework="jax")]
     assert [float(each) for each in means] == list(range(8))
+
+
+def test_an_array_that_is_offloaded_to_pinned_host_memory_moves_back():
+    values = np.arange(1000, dtype=np.float32)
+    place = jnp.zeros(1).sharding.with_memory_kind("pinned_host")
+    offloaded = jax.device_put(values, place)
+    moved = hostlink.to_device(offloaded)
+    assert moved.sharding.memory_kind != "pinned_host"
+    assert device_bytes(moved) == hostlink.to_host(offloaded).tobytes() == values.tobytes()

@@ -1,6 +1,8 @@
+import dataclasses
 import gc
 import threading
 import time
+import types
 import weakref
 
 import numpy as np
@@ -135,3 +137,41 @@ def test_arguments_are_checked_at_the_call():
         hostlink.prefetch([], depth=0)
     with pytest.raises(TypeError, match="not iterable"):
         hostlink.prefetch(5)
+
+
+@dataclasses.dataclass
+class Batch:
+    values: object
+
+
+@pytest.mark.parametrize("holder", [Batch, types.SimpleNamespace])
+def test_a_producer_may_reuse_a_batch_that_is_an_object(holder):
+    def produce():
+        batch = holder(values=np.zeros(3, np.int32))
+        for number in range(6):
+            batch.values[:] = number
+            yield batch
+
+    kept = [device_bytes(batch.values) for batch in list(hostlink.prefetch(produce()))]
+    assert kept == [np.full(3, number, np.int32).tobytes() for number in range(6)]
+
+
+def test_a_prefetcher_has_its_loaders_length_and_attributes_and_serves_many_epochs():
+    class Loader(list):
+        sampler = "the sampler"
+
+    loader = hostlink.Prefetcher(Loader(np.full(2, n / 2) for n in range(5)), float_dtype="float16")
+    assert (len(loader), loader.sampler) == (5, "the sampler")
+    next(iter(loader))  # An epoch that is left early does not shorten the next.
+    for _ in range(2):
+        assert [device_bytes(each) for each in loader] == [
+            np.full(2, n / 2, np.float16).tobytes() for n in range(5)
+        ]
+    with pytest.raises(TypeError, match="only one epoch"):
+        hostlink.Prefetcher(each for each in loader)
+    with pytest.raises(TypeError, match="only one epoch"):
+        hostlink.Prefetcher(iter([1]))
+    with pytest.raises(TypeError, match="not iterable"):
+        hostlink.Prefetcher(5)
+    with pytest.raises(ValueError, match="depth is 0"):
+        hostlink.Prefetcher([], depth=0)

@@ -94,9 +94,10 @@ def test_autograd_hears_of_a_write_that_was_stopped_but_not_of_one_that_was_refu
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_what_has_no_dense_memory_is_refused():
     rows = [torch.ones(2), torch.ones(3)]
+    for tensor in (torch.eye(2).to_sparse(), torch.eye(2).to_sparse_csr()):
+        with pytest.raises(TypeError, match="dense"):
+            hostlink.copy(torch.zeros(2, 2), tensor)
     for tensor in (
-        torch.eye(2).to_sparse(),
-        torch.eye(2).to_sparse_csr(),
         torch.nested.nested_tensor(rows),
         torch.nested.nested_tensor(rows, layout=torch.jagged),
     ):
@@ -114,6 +115,12 @@ def test_prefetch_wraps_a_data_loader_with_worker_processes():
         batches = list(hostlink.prefetch(loader))
         assert torch.equal(torch.cat([x for x, _ in batches]).cpu(), data.tensors[0])
         assert torch.cat([y for _, y in batches]).tolist() == list(range(40))
+
+
+def test_results_keep_channels_last():
+    source = torch.randn(4, 16, 128, 128).contiguous(memory_format=torch.channels_last)
+    on_device = hostlink.to_device(source)
+    assert on_device.stride() == hostlink.to_host(on_device).stride() == source.stride()
 
 
 @needs_gpu
@@ -179,3 +186,15 @@ def test_dropping_a_large_array_leaves_a_capture_valid_and_gives_the_memory_back
     before = torch.cuda.mem_get_info()[0]
     held.pop()
     assert torch.cuda.mem_get_info()[0] - before >= 2 << 30
+
+
+@needs_gpu
+@pytest.mark.skipif(not hasattr(torch, "accelerator"), reason="needs torch.accelerator")
+def test_a_stream_of_torch_accelerator_is_a_stream():
+    values = torch.zeros(1 << 20, device="cuda")
+    assert hostlink.to_host(values, stream=torch.accelerator.current_stream()).eq(0).all()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(LONG // 5)
+        values.fill_(1)
+        writing = torch.accelerator.current_stream()
+    assert hostlink.to_host(values, stream=writing).eq(1).all()

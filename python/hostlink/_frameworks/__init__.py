@@ -10,6 +10,7 @@ import numpy as np
 from .. import _core
 from .._array import Array
 from .._entry import Entry
+from .._messages import shown
 from .base import Framework
 from .builtin import BUFFERS, ENTRIES, NUMPY, OWN
 from .protocols import CUDA_ARRAY_INTERFACE, DLPACK
@@ -35,12 +36,12 @@ def _load(name: str) -> Framework:
 
 def named(name: str) -> Framework:
     if not isinstance(name, str) or name not in _ARRAY_CLASSES:
-        raise ValueError(f'framework is {name!r}, but must be "torch", "cupy", "jax" or None.')
+        raise ValueError(f'framework is {shown(name)}, but must be "torch", "cupy", "jax" or None.')
     return _load(name)
 
 
-def of_leaf(leaf: Any) -> Framework | None:
-    """None for anything that is not an array."""
+def of_own_class(leaf: Any) -> Framework | None:
+    """The framework of an array that is known by its class, without asking the object."""
     kind = type(leaf)
     if kind in _by_type:
         return _by_type[kind]
@@ -48,8 +49,14 @@ def of_leaf(leaf: Any) -> Framework | None:
         if isinstance(leaf, getattr(sys.modules.get(name), array_class, ())):
             _by_type[kind] = _load(name)
             return _by_type[kind]
-    if isinstance(leaf, np.generic | bytes | type):
-        return None
+    return NUMPY if isinstance(leaf, np.ndarray) else None
+
+
+def of_leaf(leaf: Any) -> Framework | None:
+    """None for anything that is not an array."""
+    own = of_own_class(leaf)
+    if type(leaf) in _by_type or isinstance(leaf, np.generic | bytes | type):
+        return own
     for framework in (NUMPY, DLPACK, CUDA_ARRAY_INTERFACE, BUFFERS):
         if framework.recognises(leaf):
             return framework
@@ -67,6 +74,11 @@ def of(array: Any) -> Framework:
         f"{type(array).__name__} is not an array: it has neither DLPack, nor the CUDA array "
         "interface, nor the buffer protocol."
     )
+
+
+def in_use() -> list[Framework]:
+    """The frameworks whose arrays hostlink has met."""
+    return [_load(name) for name in _ARRAY_CLASSES if f"{__name__}.{name}" in sys.modules]
 
 
 def capturing() -> bool:

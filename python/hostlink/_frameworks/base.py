@@ -1,12 +1,17 @@
 import contextlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .. import _core, _dtypes
 from .._array import Array
 from .._error import Error
+from .._messages import TreePath
 from .._streams import HOST, LEGACY, Order, Stream
+from .._tree import Parts
+
+if TYPE_CHECKING:
+    from .._tree_move import TreeMove
 
 _POOL_ROUNDING = 512
 
@@ -42,6 +47,17 @@ class Framework:
 
     def is_capturing(self) -> bool:
         return False
+
+    def is_whole(self, array: Any) -> bool:
+        """Whether an array is its elements and no more. Otherwise it moves by `parts_of`."""
+        return True
+
+    def plain_device_of(self, array: Any) -> int | None:
+        """`device_of` an array that is whole and tracks no gradient, and otherwise None."""
+        return self.device_of(array)
+
+    def parts_of(self, array: Any, move: "TreeMove", path: TreePath) -> Parts:
+        raise NotImplementedError
 
     def view(self, array: Any, order: Order) -> _core.View:
         """Describes an array for a copy in that order."""
@@ -101,6 +117,13 @@ class Framework:
 
     def release_cache(self) -> None:
         """Gives the device back what its pool does not use."""
+
+    def recycled_host_bytes(self) -> int:
+        """What it keeps of dropped host results, beside what the library keeps."""
+        return 0
+
+    def trim_host(self) -> None:
+        """Frees what `recycled_host_bytes` counts."""
 
     def adopt(self, array: Array) -> Any:
         """Its own array over the same memory."""

@@ -22,6 +22,11 @@ def _only_device(array: Any) -> Any:
     return next(iter(devices))
 
 
+def _in_host_memory(array: Any) -> bool:
+    """A GPU's array may be offloaded, as to "pinned_host"."""
+    return str(array.sharding.memory_kind).endswith("_host")
+
+
 def _supported(dtype: int) -> Any:
     wanted = _dtypes.to_numpy(dtype)
     if jax.dtypes.canonicalize_dtype(wanted) != wanted:
@@ -36,7 +41,8 @@ def _allocator(shape: tuple[int, ...], dtype: Any, device: int) -> Any:
     if device not in devices:
         raise ValueError(f"JAX does not use device {device} in this process.")
     empty = getattr(jax.lax, "empty", jnp.zeros)
-    placed = jax.sharding.SingleDeviceSharding(devices[device])
+    newer = getattr(jax.sharding, "make_single_device_sharding", None)
+    placed = (newer or jax.sharding.SingleDeviceSharding)(devices[device])
     return jax.jit(lambda: empty(shape, dtype), out_shardings=placed)
 
 
@@ -47,7 +53,8 @@ class Jax(Framework):
 
     def device_of(self, array: Any) -> int:
         device = _only_device(array)
-        return HOST if device.platform == "cpu" else int(device.local_hardware_id)
+        on_host = device.platform == "cpu" or _in_host_memory(array)
+        return HOST if on_host else int(device.local_hardware_id)
 
     def current_device(self) -> int:
         default = jax.config.jax_default_device
@@ -58,9 +65,8 @@ class Jax(Framework):
     def view(self, array: Any, order: Order) -> _core.View:
         _dtypes.named(array.dtype.name)
         # The stream waits for this array alone. With none, the host does.
-        ordered = (
-            _only_device(array).platform != "cpu" and self.device_of(array) == order.stream.device
-        )
+        on_gpu = _only_device(array).platform != "cpu"
+        ordered = on_gpu and self.device_of(array) == order.stream.device
         return view_through_dlpack(array, order.stream.handle if ordered else None)
 
     def writable_view(self, array: Any, order: Order) -> _core.View:

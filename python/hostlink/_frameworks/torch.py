@@ -2,39 +2,78 @@
 
 import contextlib
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
+from torch.autograd import forward_ad
 
 from .. import _core, _dtypes
 from .._array import Array
+from .._messages import TreePath
 from .._streams import HOST, LEGACY, Order, Stream
+from .._tree import Parts
 from .base import Framework
+from .torch_recycler import HostStorages
+
+if TYPE_CHECKING:
+    from .._tree_move import TreeMove
+
+PLAIN = (torch.Tensor, torch.nn.Parameter)
+_STRIDED = torch.strided
 
 
 @functools.cache
-def _from_torch(dtype: Any) -> int:
+def from_torch(dtype: Any) -> int:
     return _dtypes.named(str(dtype).removeprefix("torch."))
 
 
-def _to_torch(dtype: int) -> Any:
+def to_torch(dtype: int) -> Any:
     name = _dtypes.NAMES[dtype]
     if not hasattr(torch, name):
         raise TypeError(f"PyTorch has no {name}.")
     return getattr(torch, name)
 
 
-def _describe(tensor: Any, dtype: int) -> _core.View:
-    steps = () if tensor.is_contiguous() else tensor.stride()
-    # The storage owns the bytes: `tensor.data = other` frees them while the tensor lives on.
-    owner = tensor.untyped_storage()
-    return _core.view_of_elements(owner, tensor.data_ptr(), dtype, tensor.shape, steps)
+def describe(tensor: Any, order: Order | None = None) -> _core.View:
+    """Raises unless the tensor's storage holds all of its elements.
+
+    With an `order`, a conjugated or negated view is first resolved in it.
+    """
+    dtype = tensor.dtype
+    if order and (tensor.is_neg() or (dtype.is_complex and tensor.is_conj())):
+        tensor = _resolved(tensor, order)
+    element = from_torch(dtype)
+    try:
+        view = _core.view_of_tensor(tensor, element)
+    except (RuntimeError, TypeError) as failure:
+        raise _refusal(tensor, None) from failure
+    if view is None:
+        storage = tensor.untyped_storage()
+        raise _refusal(tensor, storage.nbytes() if storage.data_ptr() else 0)
+    return view
 
 
-def _describe_new(tensor: Any, like: _core.View) -> _core.View:
-    if tensor.is_contiguous():
-        return _core.view_like(tensor, tensor.data_ptr(), like)
-    return _describe(tensor, like.dtype)
+def _resolved(tensor: Any, order: Order) -> Any:
+    describe(tensor)
+    stream = order.ready()
+    if tensor.is_cpu:  # The host works the values out, so the stream's writes must come first.
+        _core.keep_until(None, *stream).wait()
+    with FRAMEWORK.allocating_in(stream) if tensor.is_cuda else contextlib.nullcontext():
+        return tensor.detach().resolve_conj().resolve_neg()
+
+
+def _refusal(tensor: Any, stored_bytes: int | None) -> Exception:
+    if not tensor.is_nested and type(tensor).__torch_dispatch__ is not PLAIN[0].__torch_dispatch__:
+        return TypeError(
+            f"A {type(tensor).__name__} has no memory of its own. Give the plain tensor inside it, "
+            "such as a DTensor's to_local(), or use its own to()."
+        )
+    if stored_bytes is None:
+        return TypeError("The tensor is sparse, nested or not in memory. Make it dense.")
+    return ValueError(
+        f"The tensor's storage has {stored_bytes} bytes, too few for its shape "
+        f"{tuple(tensor.shape)}. It was resized or freed: give it its memory and values back first."
+    )
 
 
 @functools.cache
@@ -42,9 +81,12 @@ def _gpu(device: int) -> Any:
     return torch.device("cuda", device)
 
 
-def _strides_like(source: Any) -> Any:
-    """The strides that `.cuda()` and `.cpu()` give, which keep an order such as channels-last."""
-    return torch.empty_like(source, device="meta").stride()
+def _laid_over(storage: Any, source: Any) -> Any:
+    """A CPU tensor with the strides that `.to()` gives, which keep an order like channels-last."""
+    strides = (
+        source if source.is_contiguous() else torch.empty_like(source, device="meta")
+    ).stride()
+    return torch.empty(0, dtype=source.dtype, device="cpu").set_(storage, 0, source.shape, strides)
 
 
 # The public calls do more, such as building a Stream object, which shows on a small copy.
@@ -61,17 +103,25 @@ class _Moved(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(context: Any, source: Any, hidden_result: tuple[Any]) -> Any:
-        context.device = source.device
-        return hidden_result[0]
+        (result,) = hidden_result
+        context.device, context.moved = source.device, (result.device, result.dtype)
+        return result
 
     @staticmethod
     def backward(context: Any, gradient: Any) -> tuple[Any, None]:
         return gradient.to(context.device), None
 
+    @staticmethod
+    def jvp(context: Any, tangent: Any, _: None) -> Any:
+        return tangent.to(*context.moved, copy=True)
+
 
 class Torch(Framework):
     name = "torch"
     keeps_device_arrays = True
+
+    def __init__(self) -> None:
+        self._host_storages = HostStorages()
 
     def device_of(self, array: Any) -> int:
         if array.is_cpu:
@@ -93,20 +143,24 @@ class Torch(Framework):
     def is_capturing(self) -> bool:
         return self.has_streams() and bool(torch.cuda.is_current_stream_capturing())
 
-    def view(self, array: Any, order: Order) -> _core.View:
-        if array.is_conj() or array.is_neg():  # Its memory does not hold its values.
-            stream = order.ready()
-            if array.is_cpu:  # The host works them out, so the stream's writes must come first.
-                _core.keep_until(None, *stream).wait()
-            with self.allocating_in(stream) if array.is_cuda else contextlib.nullcontext():
-                array = array.detach().resolve_conj().resolve_neg()
-        dtype = _from_torch(array.dtype)
-        try:
-            return _describe(array, dtype)
-        except (RuntimeError, TypeError) as failure:
-            raise TypeError(
-                "The tensor is sparse, nested or not in memory. Make it dense."
-            ) from failure
+    def is_whole(self, array: Any) -> bool:
+        return type(array) in PLAIN and array.layout is _STRIDED
+
+    def plain_device_of(self, array: Any) -> int | None:
+        whole = type(array) in PLAIN and array.layout is _STRIDED
+        plain = whole and not array.requires_grad and forward_ad._current_level < 0
+        return self.device_of(array) if plain else None
+
+    def parts_of(self, array: Any, move: "TreeMove", path: TreePath) -> Parts:
+        from .torch_parts import parts_of
+
+        return parts_of(array, move, path)
+
+    def call(self, function: Any, args: Any, kwargs: Any) -> Any:
+        """Runs an operation of an object's own `to`, other than a move."""
+        return function(*args, **kwargs)
+
+    view = staticmethod(describe)  # type: ignore[assignment]
 
     def writable_view(self, array: Any, order: Order) -> _core.View:
         if array.is_conj() or array.is_neg():
@@ -119,6 +173,8 @@ class Torch(Framework):
             torch.autograd.graph.increment_version(array)
 
     def tracks_gradient(self, array: Any) -> bool:
+        if forward_ad._current_level >= 0 and forward_ad.unpack_dual(array).tangent is not None:
+            return True
         return bool(array.requires_grad and torch.is_grad_enabled())
 
     def with_gradient(self, result: Any, source: Any) -> Any:
@@ -134,16 +190,16 @@ class Torch(Framework):
 
     def new_on_device(self, like: _core.View, source: Any, order: Order) -> tuple[Any, _core.View]:
         device = _gpu(order.stream.device)
-        if isinstance(source, torch.Tensor):
-            tensor = torch.empty_like(source, device=device)
+        if source is None:
+            tensor = torch.empty(like.shape, dtype=to_torch(like.dtype), device=device)
         else:
-            tensor = torch.empty(like.shape, dtype=_to_torch(like.dtype), device=device)
-        return tensor, _describe_new(tensor, like)
+            tensor = torch.empty_like(source, device=device)
+        return tensor, _core.view_of_new_tensor(tensor, like)
 
     def template(self, like: _core.View, source: Any = None) -> Any:
-        if isinstance(source, torch.Tensor):
-            return torch.empty_like(source, dtype=_to_torch(like.dtype), device="meta")
-        return torch.empty(like.shape, dtype=_to_torch(like.dtype), device="meta")
+        if source is not None:
+            return torch.empty_like(source, dtype=to_torch(like.dtype), device="meta")
+        return torch.empty(like.shape, dtype=to_torch(like.dtype), device="meta")
 
     def reserve(self, size: int, stream: Stream) -> None:
         torch.empty(size, dtype=torch.uint8, device=_gpu(stream.device))
@@ -153,6 +209,12 @@ class Torch(Framework):
 
     def release_cache(self) -> None:
         torch.cuda.empty_cache()
+
+    def recycled_host_bytes(self) -> int:
+        return self._host_storages.dropped_bytes()
+
+    def trim_host(self) -> None:
+        self._host_storages.clear()
 
     def adopt(self, array: Array) -> Any:
         return torch.from_dlpack(array)
@@ -167,10 +229,8 @@ class Torch(Framework):
         if like.nbytes < _core.min_host_bytes:
             tensor = torch.empty_like(source, device="cpu")
         else:
-            storage = torch.from_numpy(_core.host_bytes(like.nbytes)).untyped_storage()
-            tensor = torch.empty(0, dtype=source.dtype, device="cpu")
-            tensor.set_(storage, 0, like.shape, _strides_like(source))
-        return tensor, _describe_new(tensor, like)
+            tensor = _laid_over(self._host_storages.take(like.nbytes), source)
+        return tensor, _core.view_of_new_tensor(tensor, like)
 
 
 class EmulatedTorch(Torch):
@@ -185,13 +245,22 @@ class EmulatedTorch(Torch):
 
     def device_of(self, array: Any) -> int:
         super().device_of(array)
-        dense = array.layout is torch.strided and not array.is_nested
-        return _core.device_at(array.data_ptr()) if dense else HOST
+        try:
+            return _core.device_at(array.untyped_storage().data_ptr())
+        except RuntimeError:  # It has no memory of its own.
+            return HOST
+
+    def call(self, function: Any, args: Any, kwargs: Any) -> Any:
+        asks_device = function == torch.Tensor.device.__get__ and args[0].is_cpu
+        if asks_device and (device := self.device_of(args[0])) != HOST:
+            return _gpu(device)
+        return super().call(function, args, kwargs)
 
     def new_on_device(self, like: _core.View, source: Any, order: Order) -> tuple[Any, _core.View]:
-        _to_torch(like.dtype)
-        array = Array._empty(like.shape, like.dtype, order.stream.device)
-        return torch.from_dlpack(array), array._view
+        model = self.template(like) if source is None else source
+        memory = Array._empty((like.nbytes,), _dtypes.named("uint8"), order.stream.device)
+        tensor = _laid_over(torch.from_dlpack(memory).untyped_storage(), model)
+        return tensor, _core.view_of_new_tensor(tensor, like)
 
 
-FRAMEWORK = EmulatedTorch() if _core.emulated() else Torch()
+FRAMEWORK: Torch = EmulatedTorch() if _core.emulated() else Torch()
