@@ -65,6 +65,7 @@ def steps_of(build: Path, disk: Path) -> dict[str, tuple[list[Any], Callable[[st
         "two-cores": [native, "two-cores"],
         "scaling": [native, "sizes", "sharing", "threads"],
         "python": [python, BENCH / "python_targets.py"],
+        "trees": [python, BENCH / "tree_targets.py"],
         "scatter": [python, BENCH / "scatter_targets.py"],
         "tmpfs": [*files, "--only", "tmpfs"],
         "disk": [*files, "--only", "cache", "disk", "save", "--peers", "safetensors"],

@@ -1,9 +1,11 @@
 """Timing, for the benchmarks in Python."""
 
 import mmap
+import multiprocessing
 import statistics
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,3 +54,9 @@ def small_pages() -> Any:
 def synchronized(result: Any) -> Any:
     torch.cuda.synchronize()
     return result
+
+
+def in_fresh_process(call: Callable[..., Any], *arguments: Any) -> Any:
+    """Runs a call in a forked child. This process must not have started CUDA."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+        return child.submit(call, *arguments).result()
