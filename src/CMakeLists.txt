@@ -152,5 +152,6 @@ target_include_directories(hostlink INTERFACE
 target_compile_features(hostlink INTERFACE cxx_std_20)
 # The static CUDA runtime stays hidden, and the library stays loaded while its threads live.
 target_link_options(hostlink PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
-set_target_properties(hostlink PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+# Raise this in a release that changes the layout of a public type. Programs that were linked before
+# then keep the library that they were built for.
+set_target_properties(hostlink PROPERTIES SOVERSION 1)
