@@ -3,7 +3,9 @@
 #include <hostlink/array_ref.hpp>
 #include <hostlink/copy.hpp>
 
+#include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
@@ -30,6 +32,14 @@ struct resources {
 struct batch {
   segment_list segments;  ///< None of them is empty.
   resources held{};
+  /// Set to the size of all segments if they are contiguous, in memory, and have ends of the same
+  /// kinds and devices. They then share a route, which spares the planner a look at each.
+  std::optional<std::size_t> alike_bytes = std::nullopt;
+
+  /// Segments for which `survey` gives the same context as for all.
+  [[nodiscard]] std::span<const segment> sample() const {
+    return std::span(segments).first(std::min(segments.size(), alike_bytes ? 2 : SIZE_MAX));
+  }
 };
 
 struct batch_options {

@@ -84,6 +84,12 @@ std::vector<leg> legs_for(segment_list segments, const plan_context& context) {
 
 transfer_plan plan_transfer(batch work, const plan_context& context) {
   transfer_plan plan{.context = context, .held = std::move(work.held)};
+  if (work.alike_bytes) {
+    const leg_key key = key_of(work.segments.front(), context);
+    plan.legs.push_back(
+        make_leg(key, std::move(work.segments), *work.alike_bytes, context.demotes));
+    return plan;
+  }
   for (segment& each : work.segments) {
     if (!each.layout) continue;
     if (each.layout->convert.can_fail()) plan.may_overflow = each.layout->convert;

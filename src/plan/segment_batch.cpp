@@ -23,18 +23,31 @@ class classifier {
     const address_range range = checked_range(pointer, bytes, name_);
     hull_ = {std::min(hull_.begin, range.begin), std::max(hull_.end, range.end)};
     if (allocation_.contains(range)) return known_;
-    const pointer_info info = driver::get().inspect(pointer);
-    if (info.kind == memory_kind::pageable) return {};
-    if (!info.allocation.contains(range)) return classify(pointer, bytes, name_);
-    allocation_ = info.allocation;
-    return known_ = {info.kind, info.device, info.allocation.begin};
+    const endpoint found = ask_driver(pointer, range);
+    const std::pair place(found.kind, found.device);
+    mixed_ = mixed_ || place != place_.value_or(place);
+    place_ = place;
+    return found;
   }
+
+  /// Whether all that it has seen is of one kind, and on one device.
+  [[nodiscard]] bool saw_one_place() const { return !mixed_; }
 
   /// From the lowest byte that it has seen to the highest.
   [[nodiscard]] address_range hull() const { return hull_; }
 
  private:
+  endpoint ask_driver(const void* pointer, address_range range) {
+    const pointer_info info = driver::get().inspect(pointer);
+    if (info.kind == memory_kind::pageable) return {};
+    if (!info.allocation.contains(range)) return classify(pointer, range.size(), name_);
+    allocation_ = info.allocation;
+    return known_ = {info.kind, info.device, info.allocation.begin};
+  }
+
   std::string_view name_;
+  std::optional<std::pair<memory_kind, int>> place_;
+  bool mixed_ = false;
   address_range hull_{UINTPTR_MAX, 0};
   address_range allocation_;
   endpoint known_;
@@ -107,7 +120,8 @@ segment make_segment(void* dst, const void* src, std::size_t bytes) {
 
 batch make_batch(const segment& only) {
   return {{only},
-          {{address_range::of(only.dst, only.bytes), address_range::of(only.src, only.bytes)}}};
+          {{address_range::of(only.dst, only.bytes), address_range::of(only.src, only.bytes)}},
+          only.bytes};
 }
 
 batch make_batch(std::span<const hostlink::segment> segments) {
@@ -115,8 +129,10 @@ batch make_batch(std::span<const hostlink::segment> segments) {
   result.segments.reserve(segments.size());
   classifier destinations("destination");
   classifier sources("source");
+  std::size_t bytes = 0;
   for (const hostlink::segment& each : segments) {
     if (each.bytes == 0) continue;
+    bytes += each.bytes;
     try {
       append(result.segments,
              {static_cast<std::byte*>(each.dst), static_cast<const std::byte*>(each.src),
@@ -130,6 +146,7 @@ batch make_batch(std::span<const hostlink::segment> segments) {
   if (result.segments.empty()) return result;
   check_apart(segments, result.segments, destinations.hull().overlaps(sources.hull()));
   result.held.touched = {destinations.hull(), sources.hull()};
+  if (destinations.saw_one_place() && sources.saw_one_place()) result.alike_bytes = bytes;
   return result;
 }
 

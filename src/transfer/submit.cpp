@@ -192,14 +192,14 @@ transfer submit(const transfer_plan& plan, bound_stream stream, const submit_opt
 transfer start(batch work, stream_ref stream, const submit_options& options) {
   if (work.segments.empty()) return {};
   const bound_stream order = stream_for(work.segments, stream);
-  const plan_context context = survey(work.segments, order, options.who);
+  const plan_context context = survey(work.sample(), order, options.who);
   return submit(plan_transfer(std::move(work), context), order, options);
 }
 
 transfer start_async(batch work, stream_ref stream) {
   if (work.segments.empty()) return {};
   const bound_stream order = stream_for(work.segments, stream);
-  const plan_context context = survey(work.segments, order, caller::goes_on);
+  const plan_context context = survey(work.sample(), order, caller::goes_on);
   const transfer_plan plan = plan_transfer(std::move(work), context);
   if (plan.held.files.empty() && !plan.may_overflow) return submit(plan, order);
   refuse(text("{} can fail, so it has no asynchronous form. Use the blocking call.",

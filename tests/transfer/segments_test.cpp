@@ -2,6 +2,7 @@
 #include <deque>
 #include <random>
 
+#include "plan/batch.hpp"
 #include "support/support.hpp"
 
 namespace hostlink::test {
@@ -32,6 +33,20 @@ bytes add_pieces(std::vector<segment>& segments, const memory& dst,
     from += length;
   }
   return expected;
+}
+
+TEST(segments, that_differ_only_in_the_last_ones_memory_each_take_their_own_route) {
+  const bytes values = pattern(3000, 1);
+  const memory pinned(memory_kind::pinned, values);
+  const memory device(memory_kind::device, bytes(values.size()));
+  const std::vector<segment> alike{{device.data() + 1000, pinned.data() + 1000, 1000},
+                                   {device.data(), pinned.data(), 1000}};
+  EXPECT_EQ(detail::make_batch(alike).alike_bytes, 2000U);
+  std::vector<segment> mixed = alike;
+  mixed.push_back({device.data() + 2000, values.data() + 2000, 1000});
+  EXPECT_EQ(detail::make_batch(mixed).alike_bytes, std::nullopt);
+  hostlink::copy(mixed);
+  EXPECT_TRUE(same(device.read(), values));
 }
 
 void check_random_segments(int rounds) {
