@@ -179,6 +179,8 @@ inline constexpr std::size_t max_slabs = 64;
 /// Allocating takes about a fifteenth of the time of reading, so a load begins to read once it has
 /// one part in this many, which then outlasts the rest of the allocating.
 inline constexpr std::size_t head_start_share = 12;
+/// Until allocating has taken this long, a second thread and transfer would cost more than it does.
+inline constexpr std::chrono::microseconds head_start_allocating{500};
 
 // Modules
 

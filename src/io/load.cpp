@@ -68,11 +68,14 @@ void allocate_and_read(new_load& load, int device, const load_options& options,
   std::optional<shareable_stream> stream;
   std::optional<head_start> head;
   std::size_t in_head = 0;
+  const clock::time_point begun = clock::now();
   for (std::size_t made = 0; load.arrays.size() < load.forms.size();) {
     made += load.allocate(std::max(tuning::min_slab_bytes, total / tuning::max_slabs), device,
                           options.allocator);
     const bool enough = made > total / tuning::head_start_share && made <= total / 2;
-    if (!enough || stream || hooks.read) continue;
+    // hostlink's own allocator takes no time while it has dropped arrays to recycle.
+    const bool slow = options.allocator || clock::now() - begun > tuning::head_start_allocating;
+    if (!enough || !slow || stream || hooks.read) continue;
     const bound_stream order = stream.emplace(driver::get().bind(options.stream.on(device))).get();
     batch first = load.batch_from(0);
     const plan_context context = survey(first.segments, order, caller::waits);
