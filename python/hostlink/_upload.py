@@ -1,4 +1,5 @@
 import contextlib
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -81,7 +82,25 @@ class Upload(TreeMove):
     def begin(self, tree: Tree) -> list[Any]:
         if self._snapshot:
             self._follow_producers(tree)
+        elif tree.arrays and self.pairs is self.stream is self.target is self.conversion is None:
+            # The general way meets a bad array again, and names its path.
+            with contextlib.suppress(TypeError, ValueError):
+                if results := self._begin_plainly(tree):
+                    return results
         return super().begin(tree)
+
+    def _begin_plainly(self, tree: Tree) -> list[Any]:
+        """`begin` with fewer calls for each array, if all are plain host arrays of one framework."""
+        arrays, frameworks, paths = zip(*tree.arrays, strict=True)
+        own = frameworks[0]
+        if set(frameworks) != {own} or set(map(own.plain_device_of, arrays)) != {HOST}:
+            return []
+        pairs = self._enter(own)
+        orders = itertools.repeat(pairs.order)
+        sources = list(map(own.view, arrays, orders))
+        results, views = zip(*map(own.new_on_device, sources, arrays, orders), strict=True)
+        pairs.dst, pairs.src, pairs.paths = list(views), sources, list(paths)
+        return list(results)
 
     def add(self, array: Any, framework: Framework, path: TreePath) -> Any:
         target = self.target or framework
