@@ -105,11 +105,12 @@ bool rerun_alone(const std::string& variables) {
   const auto* test = testing::UnitTest::GetInstance()->current_test_info();
   const std::string name = detail::text("{}.{}", test->test_suite_name(), test->name());
   const auto [status, out, err] =
-      run_command(detail::text("HOSTLINK_TEST_ALONE=1 {} timeout 240 '{}' --gtest_filter='{}'",
+      run_command(detail::text("env -u GTEST_TOTAL_SHARDS -u GTEST_SHARD_INDEX "
+                               "HOSTLINK_TEST_ALONE=1 {} timeout 240 '{}' --gtest_filter='{}'",
                                variables, fs::read_symlink("/proc/self/exe").c_str(), name));
   EXPECT_EQ(status, 0) << out;
   EXPECT_EQ(err, "");
-  EXPECT_TRUE(holds(out, name));
+  EXPECT_TRUE(holds(out, "1 test from 1 test suite ran"));
   return true;
 }
 
