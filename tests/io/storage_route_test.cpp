@@ -8,11 +8,8 @@
 namespace hostlink::test {
 namespace {
 
-/// cuFile refuses a disk of which udev has no record, as in most containers.
-std::filesystem::path place_that_cufile_takes() {
-  const bool any = emulated() || std::filesystem::exists("/run/udev");
-  return any ? std::filesystem::temp_directory_path() : "/dev/shm";
-}
+/// Without udev's records, as in most containers, cuFile refuses disks, and sometimes tmpfs too.
+bool lacks_udev() { return !emulated() && !std::filesystem::exists("/run/udev"); }
 
 class storage_route : public testing::Test {
  protected:
@@ -37,7 +34,12 @@ class storage_route : public testing::Test {
                       : +staged;
   }
 
-  scratch_folder folder{place_that_cufile_takes()};
+  bool refused_for_lack_of_udev() {
+    return lacks_udev() &&
+           fails(errc::unsupported, {"/run/udev", "auto or off"}, [&] { staged_by_loading(); });
+  }
+
+  scratch_folder folder{lacks_udev() ? "/dev/shm" : std::filesystem::temp_directory_path()};
   const std::filesystem::path path = folder.path() / "weights";
   const bytes small{1, 2, 3};
   const bytes large = pattern((17 * MiB) + 5, 1);
@@ -52,6 +54,7 @@ TEST_F(storage_route, when_on_gives_the_right_bytes_in_stream_order_or_says_what
         fails(errc::unsupported, {"libcufile.so.0", "auto or off"}, [&] { staged_by_loading(); }));
     GTEST_SKIP() << "needs cuFile";
   }
+  if (refused_for_lack_of_udev()) GTEST_SKIP() << "needs /run/udev";
   std::pair<std::size_t, std::size_t> progress;
   EXPECT_EQ(
       staged_by_loading({.progress = [&](auto done, auto total) { progress = {done, total}; }}),
@@ -71,6 +74,7 @@ TEST_F(storage_route, when_on_gives_the_right_bytes_in_stream_order_or_says_what
 TEST_F(storage_route, when_on_leaves_strides_to_the_lanes_and_notices_a_file_that_shrank) {
   if (!has_cufile()) GTEST_SKIP() << "needs cuFile";
   configure({.gpudirect_storage = storage_mode::on});
+  if (refused_for_lack_of_udev()) GTEST_SKIP() << "needs /run/udev";
   const array_ref entry = hostlink::open(path)["m"];
   const memory device(memory_kind::device, bytes(large.size()));
   copy({device.data(), {2}}, entry.slice(0, 0, 4, 2));

@@ -1,6 +1,7 @@
 import gc
 import tempfile
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -146,11 +147,14 @@ def test_gpudirect_storage_is_off_on_or_auto():
         framework("torch")  # It brings cuFile.
     values = random_array(3_000_001, np.uint8)
     try:
-        # cuFile refuses a disk of which udev has no record, as in most containers.
         with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
             hostlink.save_array(f"{folder}/x.npy", values)
-            for mode in ("on", False):
+            for mode in (False, "on"):
                 hostlink.configure(gpudirect_storage=mode)
                 assert device_bytes(hostlink.load_array(f"{folder}/x.npy")) == values.tobytes()
+    except hostlink.Error as failure:
+        if EMULATED or Path("/run/udev").exists() or "/run/udev" not in str(failure):
+            raise
+        pytest.skip("cuFile needs /run/udev, which most containers lack")
     finally:
         hostlink.configure(gpudirect_storage="auto")
