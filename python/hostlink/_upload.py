@@ -90,7 +90,7 @@ class Upload(TreeMove):
         return super().begin(tree)
 
     def _begin_plainly(self, tree: Tree) -> list[Any]:
-        """`begin` with fewer calls for each array, if all are plain host arrays of one framework."""
+        """`begin` with fewer calls an array, if all are one framework's plain host arrays."""
         arrays, frameworks, paths = zip(*tree.arrays, strict=True)
         own = frameworks[0]
         if set(frameworks) != {own} or set(map(own.plain_device_of, arrays)) != {HOST}:
