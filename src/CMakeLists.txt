@@ -107,6 +107,7 @@ add_library(hostlink_core OBJECT
   pipeline/workload.cpp
   plan/batch.cpp
   plan/file_copy.cpp
+  plan/new_pages.cpp
   plan/plan.cpp
   plan/route.cpp
   plan/segment_batch.cpp

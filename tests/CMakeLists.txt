@@ -50,6 +50,7 @@ add_executable(hostlink_tests
   transfer/copy_test.cpp
   transfer/devices_test.cpp
   transfer/failure_test.cpp
+  transfer/new_memory_test.cpp
   transfer/order_test.cpp
   transfer/per_thread_build.cpp
   transfer/program.cpp

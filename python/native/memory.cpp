@@ -156,7 +156,7 @@ void bind_memory(nb::module_& module) {
   module.attr("background_free_bytes") = detail::tuning::background_free_bytes;
   module.attr("recycled_blocks") = detail::tuning::recycled_blocks;
   module.def("recycled_host_bound", detail::recycled_host_bound);
-  module.def("fault_in", [](std::uintptr_t address, std::size_t bytes) {
+  module.def("prefer_huge_pages", [](std::uintptr_t address, std::size_t bytes) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     without_gil(
         [&] { detail::prepare_host_array({reinterpret_cast<std::byte*>(address), bytes}); });

@@ -99,11 +99,11 @@ std::shared_ptr<std::byte> new_host_array(std::size_t bytes) {
   process::require_usable();
   release_ended();
   auto one = host_blocks().take(round_up(bytes, page_bytes()), [](host_pages&) { return true; });
-  if (one.empty()) one.emplace_back(bytes, no_node).touch();
+  if (one.empty()) one.emplace_back(bytes, no_node);
   return lend(std::move(one), memory_kind::pageable, host_blocks());
 }
 
-void prepare_host_array(std::span<std::byte> memory) { fault_in_if_new(memory); }
+void prepare_host_array(std::span<std::byte> memory) { prefer_huge_pages(memory); }
 
 std::size_t recycled_host_bound() {
   static const std::size_t bound =

@@ -10,10 +10,10 @@
 
 namespace hostlink::detail {
 
-/// Pageable memory on huge pages, already faulted in. `bytes` is not 0.
+/// Pageable memory on huge pages, which the copy that fills it faults in. `bytes` is not 0.
 std::shared_ptr<std::byte> new_host_array(std::size_t bytes);
 
-/// Gives a new array from another allocator huge pages, and faults them in.
+/// Gives a new array from another allocator huge pages.
 void prepare_host_array(std::span<std::byte> memory);
 
 /// The most that is kept of dropped host arrays.

@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <atomic>
+#include <algorithm>
 #include <new>
 
 #include "base/bytes.hpp"
@@ -43,22 +43,35 @@ std::byte* map_aligned(std::size_t bytes, int file) {
   return start;
 }
 
-void fault_in_if_new(std::span<std::byte> memory) {
+// NOLINTBEGIN(performance-no-int-to-ptr)
+bool looks_untouched(address_range memory) {
+  const std::uintptr_t middle = (memory.begin + (memory.size() / 2)) / page_bytes() * page_bytes();
+  unsigned char resident = 0;
+  return mincore(reinterpret_cast<void*>(middle), 1, &resident) == 0 && (resident & 1) == 0;
+}
+
+// MADV_POPULATE_WRITE would hold the lock that starting a thread, or any mapping, needs.
+void fault_in(address_range memory) {
+  for (std::uintptr_t at = memory.begin; at < memory.end; at = (at | (page_bytes() - 1)) + 1) {
+    __atomic_fetch_or(reinterpret_cast<volatile unsigned char*>(at), 0, __ATOMIC_RELAXED);
+  }
+}
+// NOLINTEND(performance-no-int-to-ptr)
+
+void fault_in_parallel(address_range memory) {
+  const std::uintptr_t start = memory.begin / huge_page_bytes * huge_page_bytes;
+  in_parallel(memory.end - start, [&](std::size_t first, std::size_t bytes) {
+    fault_in({std::max(memory.begin, start + first), start + first + bytes});
+  });
+}
+
+void prefer_huge_pages(std::span<std::byte> memory) {
   const std::size_t head =
       round_up(address_of(memory.data()), huge_page_bytes) - address_of(memory.data());
   if (memory.size() < head + huge_page_bytes) return;
   std::byte* start = memory.data() + head;
   const std::size_t size = (memory.size() - head) / huge_page_bytes * huge_page_bytes;
-  unsigned char resident = 0;
-  if (mincore(start + size - page_bytes(), 1, &resident) != 0 || (resident & 1) != 0) return;
-  madvise(start, size, MADV_HUGEPAGE);
-  // MADV_POPULATE_WRITE would hold the lock that starting each further thread needs.
-  in_parallel(size, [&](std::size_t first, std::size_t bytes) {
-    for (std::size_t at = first; at < first + bytes; at += page_bytes()) {
-      std::atomic_ref(reinterpret_cast<unsigned char&>(start[at]))
-          .fetch_or(0, std::memory_order_relaxed);
-    }
-  });
+  if (looks_untouched(address_range::of(start, size))) madvise(start, size, MADV_HUGEPAGE);
 }
 
 host_pages::host_pages(std::size_t bytes, int node)

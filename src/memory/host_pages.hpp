@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <span>
 
+#include "base/bytes.hpp"
+
 namespace hostlink::detail {
 
 std::size_t page_bytes();
@@ -11,9 +13,17 @@ std::size_t page_bytes();
 /// pages. Null, with `errno` set, if the system refuses.
 std::byte* map_aligned(std::size_t bytes, int file = -1);
 
-/// For a caller's memory that is about to be written in full: if it looks untouched, faults it in
-/// on several threads, and on huge pages. Its contents stay as they are.
-void fault_in_if_new(std::span<std::byte> memory);
+/// Whether the page in the middle of some memory has yet to be faulted in.
+bool looks_untouched(address_range memory);
+
+/// For a caller's memory that is about to be written in full: if it looks untouched, it will be
+/// faulted in on huge pages.
+void prefer_huge_pages(std::span<std::byte> memory);
+
+/// Faults memory in on the calling thread. Its contents stay as they are.
+void fault_in(address_range memory);
+/// `fault_in` on as many threads as the size pays for.
+void fault_in_parallel(address_range memory);
 
 /// Owns anonymous memory, on huge pages where the system allows.
 class host_pages {

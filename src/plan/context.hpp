@@ -35,6 +35,8 @@ struct plan_context {
   std::optional<route> forced_route = std::nullopt;
   /// Whether the workers are many, and the CPU can push lines to its shared cache.
   bool demotes = false;
+  /// Large pageable destinations that have yet to be faulted in, in the order of their addresses.
+  std::vector<address_range> untouched{};
 
   /// Other devices whose stream 0 is kept in order with the plan's.
   std::vector<int> followed_devices{};

@@ -8,6 +8,7 @@
 
 #include "base/text.hpp"
 #include "plan/file_copy.hpp"
+#include "plan/new_pages.hpp"
 #include "plan/route.hpp"
 #include "plan/segment_copy.hpp"
 #include "plan/slot_moves.hpp"
@@ -39,11 +40,14 @@ leg_key key_of(const segment& each, const plan_context& context) {
   return {path, each.way(), each.file() != nullptr ? work_kind::file : work_kind::memory};
 }
 
-leg make_leg(const leg_key& key, segment_list list, std::size_t bytes, bool demotes) {
+leg make_leg(const leg_key& key, segment_list list, std::size_t bytes, const plan_context& context) {
   const auto segments = std::make_shared<segment_list>(std::move(list));
   leg made{key.path, segments, bytes, {key.way, key.kind}};
   staged_work& work = made.work;
   if (key.path == route::relayed) work.bytes = pack(*segments);
+  if (key.path != route::staged || key.kind == work_kind::file) {
+    made.untouched = untouched_among(*segments, context.untouched);
+  }
   if (key.path != route::staged) return made;
   if (key.kind == work_kind::file) {
     const auto files = std::make_shared<file_copy>(key.way, *segments);
@@ -51,7 +55,8 @@ leg make_leg(const leg_key& key, segment_list list, std::size_t bytes, bool demo
     work.host = files;
   } else {
     work.bytes = pack(*segments);
-    work.host = std::make_shared<segment_copy>(key.way, segments, work.bytes, demotes);
+    work.host = std::make_shared<segment_copy>(key.way, segments, work.bytes, context.demotes);
+    fault_in_as_it_goes(made, context.untouched);
   }
   if (key.way != direction::host_to_host) {
     work.device = std::make_shared<slot_moves>(key.way, segments);
@@ -77,7 +82,7 @@ std::vector<leg> legs_for(segment_list segments, const plan_context& context) {
   std::vector<leg> legs;
   legs.reserve(groups.size());
   for (auto& [key, group] : groups) {
-    legs.push_back(make_leg(key, std::move(group.first), group.second, context.demotes));
+    legs.push_back(make_leg(key, std::move(group.first), group.second, context));
   }
   return legs;
 }
@@ -87,7 +92,7 @@ transfer_plan plan_transfer(batch work, const plan_context& context) {
   if (work.alike_bytes) {
     const leg_key key = key_of(work.segments.front(), context);
     plan.legs.push_back(
-        make_leg(key, std::move(work.segments), *work.alike_bytes, context.demotes));
+        make_leg(key, std::move(work.segments), *work.alike_bytes, context));
     return plan;
   }
   for (segment& each : work.segments) {

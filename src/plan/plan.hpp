@@ -19,6 +19,8 @@ struct leg {
   std::size_t bytes = 0;  ///< Of the segments, on the link.
   /// Of a staged leg. A relayed one has only its `bytes`.
   staged_work work{};
+  /// New memory among the destinations that no worker will fault in as it goes.
+  std::vector<address_range> untouched{};
 
   [[nodiscard]] bool has_file() const { return segments && segments->front().file() != nullptr; }
 };

@@ -43,6 +43,16 @@ struct segment {
     return to.kind == memory_kind::pageable || from.kind == memory_kind::pageable;
   }
 
+  /// Where a pageable destination with no gaps is, or else an empty range.
+  [[nodiscard]] address_range dense_pageable_dst() const {
+    if (to.kind != memory_kind::pageable || to.file != nullptr) return {};
+    if (!layout) return address_range::of(dst, bytes);
+    strided_layout ordered = *layout;
+    reorder(ordered, side::dst);
+    if (!is_packed(ordered, side::dst)) return {};
+    return address_range::of(ordered.dst.base, contiguous_bytes(ordered, side::dst));
+  }
+
   /// The end whose type the packed bytes have.
   [[nodiscard]] side packed_like() const {
     return from.on_host() == host_converts ? side::dst : side::src;

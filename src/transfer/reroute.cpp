@@ -17,7 +17,7 @@ bool reroute(void* dst, const void* src, std::size_t bytes, stream_ref stream) {
   if (on_device.kind != memory_kind::device || on_device.device != order.device) {
     refuse("The device end is not in the memory of the stream's device.");
   }
-  if (only.to.kind == memory_kind::pageable) fault_in_if_new({only.dst, bytes});
+  if (only.to.kind == memory_kind::pageable) prefer_huge_pages({only.dst, bytes});
   run(only, stream);
   return true;
 }

@@ -11,6 +11,7 @@
 #include "base/text.hpp"
 #include "driver/device_wait.hpp"
 #include "driver/shareable_stream.hpp"
+#include "memory/host_pages.hpp"
 #include "plan/route.hpp"
 #include "transfer/inline_leg.hpp"
 #include "transfer/progress_meter.hpp"
@@ -75,6 +76,7 @@ class submission {
   }
 
   void enqueue(const leg& next) {  // NOLINT(misc-no-recursion): a leg falls back at most once.
+    for (const address_range each : next.untouched) fault_in_parallel(each);
     segment_list left;
     if (next.path == route::direct) {
       enqueue_direct(*next.segments);

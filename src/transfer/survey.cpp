@@ -5,6 +5,7 @@
 #include "array/copy_loops.hpp"
 #include "base/settings.hpp"
 #include "base/waiting.hpp"
+#include "memory/host_pages.hpp"
 
 namespace hostlink::detail {
 namespace {
@@ -28,6 +29,28 @@ void survey_devices(std::span<const segment> segments, bound_stream stream, plan
   std::erase_if(context.peers, [](std::pair<int, int> devices) {
     return !driver::get().connect_peers(devices.first, devices.second);
   });
+}
+
+/// Neighbours count as one destination, so that many small arrays in one new block are found too.
+std::vector<address_range> untouched_destinations(std::span<const segment> segments) {
+  std::vector<address_range> found;
+  address_range run;
+  const auto end_run = [&] {
+    if (run.size() >= tuning::min_untouched_bytes && looks_untouched(run)) found.push_back(run);
+  };
+  for (const segment& each : segments) {
+    const address_range next = each.dense_pageable_dst();
+    if (next.size() == 0) continue;
+    // A gap of less than a page has no page of its own, which might not be mapped.
+    if (next.begin - run.end >= page_bytes()) {
+      end_run();
+      run.begin = next.begin;
+    }
+    run.end = next.end;
+  }
+  end_run();
+  std::ranges::sort(found, {}, &address_range::begin);
+  return found;
 }
 
 }  // namespace
@@ -56,6 +79,7 @@ plan_context survey(std::span<const segment> segments, bound_stream stream, call
                        .policy = {now.kernels(), coherent, policy_overrides().forced_method},
                        .forced_route = policy_overrides().forced_route,
                        .demotes = now.threads() >= tuning::demoting_workers && can_demote(),
+                       .untouched = untouched_destinations(segments),
                        .storage = now.gpudirect_storage()};
   const int devices = gpu.device_count();
   if (devices > 1) survey_devices(segments, stream, context);

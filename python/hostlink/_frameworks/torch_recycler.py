@@ -16,7 +16,7 @@ class _Kept:
         self.storage = torch.UntypedStorage(size, device="cpu")
         self.size, self._address = size, self.storage.data_ptr()
         self._own_references = self._references()
-        _core.fault_in(self._address, size)
+        _core.prefer_huge_pages(self._address, size)
 
     def _references(self) -> tuple[int, int]:
         return sys.getrefcount(self.storage), torch._C._storage_Use_Count(self.storage._cdata)
