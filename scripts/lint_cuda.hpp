@@ -16,6 +16,11 @@
 __device__ void* memcpy(void*, const void*, size_t);
 __device__ void __threadfence_system();
 __device__ unsigned long long atomicAdd(unsigned long long*, unsigned long long);
+__device__ unsigned atomicAdd(unsigned*, unsigned);
+__device__ unsigned atomicSub(unsigned*, unsigned);
+__device__ unsigned atomicOr(unsigned*, unsigned);
+template <class Value>
+__device__ Value __shfl_up_sync(unsigned, Value, unsigned);
 template <class Kernel>
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, Kernel*);
 extern "C" int cudaConfigureCall(dim3, dim3, size_t = 0, cudaStream_t = nullptr);

@@ -4,16 +4,20 @@ file(MAKE_DIRECTORY ${generated})
 # In conda's layout it is only beside the nvcc that users run.
 get_filename_component(beside_nvcc ${CMAKE_CUDA_COMPILER} DIRECTORY)
 find_program(HOSTLINK_BIN2C bin2c HINTS ${CUDAToolkit_BIN_DIR} ${beside_nvcc} REQUIRED)
-add_custom_command(OUTPUT ${generated}/kernels.inc
-  COMMAND ${CMAKE_CUDA_COMPILER} -fatbin -std=c++20 -O3 ${HOSTLINK_GENCODE}
-          -I${PROJECT_SOURCE_DIR}/include -I${CMAKE_CURRENT_SOURCE_DIR}
-          ${CMAKE_CURRENT_SOURCE_DIR}/driver/cuda/kernels.cu
-          -o kernels.fatbin
-  COMMAND ${HOSTLINK_BIN2C} --const --static --type longlong --padd 0
-          --name hostlink_kernels kernels.fatbin > ${generated}/kernels.inc
-  DEPENDS driver/cuda/kernels.cu driver/cuda/kernel_shapes.hpp array/conversion.hpp array/scalar.hpp
-          array/strided.hpp)
-add_custom_target(hostlink_kernels DEPENDS ${generated}/kernels.inc)
+# Further arguments name the headers that the kernels include.
+function(embed_kernels name)
+  add_custom_command(OUTPUT ${generated}/${name}.inc
+    COMMAND ${CMAKE_CUDA_COMPILER} -fatbin -std=c++20 -O3 ${HOSTLINK_GENCODE}
+            -I${PROJECT_SOURCE_DIR}/include -I${CMAKE_CURRENT_SOURCE_DIR}
+            ${CMAKE_CURRENT_SOURCE_DIR}/driver/cuda/${name}.cu
+            -o ${name}.fatbin
+    COMMAND ${HOSTLINK_BIN2C} --const --static --type longlong --padd 0
+            --name hostlink_${name} ${name}.fatbin > ${generated}/${name}.inc
+    DEPENDS driver/cuda/${name}.cu array/scalar.hpp ${ARGN})
+endfunction()
+embed_kernels(kernels driver/cuda/kernel_shapes.hpp array/conversion.hpp array/strided.hpp)
+embed_kernels(codec_kernels codec/format.hpp codec/groups.hpp)
+add_custom_target(hostlink_kernels DEPENDS ${generated}/kernels.inc ${generated}/codec_kernels.inc)
 
 # The command and the tests link these objects directly, since they reach below the public interface.
 add_library(hostlink_core OBJECT
@@ -49,6 +53,7 @@ add_library(hostlink_core OBJECT
   base/settings.cpp
   base/text.cpp
   base/waiting.cpp
+  codec/host_codec.cpp
   driver/cuda/contexts.cpp
   driver/cuda/cuda_driver.cpp
   driver/cuda/cufile.cpp

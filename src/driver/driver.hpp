@@ -23,6 +23,7 @@
 #include "base/bytes.hpp"
 #include "base/descriptor.hpp"
 #include "base/numa.hpp"
+#include "codec/format.hpp"
 #include "driver/storage_reader.hpp"
 
 namespace hostlink::detail {
@@ -170,6 +171,7 @@ class driver {
                             const mover_options& options) = 0;
   virtual void move_blocks(bound_stream stream, std::span<const block_move> blocks,
                            std::size_t total_bytes, const mover_options& options) = 0;
+  virtual void run_codec(bound_stream stream, codec::pass which, const codec::block_list& list) = 0;
   /// Stores `write` once earlier work is visible to the host, then parks the stream until `wait`'s
   /// counter reaches its value, comparing cyclically. Either may be left out.
   virtual void write_then_wait(bound_stream stream, std::optional<counter_value> write,

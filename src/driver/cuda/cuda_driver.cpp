@@ -309,6 +309,11 @@ class cuda_driver final : public driver {
     launch_blocks(cuda_, stream.handle, blocks, total_bytes, options);
   }
 
+  void run_codec(bound_stream stream, codec::pass which, const codec::block_list& list) override {
+    const scope in(contexts_, stream.device);
+    launch_codec(cuda_, stream.handle, which, list);
+  }
+
   void write_then_wait(bound_stream stream, std::optional<counter_value> write,
                        std::optional<counter_value> wait) override {
     std::array<CUstreamBatchMemOpParams, 2> operations{};

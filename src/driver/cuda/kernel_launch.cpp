@@ -10,43 +10,52 @@
 #include "driver/cuda/kernel_shapes.hpp"
 #include "driver/status.hpp"
 
-// Defines `hostlink_kernels`, the fat binary of kernels.cu.
+// Each defines the fat binary of its .cu file, under the file's name with `hostlink_` before it.
+#include "codec_kernels.inc"
 #include "kernels.inc"
 
 namespace hostlink::detail {
 namespace {
 
-struct kernels {
-  CUkernel words = nullptr;
-  CUkernel elements = nullptr;
-  CUkernel blocks = nullptr;
+using three_kernels = std::array<CUkernel, 3>;
+
+three_kernels load(const cuda_library& cuda, const void* image,
+                   const std::array<const char*, 3>& names) {
+  constexpr std::string_view loading = "Loading hostlink's kernels";
+  CUlibrary library = nullptr;
+  check_status(cuda.cuLibraryLoadData_(&library, image, nullptr, nullptr, 0, nullptr, nullptr, 0),
+               loading);
+  three_kernels found{};
+  for (std::size_t index = 0; index < names.size(); ++index) {
+    check_status(cuda.cuLibraryGetKernel_(&found.at(index), library, names.at(index)), loading);
+  }
+  return found;
+}
+
+enum class mover { words, elements, blocks };
+
+struct launch_shape {
+  std::size_t columns = 1;
+  unsigned rows = 1;
+  unsigned threads = mover_threads;
 };
 
-const kernels& loaded(const cuda_library& cuda) {
-  static const kernels all = [&] {
-    constexpr std::string_view loading = "Loading hostlink's kernels";
-    CUlibrary library = nullptr;
-    check_status(cuda.cuLibraryLoadData_(&library, hostlink_kernels, nullptr, nullptr, 0, nullptr,
-                                         nullptr, 0),
-                 loading);
-    const auto find = [&](const char* name) {
-      CUkernel kernel = nullptr;
-      check_status(cuda.cuLibraryGetKernel_(&kernel, library, name), loading);
-      return kernel;
-    };
-    return kernels{find("hostlink_move_words"), find("hostlink_move_elements"),
-                   find("hostlink_move_blocks")};
-  }();
-  return all;
+template <class... Arguments>
+void launch(const cuda_library& cuda, CUstream stream, CUkernel kernel, launch_shape shape,
+            Arguments&&... arguments) {
+  std::array<void*, sizeof...(Arguments)> pointers{static_cast<void*>(&arguments)...};
+  check_status(cuda.cuLaunchKernel_(reinterpret_cast<CUfunction>(kernel), shape.columns, shape.rows,
+                                    1, shape.threads, 1, 1, 0, stream, pointers.data(), nullptr),
+               "Launching a copy's kernel");
 }
 
 template <class... Arguments>
-void launch(const cuda_library& cuda, CUstream stream, CUkernel kernel, std::size_t blocks,
+void launch(const cuda_library& cuda, CUstream stream, mover which, std::size_t blocks,
             Arguments&&... arguments) {
-  std::array<void*, sizeof...(Arguments)> pointers{static_cast<void*>(&arguments)...};
-  check_status(cuda.cuLaunchKernel_(reinterpret_cast<CUfunction>(kernel), blocks, 1, 1,
-                                    mover_threads, 1, 1, 0, stream, pointers.data(), nullptr),
-               "Launching a copy's kernel");
+  static const three_kernels all =
+      load(cuda, hostlink_kernels,
+           {"hostlink_move_words", "hostlink_move_elements", "hostlink_move_blocks"});
+  launch(cuda, stream, all.at(static_cast<std::size_t>(which)), {blocks}, arguments...);
 }
 
 std::size_t grid_for(std::size_t bytes, std::size_t over_link, const mover_options& options) {
@@ -70,7 +79,7 @@ void launch_strided(const cuda_library& cuda, CUstream stream, strided_part part
   if (!part.layout.convert.changes_bytes()) {
     const std::size_t word = std::min<std::size_t>(common_alignment(part), mover_word_bytes);
     if (word == mover_word_bytes) {
-      launch(cuda, stream, loaded(cuda).words, grid_for(part.count, tuning::mover_blocks, options),
+      launch(cuda, stream, mover::words, grid_for(part.count, tuning::mover_blocks, options),
              part, small);
       return;
     }
@@ -83,7 +92,7 @@ void launch_strided(const cuda_library& cuda, CUstream stream, strided_part part
   const std::size_t bytes =
       part.count * unit_bytes(part.layout, tiled == tiled_end::dst ? side::dst : side::src);
   misfit* report = options.report;
-  launch(cuda, stream, loaded(cuda).elements,
+  launch(cuda, stream, mover::elements,
          grid_for(bytes, tuning::mover_blocks_for_elements, options), part, small, tiled, report);
 }
 
@@ -95,7 +104,17 @@ void launch_blocks(const cuda_library& cuda, CUstream stream, std::span<const bl
   auto team =
       static_cast<unsigned>(std::min(warp, std::bit_ceil(total_bytes / count / mover_word_bytes)));
   const std::size_t grid = grid_for(count * team * mover_word_bytes, tuning::mover_blocks, options);
-  launch(cuda, stream, loaded(cuda).blocks, grid, list, count, team);
+  launch(cuda, stream, mover::blocks, grid, list, count, team);
+}
+
+void launch_codec(const cuda_library& cuda, CUstream stream, codec::pass which,
+                  codec::block_list list) {
+  static const three_kernels all =
+      load(cuda, hostlink_codec_kernels, {"hostlink_measure", "hostlink_pack", "hostlink_unpack"});
+  const unsigned most_tiles =
+      std::ranges::max(std::span(list.blocks, list.size), {}, &codec::block::count).tiles();
+  launch(cuda, stream, all.at(static_cast<std::size_t>(which)),
+         {most_tiles, list.size, codec::tile_groups}, list);
 }
 
 }  // namespace hostlink::detail

@@ -12,5 +12,7 @@ void launch_strided(const cuda_library& cuda, CUstream stream, strided_part part
                     const mover_options& options);
 void launch_blocks(const cuda_library& cuda, CUstream stream, std::span<const block_move> blocks,
                    std::size_t total_bytes, const mover_options& options);
+void launch_codec(const cuda_library& cuda, CUstream stream, codec::pass which,
+                  codec::block_list list);
 
 }  // namespace hostlink::detail

@@ -56,7 +56,7 @@ class emulated_driver final : public driver {
   void emulate(const emulation& wanted);
   /// Kills the context, as a faulting kernel does: nothing more runs, and every call fails.
   void kill(int cuda_status) { fault_ = cuda_status; }
-  /// Of the mover's kernels.
+  /// Of hostlink's kernels.
   [[nodiscard]] std::size_t launches() const { return launches_; }
   std::size_t allocated_bytes(memory_kind kind) { return memory_.bytes_of(kind); }
   /// What has moved by P2P, and by GPUDirect Storage.
@@ -111,6 +111,7 @@ class emulated_driver final : public driver {
                     const mover_options& options) override;
   void move_blocks(bound_stream stream, std::span<const block_move> blocks, std::size_t total_bytes,
                    const mover_options& options) override;
+  void run_codec(bound_stream stream, codec::pass which, const codec::block_list& list) override;
   void write_then_wait(bound_stream stream, std::optional<counter_value> write,
                        std::optional<counter_value> wait) override;
 

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "array/host_copy.hpp"
+#include "codec/host_codec.hpp"
 #include "driver/emulated/emulated_driver.hpp"
 #include "driver/status.hpp"
 
@@ -88,6 +89,23 @@ void emulated_driver::move_blocks(bound_stream stream, std::span<const block_mov
       reachable(stream.device, {blocks.data()}) && std::ranges::all_of(blocks, usable)
           ? move_all(blocks)
           : kill(status::illegal_address);
+    });
+  });
+}
+
+void emulated_driver::run_codec(bound_stream stream, codec::pass which,
+                                const codec::block_list& list) {
+  maybe_refuse();
+  ++launches_;
+  enqueue(stream, [=, this] {
+    touch_memory([&] {
+      for (const codec::block& each : std::span(list.blocks, list.size)) {
+        if (!reachable(stream.device, {each.elements, each.packed, list.counters})) {
+          kill(status::illegal_address);
+          return;
+        }
+        codec::run_on_host(which, each, list.counters);
+      }
     });
   });
 }

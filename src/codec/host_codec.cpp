@@ -1,0 +1,104 @@
+#include "codec/host_codec.hpp"
+
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "codec/groups.hpp"
+
+namespace hostlink::detail::codec {
+namespace {
+
+template <unsigned Bytes>
+struct ranked_tile {
+  ranked_tile(const block& of, unsigned tile) {
+    std::array<std::uint32_t, exponents> tallies{};
+    for (unsigned exponent = 0; exponent < exponents; ++exponent) {
+      tallies[exponent] = tally(exponent, 0);
+    }
+    for (unsigned group = 0; group < tile_groups; ++group) {
+      groups[group] = load_group<Bytes>(of.elements_of(tile), of.count_in(tile), group);
+      for (unsigned index = 0; index < group_elements; ++index) {
+        tallies[groups[group].exponent(index)] += tally(0, 1);
+      }
+    }
+    std::array<std::uint32_t, literal_rank> commonest{};
+    for (unsigned exponent = 0; exponent < exponents; ++exponent) {
+      ranks[exponent] = rank_of(tallies.data(), exponent);
+      if (ranks[exponent] < literal_rank) commonest[ranks[exponent]] = tallies[exponent];
+    }
+    choice = choose<Bytes>(commonest.data(), of.count_in(tile));
+  }
+
+  void write(std::byte* tile) const {
+    if (choice.raw) {
+      std::memcpy(tile, groups.data(), choice.bytes);
+      return;
+    }
+    value_at<tile_header>(tile) = choice.header;
+    std::byte* tail = tile + tile_layout<Bytes>::tail;
+    std::memset(tail, 0, choice.bytes - tile_layout<Bytes>::tail);
+    tail_position at;
+    for (unsigned group = 0; group < tile_groups; ++group) {
+      const group_codes codes = codes_of(groups[group], ranks.data());
+      write_planes(tile, group, groups[group], codes);
+      write_tail(choice.header, at, groups[group], codes, ranks.data(),
+                 [&](unsigned index, std::uint32_t bits) { word_at(tail, index) |= bits; });
+      at.second += escapes_in(codes.first);
+      at.third += escapes_in(codes.second);
+      at.literals += escapes_in(codes.third);
+    }
+  }
+
+  std::array<fields<Bytes>, tile_groups> groups;
+  std::array<std::uint8_t, exponents> ranks;
+  tile_choice choice;
+};
+
+template <unsigned Bytes>
+void pack_tile(const block& into, unsigned tile, std::uint32_t& counter) {
+  const ranked_tile<Bytes> ranked(into, tile);
+  const std::uint32_t room = std::exchange(counter, counter - ranked.choice.bytes);
+  const std::uint32_t entry = word_at(into.packed, tile) = entry_for(into, ranked.choice, room);
+  if (entry != 0) ranked.write(tile_at(into, entry));
+}
+
+template <unsigned Bytes>
+void unpack_tile(const block& from, unsigned tile) {
+  const std::uint32_t entry = word_at(from.packed, tile);
+  const unsigned count = from.count_in(tile);
+  if ((entry & raw_flag) != 0) {
+    std::memcpy(from.elements_of(tile), tile_at(from, entry), count * Bytes);
+    return;
+  }
+  std::array<unsigned, tiers> escaped{};
+  const auto before = [&](unsigned tier, unsigned more) {
+    return std::exchange(escaped[tier], escaped[tier] + more);
+  };
+  for (unsigned group = 0; group < parts_of(count, group_elements); ++group) {
+    store_group(from.elements_of(tile), count, group,
+                read_group<Bytes>(tile_at(from, entry), group, before));
+  }
+}
+
+template <unsigned Bytes>
+void run_tiles(pass which, const block& each, std::uint32_t* counters) {
+  if (which == pass::pack) std::memset(each.packed, 0, each.table_bytes());
+  for (unsigned tile = 0; tile < each.tiles(); ++tile) {
+    if (which == pass::unpack) {
+      unpack_tile<Bytes>(each, tile);
+    } else if (which == pass::pack) {
+      pack_tile<Bytes>(each, tile, counters[each.counter]);
+    } else {
+      counters[each.counter] += ranked_tile<Bytes>(each, tile).choice.bytes;
+    }
+  }
+}
+
+}  // namespace
+
+void run_on_host(pass which, const block& each, std::uint32_t* counters) {
+  (each.element_bytes == 2 ? run_tiles<2> : run_tiles<4>)(which, each, counters);
+}
+
+}  // namespace hostlink::detail::codec

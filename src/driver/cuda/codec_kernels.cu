@@ -1,0 +1,157 @@
+// The codec's kernels. A block of threads takes one tile, and each of its threads one group. The
+// grid's rows are the blocks of a list. Nothing waits for another tile, or for the host.
+#include "codec/groups.hpp"
+
+// NOLINTBEGIN(modernize-avoid-c-arrays,bugprone-dynamic-static-initializers): shared memory.
+namespace {
+
+using namespace hostlink::detail::codec;
+
+constexpr unsigned warp_threads = 32;
+constexpr unsigned warps = tile_groups / warp_threads;
+static_assert(tile_groups == exponents, "each thread ranks one exponent");
+
+/// The sum of `value` over the earlier threads of the block. `sums` is shared, and used once.
+template <class Value>
+__device__ __forceinline__ Value sum_before(Value value, Value (&sums)[warps]) {
+  const unsigned lane = threadIdx.x % warp_threads;
+  const unsigned warp = threadIdx.x / warp_threads;
+  Value sum = value;
+#pragma unroll
+  for (unsigned distance = 1; distance < warp_threads; distance *= 2) {
+    const Value earlier = __shfl_up_sync(~0U, sum, distance);
+    if (lane >= distance) sum += earlier;
+  }
+  if (lane == warp_threads - 1) sums[warp] = sum;
+  __syncthreads();
+#pragma unroll
+  for (unsigned other = 0; other < warps - 1; ++other) {
+    if (other < warp) sum += sums[other];
+  }
+  return sum - value;
+}
+
+struct ranking {
+  alignas(alignment) std::uint32_t tallies[exponents];
+  std::uint32_t commonest[literal_rank];
+  std::uint8_t ranks[exponents];
+};
+
+template <unsigned Bytes>
+__device__ __forceinline__ tile_choice rank_tile(const fields<Bytes>& values, unsigned count,
+                                                 ranking& shared) {
+  shared.tallies[threadIdx.x] = 0;
+  if (threadIdx.x < literal_rank) shared.commonest[threadIdx.x] = 0;
+  __syncthreads();
+  // The hardware merges a warp's increments of one address, but no other sums.
+#pragma unroll
+  for (unsigned index = 0; index < group_elements; ++index) {
+    atomicAdd(&shared.tallies[values.exponent(index)], 1U);
+  }
+  __syncthreads();
+  shared.tallies[threadIdx.x] = tally(threadIdx.x, shared.tallies[threadIdx.x]);
+  __syncthreads();
+  const unsigned rank = rank_of(shared.tallies, threadIdx.x);
+  shared.ranks[threadIdx.x] = rank;
+  if (rank < literal_rank) shared.commonest[rank] = shared.tallies[threadIdx.x];
+  __syncthreads();
+  return choose<Bytes>(shared.commonest, count);
+}
+
+template <unsigned Bytes>
+__device__ __forceinline__ void measure_tile(const block& of, std::uint32_t* counter,
+                                             ranking& shared) {
+  const unsigned count = of.count_in(blockIdx.x);
+  const auto values = load_group<Bytes>(of.elements_of(blockIdx.x), count, threadIdx.x);
+  const tile_choice choice = rank_tile(values, count, shared);
+  if (threadIdx.x == 0) atomicAdd(counter, choice.bytes);
+}
+
+struct packing {
+  ranking ranked;
+  std::uint32_t tail[max_tail_bytes / 4];
+  unsigned long long sums[warps];
+  std::uint32_t entry;
+};
+
+template <unsigned Bytes>
+__device__ __forceinline__ void pack_tile(const block& into, std::uint32_t* counter,
+                                          packing& shared) {
+  const unsigned group = threadIdx.x;
+  const unsigned count = into.count_in(blockIdx.x);
+  const auto values = load_group<Bytes>(into.elements_of(blockIdx.x), count, group);
+  for (unsigned at = group; at < max_tail_bytes / 4; at += tile_groups) shared.tail[at] = 0;
+  const tile_choice choice = rank_tile(values, count, shared.ranked);
+  if (group == 0) {
+    shared.entry = entry_for(into, choice, atomicSub(counter, choice.bytes));
+    word_at(into.packed, blockIdx.x) = shared.entry;
+  }
+  if (blockIdx.x == 0 && group >= into.tiles() && group < into.table_bytes() / 4) {
+    word_at(into.packed, group) = 0;
+  }
+
+  // One sum serves all three parts of the tail, with 16 bits for each.
+  const group_codes codes = codes_of(values, shared.ranked.ranks);
+  const unsigned long long escapes = escapes_in(codes.first) | (escapes_in(codes.second) << 16) |
+                                     (std::uint64_t{escapes_in(codes.third)} << 32);
+  const unsigned long long before = sum_before(escapes, shared.sums);
+  if (shared.entry == 0) return;
+  std::byte* tile = tile_at(into, shared.entry);
+  if (choice.raw) {
+    if (group * group_elements < count) value_at<fields<Bytes>>(tile, group) = values;
+    return;
+  }
+  if (group == 0) value_at<tile_header>(tile) = choice.header;
+  write_planes(tile, group, values, codes);
+  const tail_position at{static_cast<std::uint16_t>(before),
+                         static_cast<std::uint16_t>(before >> 16),
+                         static_cast<std::uint16_t>(before >> 32)};
+  write_tail(choice.header, at, values, codes, shared.ranked.ranks,
+             [&](unsigned index, std::uint32_t bits) { atomicOr(&shared.tail[index], bits); });
+  __syncthreads();
+  constexpr unsigned tail = tile_layout<Bytes>::tail;
+  for (unsigned index = group; index < (choice.bytes - tail) / 4; index += tile_groups) {
+    word_at(tile + tail, index) = shared.tail[index];
+  }
+}
+
+template <unsigned Bytes>
+__device__ __forceinline__ void unpack_tile(const block& from, unsigned (&sums)[tiers][warps]) {
+  const std::uint32_t entry = word_at(from.packed, blockIdx.x);
+  const unsigned count = from.count_in(blockIdx.x);
+  const auto before = [&](unsigned tier, unsigned escapes) {
+    return sum_before(escapes, sums[tier]);
+  };
+  const fields<Bytes> values = (entry & raw_flag) != 0
+                                   ? load_group<Bytes>(tile_at(from, entry), count, threadIdx.x)
+                                   : read_group<Bytes>(tile_at(from, entry), threadIdx.x, before);
+  store_group(from.elements_of(blockIdx.x), count, threadIdx.x, values);
+}
+
+}  // namespace
+
+extern "C" __global__ void __launch_bounds__(tile_groups) hostlink_measure(const block_list list) {
+  __shared__ ranking shared;
+  const block each = list.blocks[blockIdx.y];
+  if (blockIdx.x >= each.tiles()) return;
+  std::uint32_t* counter = list.counters + each.counter;
+  each.element_bytes == 2 ? measure_tile<2>(each, counter, shared)
+                          : measure_tile<4>(each, counter, shared);
+}
+
+extern "C" __global__ void __launch_bounds__(tile_groups) hostlink_pack(const block_list list) {
+  __shared__ packing shared;
+  const block each = list.blocks[blockIdx.y];
+  if (blockIdx.x >= each.tiles()) return;
+  std::uint32_t* counter = list.counters + each.counter;
+  each.element_bytes == 2 ? pack_tile<2>(each, counter, shared)
+                          : pack_tile<4>(each, counter, shared);
+}
+
+extern "C" __global__ void __launch_bounds__(tile_groups) hostlink_unpack(const block_list list) {
+  __shared__ unsigned sums[tiers][warps];
+  const block each = list.blocks[blockIdx.y];
+  if (blockIdx.x >= each.tiles()) return;
+  each.element_bytes == 2 ? unpack_tile<2>(each, sums) : unpack_tile<4>(each, sums);
+}
+// NOLINTEND(modernize-avoid-c-arrays,bugprone-dynamic-static-initializers)
