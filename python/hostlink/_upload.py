@@ -82,7 +82,11 @@ class Upload(TreeMove):
     def begin(self, tree: Tree) -> list[Any]:
         if self._snapshot:
             self._follow_producers(tree)
-        elif tree.arrays and self.pairs is self.stream is self.target is self.conversion is None:
+        elif (
+            tree.arrays
+            and self.stream is None
+            and not (self.pairs or self.target or self.conversion)
+        ):
             # The general way meets a bad array again, and names its path.
             with contextlib.suppress(TypeError, ValueError):
                 if results := self._begin_plainly(tree):
