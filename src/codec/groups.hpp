@@ -35,7 +35,8 @@ struct [[gnu::may_alias]] alignas(alignment) fields {
   std::uint32_t words[group_elements / per_word];  // NOLINT(modernize-avoid-c-arrays)
 
   [[nodiscard]] HOSTLINK_ANYWHERE std::uint32_t get(unsigned index) const {
-    return (words[index / per_word] >> (index % per_word * 8 * Bytes)) & (~0U >> (32 - (8 * Bytes)));
+    return (words[index / per_word] >> (index % per_word * 8 * Bytes)) &
+           (~0U >> (32 - (8 * Bytes)));
   }
   /// The field must be 0, and `value` must fit it.
   HOSTLINK_ANYWHERE void set(unsigned index, std::uint32_t value) {

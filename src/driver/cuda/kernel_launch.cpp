@@ -79,8 +79,8 @@ void launch_strided(const cuda_library& cuda, CUstream stream, strided_part part
   if (!part.layout.convert.changes_bytes()) {
     const std::size_t word = std::min<std::size_t>(common_alignment(part), mover_word_bytes);
     if (word == mover_word_bytes) {
-      launch(cuda, stream, mover::words, grid_for(part.count, tuning::mover_blocks, options),
-             part, small);
+      launch(cuda, stream, mover::words, grid_for(part.count, tuning::mover_blocks, options), part,
+             small);
       return;
     }
     group_bytes(part, word);
@@ -92,8 +92,8 @@ void launch_strided(const cuda_library& cuda, CUstream stream, strided_part part
   const std::size_t bytes =
       part.count * unit_bytes(part.layout, tiled == tiled_end::dst ? side::dst : side::src);
   misfit* report = options.report;
-  launch(cuda, stream, mover::elements,
-         grid_for(bytes, tuning::mover_blocks_for_elements, options), part, small, tiled, report);
+  launch(cuda, stream, mover::elements, grid_for(bytes, tuning::mover_blocks_for_elements, options),
+         part, small, tiled, report);
 }
 
 void launch_blocks(const cuda_library& cuda, CUstream stream, std::span<const block_move> blocks,
