@@ -40,7 +40,8 @@ leg_key key_of(const segment& each, const plan_context& context) {
   return {path, each.way(), each.file() != nullptr ? work_kind::file : work_kind::memory};
 }
 
-leg make_leg(const leg_key& key, segment_list list, std::size_t bytes, const plan_context& context) {
+leg make_leg(const leg_key& key, segment_list list, std::size_t bytes,
+             const plan_context& context) {
   const auto segments = std::make_shared<segment_list>(std::move(list));
   leg made{key.path, segments, bytes, {key.way, key.kind}};
   staged_work& work = made.work;
@@ -91,8 +92,7 @@ transfer_plan plan_transfer(batch work, const plan_context& context) {
   transfer_plan plan{.context = context, .held = std::move(work.held)};
   if (work.alike_bytes) {
     const leg_key key = key_of(work.segments.front(), context);
-    plan.legs.push_back(
-        make_leg(key, std::move(work.segments), *work.alike_bytes, context));
+    plan.legs.push_back(make_leg(key, std::move(work.segments), *work.alike_bytes, context));
     return plan;
   }
   for (segment& each : work.segments) {
@@ -102,6 +102,23 @@ transfer_plan plan_transfer(batch work, const plan_context& context) {
   }
   plan.legs = legs_for(std::move(work.segments), context);
   return plan;
+}
+
+leg leg_for_device_work(segment_list segments, const plan_context& context) {
+  std::size_t bytes = 0;
+  for (segment& each : segments) each.offset = std::exchange(bytes, bytes + each.bytes);
+  const auto list = std::make_shared<segment_list>(std::move(segments));
+  // The copy engine moves these bytes, even where a kernel could reach pageable memory.
+  const plan_context by_engine{.device = context.device};
+  leg made{route_of(list->front(), by_engine),
+           list,
+           bytes,
+           {list->front().way(), work_kind::memory, bytes}};
+  if (made.path == route::staged) {
+    made.work.host = std::make_shared<segment_copy>(made.work.way, list, bytes, context.demotes);
+    fault_in_as_it_goes(made, context.untouched);
+  }
+  return made;
 }
 
 std::size_t transfer_plan::file_bytes() const {

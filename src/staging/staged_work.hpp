@@ -6,6 +6,7 @@
 #include <span>
 
 #include "base/tuning.hpp"
+#include "driver/driver.hpp"
 #include "memory/classify.hpp"
 #include "staging/protocol.hpp"
 
@@ -45,7 +46,9 @@ class device_work {
   /// transfer's bytes from `offset` on.
   virtual void enqueue(stream_enqueuer& stream, std::size_t offset, std::span<std::byte> slot,
                        endpoint memory) const = 0;
-  /// Whether the copy engine does all of it, so that a slot may be in pageable memory.
+  /// After an error, makes `stream` follow what has been enqueued in any other stream.
+  virtual void rejoin(bound_stream /*stream*/) const {}
+  /// Whether the copy engine alone touches a slot, so that it may be in pageable memory.
   [[nodiscard]] virtual bool only_copies() const = 0;
 };
 

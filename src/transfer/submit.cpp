@@ -79,7 +79,7 @@ class submission {
     for (const address_range each : next.untouched) fault_in_parallel(each);
     segment_list left;
     if (next.path == route::direct) {
-      enqueue_direct(*next.segments);
+      enqueue_direct(*next.segments, next.work.device.get());
     } else if (next.path == route::staged) {
       stage(next);
     } else if (next.path == route::relayed) {
@@ -97,10 +97,14 @@ class submission {
     for (const leg& each : legs_for(std::move(left), without)) enqueue(each);
   }
 
-  void enqueue_direct(const segment_list& segments) {
+  void enqueue_direct(const segment_list& segments, const device_work* work) {
     stream_enqueuer& stream = streams_.front();
     for (const segment& each : segments) {
-      if (each.layout) {
+      if (work != nullptr) {
+        const bool upload = each.from.on_host();
+        std::byte* pinned = upload ? const_cast<std::byte*>(each.src) : each.dst;
+        work->enqueue(stream, each.offset, {pinned, each.bytes}, upload ? each.from : each.to);
+      } else if (each.layout) {
         stream.add(each.part(0, each.bytes), each.to, each.from);
       } else {
         stream.add({each.dst, each.src, each.bytes}, each.to, each.from);
@@ -138,7 +142,14 @@ class submission {
     track(std::move(end), stream_, std::move(touched), std::move(owners));
   }
 
+  void rejoin() {
+    for (const leg& each : plan_.legs) {
+      if (each.work.device) process::clean_up([&] { each.work.device->rejoin(stream_); });
+    }
+  }
+
   void leave_running() {
+    rejoin();
     try {
       enter_in_ledger(mark_end(stream_));
     } catch (const error&) {
@@ -148,6 +159,7 @@ class submission {
 
   /// The caller gets no handle, so what was enqueued must end before it hears of an error.
   void wait_out() {
+    rejoin();
     if (!plan_.context.captured) process::clean_up([&] { driver::get().sync_stream(stream_); });
     for (const auto& each : ends_) each->wait_until_ended();
   }
