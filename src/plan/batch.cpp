@@ -100,6 +100,22 @@ void check_apart(std::span<const array_ref* const> arrays, const batch_options& 
   });
 }
 
+/// Runs `action` for one of `count` pairs, and has a refusal say which.
+template <class Action>
+void naming_pair(std::size_t index, std::size_t count, const batch_options& options,
+                 const Action& action) {
+  try {
+    action();
+  } catch (const error& failure) {
+    if (failure.code() != errc::invalid_argument || (options.names.empty() && count == 1)) throw;
+    const std::string message =
+        options.names.empty() ? text("In pair {}: {}", index, failure.what())
+                              : text("For {}: {}", excerpt(options.names[index]), failure.what());
+    if (dynamic_cast<const type_error*>(&failure) != nullptr) throw type_error(message);
+    refuse(message);
+  }
+}
+
 }  // namespace
 
 void check_partners(std::size_t destinations, std::size_t sources) {
@@ -108,27 +124,33 @@ void check_partners(std::size_t destinations, std::size_t sources) {
               sources));
 }
 
+void check_destinations(std::span<const array_ref> dst, std::span<const array_ref> forms) {
+  check_partners(dst.size(), forms.size());
+  std::vector<const array_ref*> in_memory(2 * dst.size());
+  for (std::size_t index = 0; index < dst.size(); ++index) {
+    naming_pair(index, dst.size(), {}, [&] {
+      check_pair(dst[index], forms[index], {});
+      if (dst[index].size() == 0) return;
+      classify(dst[index], "destination");
+      in_memory[2 * index] = &dst[index];
+    });
+  }
+  check_apart(in_memory, {});
+}
+
 batch make_batch(std::span<const array_ref> dst, std::span<const array_ref> src,
                  const batch_options& options) {
   check_partners(dst.size(), src.size());
   batch result;
   std::vector<const array_ref*> in_memory(2 * dst.size());
   for (std::size_t index = 0; index < dst.size(); ++index) {
-    try {
+    naming_pair(index, dst.size(), options, [&] {
       check_pair(dst[index], src[index], options);
-      if (dst[index].size() == 0 || (options.rows && options.rows->count == 0)) continue;
+      if (dst[index].size() == 0 || (options.rows && options.rows->count == 0)) return;
       add_segment(dst[index], src[index], options.rows, result);
-    } catch (const error& failure) {
-      if (failure.code() != errc::invalid_argument || (options.names.empty() && dst.size() == 1))
-        throw;
-      const std::string message =
-          options.names.empty() ? text("In pair {}: {}", index, failure.what())
-                                : text("For {}: {}", excerpt(options.names[index]), failure.what());
-      if (dynamic_cast<const type_error*>(&failure) != nullptr) throw type_error(message);
-      refuse(message);
-    }
-    if (!dst[index].in_file()) in_memory[2 * index] = &dst[index];
-    if (!src[index].in_file()) in_memory[(2 * index) + 1] = &src[index];
+      if (!dst[index].in_file()) in_memory[2 * index] = &dst[index];
+      if (!src[index].in_file()) in_memory[(2 * index) + 1] = &src[index];
+    });
   }
   check_apart(in_memory, options);
   return result;

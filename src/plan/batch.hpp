@@ -58,6 +58,9 @@ batch make_batch(std::span<const hostlink::segment> segments);
 batch make_batch(std::span<const array_ref> dst, std::span<const array_ref> src,
                  const batch_options& options = {});
 
+/// What `make_batch` would check of the destinations, for sources that are in no memory.
+void check_destinations(std::span<const array_ref> dst, std::span<const array_ref> forms);
+
 /// Throws unless there are as many of each.
 void check_partners(std::size_t destinations, std::size_t sources);
 
