@@ -8,5 +8,6 @@ function(hostlink_example source device)
 endfunction()
 
 hostlink_example(round_trip.cpp emulated)
+hostlink_example(stash_weights.cpp emulated)
 hostlink_example(overlap.cu cuda)
 hostlink_example(pipeline.cu cuda)

@@ -30,6 +30,7 @@ add_library(hostlink_core OBJECT
   api/pipeline.cpp
   api/rows.cpp
   api/save.cpp
+  api/stash.cpp
   array/array_ref.cpp
   array/conversion.cpp
   array/conversion_loops.cpp
@@ -103,6 +104,7 @@ add_library(hostlink_core OBJECT
   memory/pinned_region.cpp
   memory/shared_buffer.cpp
   memory/shared_pages.cpp
+  memory/workspace.cpp
   model/hardware.cpp
   model/overlap.cpp
   pipeline/report.cpp
@@ -125,6 +127,12 @@ add_library(hostlink_core OBJECT
   staging/slot_plan.cpp
   staging/stream_enqueuer.cpp
   staging/workers.cpp
+  stash/block_schedule.cpp
+  stash/codec_work.cpp
+  stash/held_memory.cpp
+  stash/holding.cpp
+  stash/restoring.cpp
+  stash/staging_speed.cpp
   transfer/inline_leg.cpp
   transfer/lane_pass.cpp
   transfer/relay.cpp

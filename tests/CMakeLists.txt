@@ -11,6 +11,7 @@ add_executable(hostlink_tests
   base/machine_test.cpp
   base/parse_test.cpp
   base/settings_test.cpp
+  codec/codec_test.cpp
   driver/conformance_test.cpp
   driver/status_test.cpp
   driver/stream_test.cpp
@@ -37,6 +38,8 @@ add_executable(hostlink_tests
   soak/soak_test.cpp
   staging/lane_test.cpp
   staging/protocol_test.cpp
+  stash/shortage_test.cpp
+  stash/stash_test.cpp
   support/conversion_cases.cpp
   support/cuda_rig.cu
   support/main.cpp
@@ -45,6 +48,7 @@ add_executable(hostlink_tests
   support/rig.cpp
   support/support.cpp
   support/values.cpp
+  support/weights.cpp
   transfer/array_copy_test.cpp
   transfer/capture_test.cpp
   transfer/copy_test.cpp

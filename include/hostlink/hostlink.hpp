@@ -23,5 +23,6 @@
 #include <hostlink/rows.hpp>
 #include <hostlink/save.hpp>
 #include <hostlink/shared_buffer.hpp>
+#include <hostlink/stash.hpp>
 #include <hostlink/stream.hpp>
 #include <hostlink/transfer.hpp>

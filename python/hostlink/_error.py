@@ -2,8 +2,9 @@ class Error(RuntimeError):
     """A failure of the device, the driver or a limit, as opposed to a bad argument.
 
     Attributes:
-        code: "no_device", "out_of_device_memory", "out_of_pinned_memory", "capturing", "cuda",
-            "device_fault", "process_state", "unsupported" or "rank_failed".
+        code: "no_device", "out_of_device_memory", "out_of_pinned_memory", "out_of_host_memory",
+            "capturing", "cuda", "device_fault", "process_state", "unsupported", "rank_failed" or
+            "parked".
         cuda_status: The `cudaError_t` behind it, or 0.
     """
 

@@ -22,7 +22,8 @@ const char* name_of(errc code) {
                              "bad_file",
                              "io",
                              "overflow",
-                             "unsupported"};
+                             "unsupported",
+                             "out_of_host_memory"};
   return names.at(static_cast<std::size_t>(code) - 1);
 }
 
@@ -112,6 +113,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own names and parameters.
   bind_dlpack(module);
   bind_files(module);
   bind_pipeline(module);
+  bind_stash(module);
   bind_streams(module);
   bind_tensors(module);
   bind_transfers(module);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <fstream>
+#include <map>
 #include <sstream>
 #include <vector>
 
@@ -114,6 +115,15 @@ int cpu_budget() {
 std::size_t memory_budget() {
   const auto physical = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
   return std::min(physical, cgroup_memory_limit().value_or(physical));
+}
+
+std::size_t available_memory(const fs::path& root) {
+  std::ifstream lines(root / "proc/meminfo");
+  std::map<std::string, std::size_t> kib;
+  for (std::string name, unit; lines >> name >> kib[name];) std::getline(lines, unit);
+  const std::size_t spare =
+      kib.contains("MemAvailable:") ? (kib["MemAvailable:"] + kib["SwapFree:"]) * 1024 : SIZE_MAX;
+  return std::min(spare, cgroup_memory_limit(root).value_or(spare));
 }
 
 }  // namespace hostlink::detail

@@ -34,4 +34,7 @@ int cpu_budget();
 /// Physical memory, or less under a cgroup limit.
 std::size_t memory_budget();
 
+/// The most that new memory can take now: what is available with swap, within the cgroup's limit.
+std::size_t available_memory(const std::filesystem::path& root = "/");
+
 }  // namespace hostlink::detail

@@ -194,6 +194,27 @@ inline constexpr std::size_t module_batch_bytes = 1 * GiB;
 /// time, against memory that is still in use for a moment after the call.
 inline constexpr std::size_t background_free_bytes = 256 * MiB;
 
+// Stashes
+
+/// Packed bytes reach the device a window at a time: fewer launches and events, against device
+/// memory. While one window fills, the others give unpacking time to wait for busy SMs.
+inline constexpr std::size_t window_bytes = 12 * MiB;
+inline constexpr std::size_t windows = 3;
+/// Streams that can pack or unpack at once on one device, against 40 MiB of its memory for each.
+inline constexpr std::size_t workspaces_per_device = 3;
+/// An array stays raw unless packing saves one part in this many, which pays for the kernels.
+inline constexpr std::size_t least_saved_share = 32;
+/// A stash is pinned where staging reaches less of the link than this. A shorter trial of that is
+/// mostly its start, so a smaller stash goes by an earlier one's, or else stays pageable.
+inline constexpr double pinning_share_of_link = 0.85;
+inline constexpr std::size_t staging_trial_bytes = 256 * MiB;
+inline constexpr std::size_t link_trial_bytes = 64 * MiB;
+/// From this size a stash asks whether the host has the memory: reading system files, against risk.
+inline constexpr std::size_t checked_stash_bytes = 64 * MiB;
+/// A resumed model's first transfer: starting the link sooner, against more transfers. Each later
+/// one is twice as large, and is allocated while the one before runs.
+inline constexpr std::size_t first_resumed_bytes = 128 * MiB;
+
 // The pinned pool
 
 /// Buffers up to this size share regions; larger ones get a region of their own size.

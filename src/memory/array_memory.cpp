@@ -16,6 +16,7 @@
 #include "memory/host_pages.hpp"
 #include "memory/in_flight.hpp"
 #include "memory/recycler.hpp"
+#include "memory/workspace.hpp"
 
 namespace hostlink::detail {
 namespace {
@@ -145,6 +146,7 @@ void free_lazily_when(bool (*probe)()) { lazy_probe = probe; }
 void trim_recycled_device() {
   release_ended();
   device_blocks().clear();
+  drop_workspaces();
   finish_frees();
 }
 

@@ -160,6 +160,19 @@ void use(const Values&...) {}
   std::cout << r;
 }
 
+[[maybe_unused]] void stashes(std::span<const array_ref> arrays,
+                              const device_allocator& allocator) {
+  const stash s(arrays, {.memory = stash_memory::automatic, .pack = true, .stream = {}});
+  const restore_options options{
+      .indices = std::vector<std::size_t>{0}, .stream = {}, .device = 0, .allocator = allocator};
+  const restore_plan plan = s.plan_restore(arrays, options);
+  s.restore(arrays, options);
+  plan.run(stream_ref());
+  use(s.size(), s.form(0), s.nbytes(), s.held_bytes(), s.memory(), s.restore(options),
+      s.restore_async(arrays, options), plan.run_async(stream_ref()), stash_memory::pageable,
+      stash_memory::pinned);
+}
+
 [[maybe_unused]] void errors(const file_error& e) {
   check(0, place::here());
   use(e.what(), e.code(), e.cuda_status(), e.where().file, e.where().line, e.sticky(), e.path(),
@@ -169,9 +182,9 @@ void use(const Values&...) {}
 TEST(interface, error_codes_keep_their_numbers) {
   using enum errc;
   int number = 0;
-  for (const errc code :
-       {invalid_argument, no_device, out_of_device_memory, out_of_pinned_memory, capturing, cuda,
-        device_fault, process_state, out_of_range, bad_file, io, overflow, unsupported}) {
+  for (const errc code : {invalid_argument, no_device, out_of_device_memory, out_of_pinned_memory,
+                          capturing, cuda, device_fault, process_state, out_of_range, bad_file, io,
+                          overflow, unsupported, out_of_host_memory}) {
     EXPECT_EQ(static_cast<int>(code), ++number);
   }
 }

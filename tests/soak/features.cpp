@@ -4,6 +4,7 @@
 
 #include "io/file_system.hpp"
 #include "support/support.hpp"
+#include "support/weights.hpp"
 #include "transfer/random_copy.hpp"
 #include "transfer/reroute.hpp"
 
@@ -155,6 +156,20 @@ void failing(source_of_chance& random) {
   }
 }
 
+void stashed(source_of_chance& random) {
+  const spread how = all_spreads.at(random() % all_spreads.size());
+  on_device data(dtype::bfloat16, weights(dtype::bfloat16, any_size(random, 19), how, random()),
+                 any_device(random));
+  const stash_memory memory = random() % 2 == 0 ? stash_memory::pageable : stash_memory::pinned;
+  {
+    const own_stream s(random, any_device(random));
+    const stash kept({&data.array, 1}, {.memory = memory, .stream = s});
+    data.spoil();
+    kept.restore_async({&data.array, 1}, {.stream = s});
+  }
+  EXPECT_TRUE(data.intact());
+}
+
 void upkeep(source_of_chance& random) {
   if (random() % 4 == 0) configure({.threads = static_cast<int>(1 + (random() % 8))});
   if (random() % 4 == 0) trim();
@@ -175,6 +190,7 @@ std::span<const feature> all_features() {
                               {"view", in_place},
                               {"reroute", rerouted},
                               {"overflow", failing},
+                              {"stash", stashed},
                               {"upkeep", upkeep}});
   return features;
 }

@@ -1,0 +1,130 @@
+#include "memory/workspace.hpp"
+
+#include <hostlink/error.hpp>
+
+#include <algorithm>
+#include <limits>
+#include <list>
+#include <mutex>
+#include <vector>
+
+#include "base/process.hpp"
+#include "base/waiting.hpp"
+#include "codec/format.hpp"
+#include "memory/device_frees.hpp"
+
+namespace hostlink::detail {
+namespace {
+
+constexpr std::size_t largest_block_bytes = codec::block_elements * sizeof(float);
+static_assert(tuning::window_bytes > 2 * largest_block_bytes);
+static_assert(largest_block_bytes >= codec::overread_bytes, "it lies behind the last window");
+
+struct known_workspace {
+  std::weak_ptr<workspace> alive;
+  std::shared_ptr<workspace> kept;
+};
+
+struct workspace_list {
+  std::mutex mutex;
+  std::list<known_workspace> all;  // The one that was leased longest ago is first.
+};
+
+workspace_list& workspaces() {
+  static auto* const instance = new workspace_list;
+  return *instance;
+}
+
+std::shared_ptr<workspace> new_workspace(int device) {
+  try {
+    return std::make_shared<workspace>(device);
+  } catch (const error& failure) {
+    if (failure.code() != errc::out_of_device_memory) throw;
+    return nullptr;
+  }
+}
+
+}  // namespace
+
+workspace::workspace(int device)
+    : memory_(new_device_scratch(device,
+                                 (tuning::windows * tuning::window_bytes) + largest_block_bytes)),
+      // The link idles if unpacking waits behind the application's kernels.
+      side_({.priority = std::numeric_limits<std::int8_t>::min(), .device = device}),
+      last_use_(device) {
+  while (emptied_.size() < tuning::windows) emptied_.emplace_back(device);
+}
+
+workspace_lease::workspace_lease(bound_stream stream, bool kept) : stream_(stream) {
+  wait_until([&](const backoff&) {
+    return try_to_take(kept) ? poll_result::finished : poll_result::stalled;
+  });
+  if (!space_ || space_->last_stream_ == 0) return;
+  try {
+    driver::get().wait_event(stream, space_->last_use_.get());
+  } catch (...) {
+    give_back();
+    throw;
+  }
+}
+
+bool workspace_lease::try_to_take(bool kept) {
+  driver& gpu = driver::get();
+  const std::uint64_t own_stream = gpu.stream_id(stream_);
+  std::vector<std::shared_ptr<workspace>> here;  // Dropped after the lock.
+  const std::lock_guard lock(workspaces().mutex);
+  std::list<known_workspace>& all = workspaces().all;
+  std::erase_if(all, [](const known_workspace& each) { return each.alive.expired(); });
+  std::shared_ptr<workspace> oldest;
+  for (const known_workspace& known : all) {
+    auto each = known.alive.lock();
+    if (!each || each->side_.device() != stream_.device) continue;
+    here.push_back(each);
+    if (each->leased_ || space_) continue;
+    if (!oldest) oldest = each;
+    if (each->last_stream_ == own_stream || gpu.event_done(stream_.device, each->last_use_.get())) {
+      space_ = each;
+    }
+  }
+  if (!space_ && here.size() < tuning::workspaces_per_device)
+    space_ = new_workspace(stream_.device);
+  if (!space_) space_ = oldest;
+  if (!space_) return here.empty();
+  space_->leased_ = true;
+  std::erase_if(all, [&](const known_workspace& each) {
+    const bool same = each.alive.lock() == space_;
+    kept = kept || (same && each.kept);
+    return same;
+  });
+  all.push_back({space_, kept ? space_ : nullptr});
+  return true;
+}
+
+void workspace_lease::give_back() {
+  const std::lock_guard lock(workspaces().mutex);
+  space_->leased_ = false;
+}
+
+workspace_lease::~workspace_lease() {
+  if (!space_) return;
+  process::clean_up([&] {
+    try {
+      driver::get().record(stream_, space_->last_use_.get());
+      space_->last_stream_ = driver::get().stream_id(stream_);
+    } catch (const error&) {
+      // With no event for the next lease to follow, the work must end now.
+      process::clean_up([&] { driver::get().sync_stream(stream_); });
+    }
+    give_back();
+  });
+}
+
+void drop_workspaces() {
+  std::vector<std::shared_ptr<workspace>> dropped_after_the_lock;
+  const std::lock_guard lock(workspaces().mutex);
+  for (known_workspace& each : workspaces().all) {
+    dropped_after_the_lock.push_back(std::move(each.kept));
+  }
+}
+
+}  // namespace hostlink::detail

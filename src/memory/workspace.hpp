@@ -1,0 +1,78 @@
+// Device memory through which packed bytes pass. Thread-safe.
+#pragma once
+
+#include <hostlink/stream.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <memory>
+
+#include "base/tuning.hpp"
+#include "driver/driver.hpp"
+#include "driver/pooled_event.hpp"
+#include "memory/classify.hpp"
+
+namespace hostlink::detail {
+
+/// Windows for packed bytes, room for one block's elements, and a stream to unpack in. Whoever
+/// enqueues work on it keeps it alive until that has ended.
+class workspace {
+ public:
+  explicit workspace(int device);
+
+  /// Successive rounds take the windows in turn.
+  [[nodiscard]] std::byte* window(std::size_t round) const {
+    return memory_.get() + (round % tuning::windows * tuning::window_bytes);
+  }
+  /// The elements of a block whose array is strided pass through here.
+  [[nodiscard]] std::byte* elements() const {
+    return memory_.get() + (tuning::windows * tuning::window_bytes);
+  }
+  [[nodiscard]] endpoint end() const {
+    return {memory_kind::device, side_.device(), address_of(memory_.get())};
+  }
+
+  [[nodiscard]] bound_stream side() const { return {side_.device(), side_.get()}; }
+  /// For recording when a round's window may be filled again.
+  [[nodiscard]] CUevent_st* emptied(std::size_t round) const {
+    return emptied_[round % tuning::windows].get();
+  }
+
+ private:
+  friend class workspace_lease;
+
+  std::shared_ptr<std::byte> memory_;
+  stream side_;
+  std::deque<pooled_event> emptied_;
+  pooled_event last_use_;
+  std::uint64_t last_stream_ = 0;
+  bool leased_ = false;
+};
+
+/// One stream's turn with a workspace. Its work follows the previous turn's, and must be in that
+/// stream, or joined to it, when the lease ends.
+class workspace_lease {
+ public:
+  /// Waits only while other threads have all of the device's. If `kept`, the workspace outlasts its
+  /// work, for the next lease.
+  workspace_lease(bound_stream stream, bool kept);
+  workspace_lease(const workspace_lease&) = delete;
+  workspace_lease& operator=(const workspace_lease&) = delete;
+  ~workspace_lease();
+
+  /// Null if the device has no room for one.
+  [[nodiscard]] const std::shared_ptr<workspace>& get() const { return space_; }
+
+ private:
+  bool try_to_take(bool kept);
+  void give_back();
+
+  bound_stream stream_;
+  std::shared_ptr<workspace> space_;
+};
+
+/// Frees the workspaces that are kept, each once its work has ended.
+void drop_workspaces();
+
+}  // namespace hostlink::detail

@@ -1,0 +1,114 @@
+#include "stash/codec_work.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace hostlink::detail {
+namespace {
+
+/// Work that passes a slot's bytes through the windows of the rounds that they belong to.
+class windowed_work : public device_work {
+ public:
+  windowed_work(std::shared_ptr<const block_schedule> schedule,
+                std::shared_ptr<const workspace> space)
+      : schedule_(std::move(schedule)), space_(std::move(space)) {}
+
+  void enqueue(stream_enqueuer& stream, std::size_t offset, std::span<std::byte> slot,
+               endpoint memory) const final {
+    const std::span rounds = schedule_->rounds();
+    const std::size_t slot_end = offset + slot.size();
+    auto each = std::ranges::upper_bound(rounds, offset, {}, &block_schedule::round::end);
+    for (; each != rounds.end() && each->begin < slot_end; ++each) {
+      const std::size_t begin = std::max(offset, each->begin);
+      const std::size_t end = std::min(slot_end, each->end);
+      enqueue_share(stream, {.round = static_cast<std::size_t>(each - rounds.begin()),
+                             .offset = begin,
+                             .bytes = slot.subspan(begin - offset, end - begin),
+                             .memory = memory,
+                             .opens = begin == each->begin,
+                             .closes = end == each->end});
+    }
+  }
+
+  [[nodiscard]] bool only_copies() const final { return true; }
+
+ protected:
+  /// What one slot has of one round.
+  struct share {
+    std::size_t round;
+    std::size_t offset;
+    std::span<std::byte> bytes;
+    endpoint memory;
+    bool opens;
+    bool closes;
+  };
+
+  virtual void enqueue_share(stream_enqueuer& stream, const share& part) const = 0;
+
+  std::shared_ptr<const block_schedule> schedule_;
+  std::shared_ptr<const workspace> space_;
+};
+
+class packing final : public windowed_work {
+ public:
+  using windowed_work::windowed_work;
+
+ protected:
+  void enqueue_share(stream_enqueuer& stream, const share& part) const override {
+    std::byte* window = space_->window(0);
+    if (part.opens) {
+      schedule_->launch(codec::pass::pack, part.round, window, counters_in(*space_).data(), *space_,
+                        stream);
+    }
+    driver::get().copy(stream.stream(), part.bytes.data(),
+                       schedule_->place(window, part.round, part.offset), part.bytes.size());
+  }
+};
+
+class unpacking final : public windowed_work {
+ public:
+  using windowed_work::windowed_work;
+
+  void rejoin(bound_stream stream) const override {
+    try {
+      driver::get().wait_stream(stream, space_->side());
+    } catch (const error&) {
+      driver::get().sync_stream(space_->side());
+    }
+  }
+
+ protected:
+  void enqueue_share(stream_enqueuer& stream, const share& part) const override {
+    driver& gpu = driver::get();
+    std::byte* window = space_->window(part.round);
+    CUevent_st* emptied = space_->emptied(part.round);
+    if (part.opens && part.round >= tuning::windows) gpu.wait_event(stream.stream(), emptied);
+    gpu.copy(stream.stream(), schedule_->place(window, part.round, part.offset), part.bytes.data(),
+             part.bytes.size());
+    if (!part.closes) return;
+    gpu.wait_stream(space_->side(), stream.stream());
+    stream_enqueuer beside = stream.in(space_->side());
+    schedule_->launch(codec::pass::unpack, part.round, window, nullptr, *space_, beside);
+    gpu.record(space_->side(), emptied);
+    if (part.round + 1 == schedule_->rounds().size()) gpu.wait_event(stream.stream(), emptied);
+  }
+};
+
+}  // namespace
+
+std::span<std::uint32_t> counters_in(const workspace& space) {
+  return {reinterpret_cast<std::uint32_t*>(space.window(1)),
+          tuning::window_bytes / sizeof(std::uint32_t)};
+}
+
+std::shared_ptr<const device_work> packing_work(std::shared_ptr<const block_schedule> schedule,
+                                                std::shared_ptr<const workspace> space) {
+  return std::make_shared<packing>(std::move(schedule), std::move(space));
+}
+
+std::shared_ptr<const device_work> unpacking_work(std::shared_ptr<const block_schedule> schedule,
+                                                  std::shared_ptr<const workspace> space) {
+  return std::make_shared<unpacking>(std::move(schedule), std::move(space));
+}
+
+}  // namespace hostlink::detail

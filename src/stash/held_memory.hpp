@@ -1,0 +1,41 @@
+#pragma once
+
+#include <hostlink/memory_kind.hpp>
+
+#include <cstddef>
+#include <memory>
+#include <span>
+
+#include "memory/classify.hpp"
+
+namespace hostlink::detail {
+
+/// A stash's host memory, in one block that goes back to the system with it. It may be destroyed
+/// during a copy.
+class held_memory {
+ public:
+  /// New memory near `device`, which is faulted in as it is written. If it `will_be_pinned`, this
+  /// refuses early what `pin` would.
+  held_memory(std::size_t bytes, int device, bool will_be_pinned);
+  held_memory(const held_memory&) = delete;
+  held_memory& operator=(const held_memory&) = delete;
+  ~held_memory();
+
+  /// Pins it where it is, which is quickest once it has been written.
+  void pin();
+
+  [[nodiscard]] std::byte* data() const { return bytes_.data(); }
+  [[nodiscard]] std::size_t size() const { return bytes_.size(); }
+  [[nodiscard]] memory_kind kind() const { return end_.kind; }
+  [[nodiscard]] endpoint end() const { return end_; }
+
+ private:
+  struct owner;
+
+  int device_;
+  std::unique_ptr<owner> owner_;
+  std::span<std::byte> bytes_;
+  endpoint end_;
+};
+
+}  // namespace hostlink::detail
