@@ -22,7 +22,7 @@ def _copy_by(call: Callable[..., Any], dst: Any, src: Any, stream: Any, convert:
     operands.refuse_gradients()
     views = operands.pairs(len(dsts), len(srcs))
     started = call(*views, *operands.order.ready(), bool(convert), operands.written)
-    return Transfer(started, operands.order)
+    return Transfer(operands.order, started)
 
 
 def copy(dst: Any, src: Any, *, stream: Any = None, convert: bool = False) -> None:

@@ -50,7 +50,7 @@ def _migrate_by(call: Callable[..., Any], where: Any, array: Any, stream: Any) -
     target = _location(where)
     device = None if stream is not None or target == HOST else target
     operands = Operands([array], stream, device=device)
-    return Transfer(call(target, operands.view(0), *operands.order.ready()), operands.order)
+    return Transfer(operands.order, call(target, operands.view(0), *operands.order.ready()))
 
 
 def prefetch_to(where: Any, array: Any, *, stream: Any = None) -> None:

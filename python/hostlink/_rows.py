@@ -51,7 +51,7 @@ def _copy_by(
     views = {name: operands.view(len(dsts) + len(srcs) + at) for at, name in enumerate(given)}
     rows = (views.get("dst_index"), views.get("src_index"), _axis_of(layers[0], axis))
     started = call(*layers, *rows, *operands.order.ready(), bool(convert), operands.written)
-    return Transfer(started, operands.order)
+    return Transfer(operands.order, started)
 
 
 def copy_rows(

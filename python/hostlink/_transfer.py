@@ -1,3 +1,4 @@
+import time
 from typing import Any
 
 from . import _core
@@ -15,24 +16,25 @@ class Transfer:
     __module__ = "hostlink"
     __slots__ = ("_order", "_started")
 
-    def __init__(self, started: _core.Transfer | None, order: Order) -> None:
-        self._started = started
+    def __init__(self, order: Order, *started: _core.Transfer | None) -> None:
+        self._started = [each for each in started if each is not None]
         self._order = order
 
     def done(self) -> bool:
         """Whether the bytes have arrived. Does not block. Raises if the copy failed."""
-        return self._started is None or self._started.done()
+        return all(each.done() for each in self._started)
 
     def wait(self) -> None:
         """Blocks until the bytes have arrived. Ctrl-C ends the wait, but not the copy."""
-        if self._started is not None:
-            self._started.wait()
+        for each in self._started:
+            each.wait()
 
     def wait_for(self, seconds: float) -> bool:
         """`wait`, for that long at most. Returns whether the bytes have arrived."""
         if not seconds >= 0:
             raise ValueError(f"seconds is {seconds}, but must be at least 0.")
-        return self._started is None or self._started.wait_for(seconds)
+        end = time.monotonic() + seconds
+        return all(each.wait_for(max(end - time.monotonic(), 0)) for each in self._started)
 
     def wait_on(self, stream: Any) -> None:
         """Makes later work in a stream wait for the copy. The host does not wait.
@@ -41,5 +43,5 @@ class Transfer:
         """
         leader = self._order.leader
         waiting = choose_order(leader, [(leader, self._order.stream.device)], stream)
-        if self._started is not None:
-            self._started.wait_on(*waiting.stream)
+        for each in self._started:
+            each.wait_on(*waiting.stream)
