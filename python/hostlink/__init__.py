@@ -22,6 +22,7 @@ from ._prefetch import Prefetcher, prefetch
 from ._rows import copy_rows, copy_rows_async, gather
 from ._save import save, save_array
 from ._shared import SharedHandle, share, shared_empty
+from ._stash import Stash, stash
 from ._traits import DeviceTraits, device_count, emulated, traits_of
 from ._transfer import Transfer
 
@@ -39,6 +40,7 @@ __all__ = [
     "PipelineReport",
     "Prefetcher",
     "SharedHandle",
+    "Stash",
     "Transfer",
     "advise",
     "configure",
@@ -68,6 +70,7 @@ __all__ = [
     "save_array",
     "share",
     "shared_empty",
+    "stash",
     "to_device",
     "to_host",
     "traits_of",

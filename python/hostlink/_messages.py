@@ -3,7 +3,7 @@
 import contextlib
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 _LONGEST = 200
@@ -67,6 +67,16 @@ def name_path(failure: Exception, path: TreePath) -> None:
     elif isinstance(message, str) and not message.startswith(lead):
         with contextlib.suppress(AttributeError):  # A frozen dataclass may be an exception.
             failure.args = (f"{lead}: {message}", *rest)
+
+
+@contextlib.contextmanager
+def naming(path: TreePath) -> Iterator[None]:
+    """Has a refusal name the path."""
+    try:
+        yield
+    except (TypeError, ValueError) as failure:
+        name_path(failure, path)
+        raise
 
 
 def warn(message: str) -> None:

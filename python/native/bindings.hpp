@@ -81,6 +81,7 @@ void bind_dlpack(nb::module_& module);
 void bind_files(nb::module_& module);
 void bind_memory(nb::module_& module);
 void bind_pipeline(nb::module_& module);
+void bind_stash(nb::module_& module);
 void bind_streams(nb::module_& module);
 void bind_tensors(nb::module_& module);
 void bind_transfers(nb::module_& module);

@@ -154,6 +154,7 @@ void bind_memory(nb::module_& module) {
   module.attr("exchange_bytes") = detail::tuning::exchange_bytes;
   module.attr("module_batch_bytes") = detail::tuning::module_batch_bytes;
   module.attr("background_free_bytes") = detail::tuning::background_free_bytes;
+  module.attr("first_resumed_bytes") = detail::tuning::first_resumed_bytes;
   module.attr("recycled_blocks") = detail::tuning::recycled_blocks;
   module.def("recycled_host_bound", detail::recycled_host_bound);
   module.def("prefer_huge_pages", [](std::uintptr_t address, std::size_t bytes) {
@@ -177,6 +178,7 @@ void bind_memory(nb::module_& module) {
       .def("close", &pinned_array::close);
   module.def("pool_stats", statistics);
   module.def("trim", [] { return without_gil(trim); });
+  module.def("trim_device", [] { without_gil(detail::trim_recycled_device); });
 }
 
 }  // namespace hostlink::python

@@ -90,6 +90,10 @@ void bind_views(nb::module_& module) {
                    [](const view& self) {
                      return extents(self.array.strides().begin(), self.array.strides().end());
                    })
+      .def_prop_ro("address",
+                   [](const view& self) { return detail::address_of(self.array.data()); })
+      .def_prop_ro("swapped",
+                   [](const view& self) { return self.array.byte_order() != std::endian::native; })
       .def_prop_ro("read_only", [](const view& self) { return self.array.read_only(); })
       .def_prop_ro("nbytes", [](const view& self) { return self.array.size_bytes(); })
       .def_prop_ro("size", [](const view& self) { return self.array.size(); })

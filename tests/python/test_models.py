@@ -30,6 +30,7 @@ def test_a_published_model_loads_bit_for_bit():
     if "HOSTLINK_TEST_MODEL" not in os.environ:
         pytest.skip("HOSTLINK_TEST_MODEL names no model of the Hugging Face hub")
     hub = pytest.importorskip("huggingface_hub")
+    pytest.importorskip("ml_dtypes")  # It teaches NumPy bfloat16.
     path = hub.hf_hub_download(os.environ["HOSTLINK_TEST_MODEL"], "model.safetensors")
     expected = safetensors.numpy.load_file(path)
     result = hostlink.load(os.path.dirname(path))
