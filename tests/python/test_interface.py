@@ -1,5 +1,6 @@
 """What programs and stored files may rely on. The records here are only ever added to."""
 
+import importlib
 import inspect
 import json
 import re
@@ -7,7 +8,7 @@ import re
 import numpy as np
 import pytest
 from command_support import hostlink_command, sending
-from support import ROOT
+from support import ROOT, framework
 
 import hostlink
 
@@ -25,8 +26,10 @@ def arguments_of(name, function):
 
 
 def current_interface():
-    for name in hostlink.__all__:
-        value = getattr(hostlink, name)
+    public = {name: getattr(hostlink, name) for name in hostlink.__all__}
+    glue = importlib.import_module("hostlink.torch")
+    public |= {f"torch.{name}": getattr(glue, name) for name in glue.__all__}
+    for name, value in public.items():
         yield name
         if not inspect.isclass(value) or name in PROMISED_CONSTRUCTORS:
             yield from arguments_of(name, value)
@@ -46,6 +49,7 @@ def current_interface():
 
 
 def test_no_name_argument_or_flag_has_gone_and_each_new_one_is_recorded():
+    framework("torch")
     recorded = set((ROOT / "tests/interface/python_and_command.txt").read_text().splitlines())
     current = set(current_interface())
     assert recorded - current == set(), "These were released, and must keep working."

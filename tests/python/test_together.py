@@ -51,7 +51,8 @@ def test_the_python_in_the_readme_runs():
 
 @needs_gpu
 @pytest.mark.parametrize(
-    "name", ["train_with_prefetch", "offload_layers", "pipeline_scores", "swap_kv_cache"]
+    "name",
+    ["train_with_prefetch", "offload_layers", "pipeline_scores", "swap_kv_cache", "swap_models"],
 )
 def test_an_example_agrees_with_plain_pytorch(name):
     framework("torch")

@@ -210,6 +210,21 @@ class Torch(Framework):
     def release_cache(self) -> None:
         torch.cuda.empty_cache()
 
+    def synchronize(self, device: int) -> None:
+        torch.cuda.synchronize(device)
+
+    def can_vacate(self, storage: Any) -> bool:
+        """Whether a device storage's memory is PyTorch's to free."""
+        return bool(storage.resizable())
+
+    def vacate(self, storage: Any) -> None:
+        storage.resize_(0)
+
+    def reoccupy(self, storage: Any, size: int) -> None:
+        """Gives a vacated storage memory again, whose values are undefined."""
+        if storage.nbytes() != size:
+            storage.resize_(size)
+
     def recycled_host_bytes(self) -> int:
         return self._host_storages.dropped_bytes()
 
@@ -261,6 +276,19 @@ class EmulatedTorch(Torch):
         memory = Array._empty((like.nbytes,), _dtypes.named("uint8"), order.stream.device)
         tensor = _laid_over(torch.from_dlpack(memory).untyped_storage(), model)
         return tensor, _core.view_of_new_tensor(tensor, like)
+
+    def synchronize(self, device: int) -> None:
+        _core.keep_until(None, device, LEGACY).wait()
+
+    def can_vacate(self, storage: Any) -> bool:
+        return True
+
+    def vacate(self, storage: Any) -> None:
+        """A storage over foreign memory cannot be resized, so it only loses its values."""
+        storage.fill_(0xFF)
+
+    def reoccupy(self, storage: Any, size: int) -> None:
+        pass
 
 
 FRAMEWORK: Torch = EmulatedTorch() if _core.emulated() else Torch()

@@ -4,10 +4,8 @@ The method itself runs, so the object ends up as it would have. Only the copies 
 of PyTorch are made by hostlink.
 """
 
-import contextlib
 import copy
 import inspect
-import threading
 from collections import UserDict
 from collections.abc import Iterator
 from typing import Any
@@ -15,6 +13,7 @@ from typing import Any
 import torch
 
 from .. import _containers, _core
+from .._background import drop_in_background
 from .._conversion import Conversion
 from .._messages import Step, TreePath, Whole
 from .._streams import HOST
@@ -86,11 +85,8 @@ class _Copies(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         return self._moved([(tensor, path)], bool(kwargs.get("copy")))[0]
 
     def release_replaced(self) -> None:
-        """Giving small pages back takes Linux longer than the copy, so nobody waits for much."""
         replaced, self._replaced = self._replaced, []
-        if sum(each.nbytes for each in replaced) >= _core.background_free_bytes:
-            with contextlib.suppress(RuntimeError):  # No thread can be started.
-                threading.Thread(target=replaced.clear, name="hostlink-free").start()
+        drop_in_background(replaced, sum(each.nbytes for each in replaced))
 
     def _is_ours(self, device: Any) -> bool:
         own = self._device

@@ -100,6 +100,16 @@ def _is_wrapper(tensor: Any) -> bool:
     return hasattr(type(tensor), "__tensor_flatten__") and not tensor.is_nested
 
 
+def inner_tensors(tensor: Any) -> list[Any] | None:
+    """The tensors that have a wrapper's or a sparse tensor's memory. None for any other tensor."""
+    if hasattr(type(tensor), "__tensor_flatten__"):
+        inner = [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
+        return [each for each in inner if isinstance(each, torch.Tensor)]
+    if tensor.layout in _SPARSE_PARTS:
+        return [getattr(tensor.detach(), name)() for name in _SPARSE_PARTS[tensor.layout]]
+    return None
+
+
 def can_move(tensor: Any) -> bool:
     """Whether it is of a kind that hostlink moves."""
     if _is_wrapper(tensor) or tensor.layout in _SPARSE_PARTS:
