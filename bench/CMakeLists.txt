@@ -7,7 +7,12 @@ target_link_libraries(hostlink_targets PRIVATE
 add_executable(hostlink_routes harness.cpp routes.cpp scatter_kernels.cu)
 target_link_libraries(hostlink_routes PRIVATE hostlink_core)
 
+# It also launches the codec's kernels by themselves.
+add_executable(hostlink_stash harness.cpp stash.cpp weights.cu)
+target_link_libraries(hostlink_stash PRIVATE hostlink_core CLI11::CLI11)
+
 if(HOSTLINK_UNITY)
+  hostlink_unite(hostlink_stash)
   hostlink_unite(hostlink_targets)
   hostlink_unite(hostlink_routes)
 endif()

@@ -1,6 +1,7 @@
 #include "harness.hpp"
 
 #include <fmt/core.h>
+#include <sched.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -32,6 +33,15 @@ void in_parallel(std::size_t total, const std::function<void(std::size_t, std::s
         action(at, std::min(part, total - at));
       }
     });
+  }
+}
+
+void restrict_to(int cpu_count) {
+  cpu_set_t cpus;
+  sched_getaffinity(0, sizeof cpus, &cpus);
+  for (int cpu = CPU_SETSIZE - 1; CPU_COUNT(&cpus) > cpu_count; --cpu) CPU_CLR(cpu, &cpus);
+  if (sched_setaffinity(0, sizeof cpus, &cpus) != 0) {
+    throw std::runtime_error("The process could not be limited to fewer CPUs.");
   }
 }
 

@@ -24,6 +24,9 @@ std::string_view name_of(way which);
 void in_parallel(std::size_t total, const std::function<void(std::size_t, std::size_t)>& action,
                  std::size_t part = 4 * MiB);
 
+/// Limits the process to that many CPUs. It must come before any use of hostlink.
+void restrict_to(int cpu_count);
+
 /// One way to copy, which returns once the bytes have arrived.
 using copier = std::function<void(void* dst, const void* src, std::size_t bytes)>;
 copier plain_cuda(cudaStream_t stream);

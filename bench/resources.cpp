@@ -1,8 +1,6 @@
 #include <fmt/core.h>
-#include <sched.h>
 
 #include <ctime>
-#include <stdexcept>
 #include <thread>
 #include <vector>
 
@@ -21,15 +19,6 @@ double cores_during(const std::function<void()>& action) {
   const std::clock_t start = std::clock();
   const double wall = seconds_of(action);
   return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC / wall;
-}
-
-void restrict_to(int cpu_count) {
-  cpu_set_t cpus;
-  sched_getaffinity(0, sizeof cpus, &cpus);
-  for (int cpu = CPU_SETSIZE - 1; CPU_COUNT(&cpus) > cpu_count; --cpu) CPU_CLR(cpu, &cpus);
-  if (sched_setaffinity(0, sizeof cpus, &cpus) != 0) {
-    throw std::runtime_error("The process could not be limited to fewer CPUs.");
-  }
 }
 
 }  // namespace
