@@ -119,6 +119,9 @@ class holder {
     stream_enqueuer stream(stream_, {}, false, tables);
     wait_for_stream(stream_);
     try {
+      // Loading a kernel may wait for the device, which `restore_async` should not.
+      driver::get().run_codec(stream_, codec::pass::unpack,
+                              {.blocks = {{.element_bytes = 2}}, .size = 1});
       copy_counters(counters, sizes.data(), sizes.size());
       all->launch(codec::pass::measure, 0, space_->window(0), counters, *space_, stream);
       copy_counters(sizes.data(), counters, sizes.size());

@@ -114,7 +114,7 @@ void launch_codec(const cuda_library& cuda, CUstream stream, codec::pass which,
   const unsigned most_tiles =
       std::ranges::max(std::span(list.blocks, list.size), {}, &codec::block::count).tiles();
   launch(cuda, stream, all.at(static_cast<std::size_t>(which)),
-         {most_tiles, list.size, codec::tile_groups}, list);
+         {std::max(most_tiles, 1U), list.size, codec::tile_groups}, list);
 }
 
 }  // namespace hostlink::detail
