@@ -142,8 +142,9 @@ inline constexpr std::chrono::microseconds min_nap{10};
 inline constexpr std::chrono::microseconds max_nap{200};
 /// Between a waiting thread's checks: how soon Ctrl-C is noticed, against waits for Python's lock.
 inline constexpr std::chrono::milliseconds check_period{20};
-/// A thread that blocks in the driver's full queue cannot be interrupted. One that may be enqueues
-/// at most this many slots ahead of the workers, and this many segments behind a busy stream.
+/// A thread that blocks in the driver's full queue can neither work nor be interrupted. A caller
+/// that waits enqueues at most this many slots ahead of the workers, and one that may be
+/// interrupted at most this many segments behind a busy stream.
 inline constexpr std::size_t steps_ahead = 128;
 inline constexpr std::size_t segments_ahead = 512;
 /// How soon a dead context is noticed when nobody waits, against calls into the driver.

@@ -116,8 +116,7 @@ class submission {
 
   void stage(const leg& next) {
     auto& claimed = meter_.begin_leg(next.has_file() ? next.bytes : 0, next.work.bytes);
-    note_end(
-        stager::get().stage(next.work, streams_.front(), waits_ && check_scope::active(), claimed));
+    note_end(stager::get().stage(next.work, streams_.front(), waits_, claimed));
     claimed = next.work.bytes;
   }
 
