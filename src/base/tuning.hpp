@@ -200,9 +200,12 @@ inline constexpr std::size_t background_free_bytes = 256 * MiB;
 /// Packed bytes reach the device a window at a time: fewer launches and events, against device
 /// memory. While one window fills, the others give unpacking time to wait for busy SMs.
 inline constexpr std::size_t window_bytes = 12 * MiB;
-inline constexpr std::size_t windows = 3;
-/// Streams that can pack or unpack at once on one device, against 40 MiB of its memory for each.
-inline constexpr std::size_t workspaces_per_device = 3;
+inline constexpr std::size_t few_windows = 3;
+/// A large matrix product keeps every SM for a millisecond or two, while the link fills this many.
+/// A restore takes them where there is room.
+inline constexpr std::size_t many_windows = 7;
+/// Streams that can pack or unpack at once on one device, against its memory.
+inline constexpr std::size_t workspace_bytes_per_device = 128 * MiB;
 /// An array stays raw unless packing saves one part in this many, which pays for the kernels.
 inline constexpr std::size_t least_saved_share = 32;
 /// A stash is pinned where staging reaches less of the link than this. A shorter trial of that is

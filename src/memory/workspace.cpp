@@ -6,6 +6,7 @@
 #include <limits>
 #include <list>
 #include <mutex>
+#include <span>
 #include <vector>
 
 #include "base/process.hpp"
@@ -35,29 +36,39 @@ workspace_list& workspaces() {
   return *instance;
 }
 
-std::shared_ptr<workspace> new_workspace(int device) {
-  try {
-    return std::make_shared<workspace>(device);
-  } catch (const error& failure) {
-    if (failure.code() != errc::out_of_device_memory) throw;
-    return nullptr;
+constexpr std::size_t bytes_with(std::size_t windows) {
+  return (windows * tuning::window_bytes) + largest_block_bytes;
+}
+
+/// Null if the device has no room for one beside `others`.
+std::shared_ptr<workspace> new_workspace(int device, workspace_use use,
+                                         std::span<const std::shared_ptr<workspace>> others) {
+  std::size_t room = tuning::workspace_bytes_per_device;
+  for (const auto& each : others) room -= bytes_with(each->windows());
+  if (use == workspace_use::once) room = std::min(room, bytes_with(tuning::few_windows));
+  for (const std::size_t windows : {tuning::many_windows, tuning::few_windows}) {
+    try {
+      if (bytes_with(windows) <= room) return std::make_shared<workspace>(device, windows);
+    } catch (const error& failure) {
+      if (failure.code() != errc::out_of_device_memory) throw;
+    }
   }
+  return nullptr;
 }
 
 }  // namespace
 
-workspace::workspace(int device)
-    : memory_(new_device_scratch(device,
-                                 (tuning::windows * tuning::window_bytes) + largest_block_bytes)),
+workspace::workspace(int device, std::size_t windows)
+    : memory_(new_device_scratch(device, bytes_with(windows))),
       // The link idles if unpacking waits behind the application's kernels.
       side_({.priority = std::numeric_limits<std::int8_t>::min(), .device = device}),
       last_use_(device) {
-  while (emptied_.size() < tuning::windows) emptied_.emplace_back(device);
+  while (emptied_.size() < windows) emptied_.emplace_back(device);
 }
 
-workspace_lease::workspace_lease(bound_stream stream, bool kept) : stream_(stream) {
+workspace_lease::workspace_lease(bound_stream stream, workspace_use use) : stream_(stream) {
   wait_until([&](const backoff&) {
-    return try_to_take(kept) ? poll_result::finished : poll_result::stalled;
+    return try_to_take(use) ? poll_result::finished : poll_result::stalled;
   });
   if (!space_ || space_->last_stream_ == 0) return;
   try {
@@ -68,7 +79,7 @@ workspace_lease::workspace_lease(bound_stream stream, bool kept) : stream_(strea
   }
 }
 
-bool workspace_lease::try_to_take(bool kept) {
+bool workspace_lease::try_to_take(workspace_use use) {
   driver& gpu = driver::get();
   const std::uint64_t own_stream = gpu.stream_id(stream_);
   std::vector<std::shared_ptr<workspace>> here;  // Dropped after the lock.
@@ -80,17 +91,17 @@ bool workspace_lease::try_to_take(bool kept) {
     auto each = known.alive.lock();
     if (!each || each->side_.device() != stream_.device) continue;
     here.push_back(each);
-    if (each->leased_ || space_) continue;
+    if (each->leased_ || (space_ && space_->windows() >= each->windows())) continue;
     if (!oldest) oldest = each;
     if (each->last_stream_ == own_stream || gpu.event_done(stream_.device, each->last_use_.get())) {
       space_ = each;
     }
   }
-  if (!space_ && here.size() < tuning::workspaces_per_device)
-    space_ = new_workspace(stream_.device);
+  if (!space_) space_ = new_workspace(stream_.device, use, here);
   if (!space_) space_ = oldest;
   if (!space_) return here.empty();
   space_->leased_ = true;
+  bool kept = use == workspace_use::restoring;
   std::erase_if(all, [&](const known_workspace& each) {
     const bool same = each.alive.lock() == space_;
     kept = kept || (same && each.kept);

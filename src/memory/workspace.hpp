@@ -19,15 +19,17 @@ namespace hostlink::detail {
 /// enqueues work on it keeps it alive until that has ended.
 class workspace {
  public:
-  explicit workspace(int device);
+  workspace(int device, std::size_t windows);
+
+  [[nodiscard]] std::size_t windows() const { return emptied_.size(); }
 
   /// Successive rounds take the windows in turn.
   [[nodiscard]] std::byte* window(std::size_t round) const {
-    return memory_.get() + (round % tuning::windows * tuning::window_bytes);
+    return memory_.get() + (round % windows() * tuning::window_bytes);
   }
   /// The elements of a block whose array is strided pass through here.
   [[nodiscard]] std::byte* elements() const {
-    return memory_.get() + (tuning::windows * tuning::window_bytes);
+    return memory_.get() + (windows() * tuning::window_bytes);
   }
   [[nodiscard]] endpoint end() const {
     return {memory_kind::device, side_.device(), address_of(memory_.get())};
@@ -36,7 +38,7 @@ class workspace {
   [[nodiscard]] bound_stream side() const { return {side_.device(), side_.get()}; }
   /// For recording when a round's window may be filled again.
   [[nodiscard]] CUevent_st* emptied(std::size_t round) const {
-    return emptied_[round % tuning::windows].get();
+    return emptied_[round % windows()].get();
   }
 
  private:
@@ -50,13 +52,18 @@ class workspace {
   bool leased_ = false;
 };
 
+enum class workspace_use {
+  once,
+  /// A new workspace has many windows if there is room, and any is kept for the next lease.
+  restoring,
+};
+
 /// One stream's turn with a workspace. Its work follows the previous turn's, and must be in that
 /// stream, or joined to it, when the lease ends.
 class workspace_lease {
  public:
-  /// Waits only while other threads have all of the device's. If `kept`, the workspace outlasts its
-  /// work, for the next lease.
-  workspace_lease(bound_stream stream, bool kept);
+  /// Waits only while other threads have all of the device's.
+  workspace_lease(bound_stream stream, workspace_use use);
   workspace_lease(const workspace_lease&) = delete;
   workspace_lease& operator=(const workspace_lease&) = delete;
   ~workspace_lease();
@@ -65,7 +72,7 @@ class workspace_lease {
   [[nodiscard]] const std::shared_ptr<workspace>& get() const { return space_; }
 
  private:
-  bool try_to_take(bool kept);
+  bool try_to_take(workspace_use use);
   void give_back();
 
   bound_stream stream_;

@@ -82,7 +82,7 @@ class unpacking final : public windowed_work {
     driver& gpu = driver::get();
     std::byte* window = space_->window(part.round);
     CUevent_st* emptied = space_->emptied(part.round);
-    if (part.opens && part.round >= tuning::windows) gpu.wait_event(stream.stream(), emptied);
+    if (part.opens && part.round >= space_->windows()) gpu.wait_event(stream.stream(), emptied);
     gpu.copy(stream.stream(), schedule_->place(window, part.round, part.offset), part.bytes.data(),
              part.bytes.size());
     if (!part.closes) return;

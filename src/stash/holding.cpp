@@ -92,7 +92,7 @@ class holder {
   }
 
   void measure_if_there_is_room() {
-    space_ = lease_.emplace(stream_, false).get();
+    space_ = lease_.emplace(stream_, workspace_use::once).get();
     try {
       if (space_) keep_what_shrinks(measure());
     } catch (const error& failure) {

@@ -65,7 +65,7 @@ bool staging_falls_short(std::span<const std::byte> sample, bound_stream stream)
     if (known->falls_short.contains(key)) return known->falls_short.at(key);
   }
   if (sample.size() < tuning::staging_trial_bytes) return false;
-  const workspace_lease lease(stream, false);
+  const workspace_lease lease(stream, workspace_use::once);
   if (!lease.get()) return false;
 
   const check_scope none;

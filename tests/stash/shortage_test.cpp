@@ -37,6 +37,11 @@ TEST(stash_shortage, works_on_a_full_device) {
   IN_NEW_PROCESS("");
   on_device data = trained(MiB + 9);
   const stash packed({&data.array, 1});
+  const device_buffer<std::byte> most(gpu().free_bytes(0) - (50 * MiB));
+  const std::size_t launches = emulator().launches();
+  expect_restores(packed, data);
+  EXPECT_GT(emulator().launches(), launches) << "a few windows fit";
+  trim();
   const device_buffer<std::byte> the_rest(gpu().free_bytes(0) - MiB);
   const stash raw({&data.array, 1});
   EXPECT_LT(packed.held_bytes(), packed.nbytes());

@@ -132,10 +132,10 @@ TEST(stash, keeps_the_values_of_another_byte_order) {
 }
 
 TEST(stash, passes_more_bytes_than_its_windows_hold) {
-  on_device data = trained(48 * MiB);
+  on_device data = trained(80 * MiB);
   for (const stash_memory memory : both_memories) {
     const stash kept({&data.array, 1}, {.memory = memory});
-    ASSERT_GT(kept.held_bytes(), (detail::tuning::windows + 1) * detail::tuning::window_bytes);
+    ASSERT_GT(kept.held_bytes(), (detail::tuning::many_windows + 1) * detail::tuning::window_bytes);
     data.spoil();
     if (emulated()) emulator().emulate({.max_delay = 3ms});
     kept.restore({&data.array, 1});
@@ -193,7 +193,7 @@ TEST(stash, serves_more_threads_and_streams_than_it_has_workspaces) {
   const stash kept({&data.array, 1});
   std::deque<on_device> results;
   std::vector<std::future<void>> threads;
-  while (results.size() < 2 * detail::tuning::workspaces_per_device) {
+  while (results.size() < 6) {
     const array_ref& into = results.emplace_back(dtype::bfloat16, bytes(data.values.size())).array;
     threads.push_back(std::async(std::launch::async, [&kept, &into] {
       const stream s;
