@@ -36,6 +36,9 @@ struct held_array {
 };
 
 struct stash_contents {
+  stash_contents(std::size_t held_bytes, int device, bool will_be_pinned)
+      : memory(held_bytes, device, will_be_pinned) {}
+
   std::vector<held_array> arrays;
   std::size_t nbytes = 0;
   held_memory memory;

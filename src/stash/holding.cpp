@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <numeric>
 #include <optional>
+#include <utility>
 
 #include "array/overlap.hpp"
 #include "base/process.hpp"
@@ -24,14 +25,14 @@ array_ref held_form(const array_ref& source) {
   const std::span shape = source.shape();
   std::vector<std::size_t> axes(shape.size());
   std::iota(axes.begin(), axes.end(), 0);
-  std::ranges::stable_sort(axes, std::greater(), [&](std::size_t axis) {
+  std::ranges::sort(axes, {}, [&](std::size_t axis) {  // The innermost comes first.
     const std::int64_t stride = source.strides()[axis];
-    return stride == 0 ? INT64_MAX : std::abs(stride);
+    return std::pair(stride == 0 ? INT64_MAX : std::abs(stride), shape.size() - axis);
   });
   array_ref::extents strides(shape.size());
   auto stride = static_cast<std::int64_t>(size_of(source.type()));
-  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-    strides[*axis] = std::exchange(stride, stride * std::max<std::int64_t>(shape[*axis], 1));
+  for (const std::size_t axis : axes) {
+    strides[axis] = std::exchange(stride, stride * std::max<std::int64_t>(shape[axis], 1));
   }
   return {static_cast<const void*>(nullptr),
           source.type(),
@@ -67,10 +68,8 @@ class holder {
     if (!to_pack_.empty()) measure_if_there_is_room();
     const std::size_t packed_from = lay_out();
     const bool pinned = options_.memory == stash_memory::pinned;
-    std::size_t nbytes = 0;
-    for (const array_ref& each : sources_) nbytes += each.size_bytes();
-    std::shared_ptr<stash_contents> contents(
-        new stash_contents{{}, nbytes, {total_bytes_, stream_.device, pinned}});
+    const auto contents = std::make_shared<stash_contents>(total_bytes_, stream_.device, pinned);
+    for (const array_ref& each : sources_) contents->nbytes += each.size_bytes();
     download(contents->memory, packed_from);
     if (pinned) contents->memory.pin();
     if (options_.memory == stash_memory::automatic) pin_if_that_pays(contents->memory);
