@@ -271,3 +271,26 @@ def test_arrays_on_several_devices_are_all_packed_and_go_back_to_their_own():
         """,
         HOSTLINK_DEVICE="emulated:2",
     )
+
+
+@pytest.mark.parametrize("memory", MEMORIES)
+def test_a_program_may_fork_and_exit_with_a_restore_in_flight(memory):
+    printed = run_python(
+        f"""
+        import os, sys, warnings, hostlink, numpy as np, support
+        warnings.simplefilter("ignore")  # Python warns of a fork beside threads.
+        array = hostlink.to_device(np.ones(1 << 22, "f4"))
+        kept, stream = hostlink.stash(array, memory={memory!r}), support.new_stream()
+        support.occupy(stream, 1)
+        kept.restore_async(into=array, stream=stream)
+        if (child := os.fork()) == 0:
+            try:
+                kept.restore()
+            except hostlink.Error as failure:
+                del kept
+                print(failure.code)
+            sys.exit()
+        print(os.waitpid(child, 0)[1])
+        """
+    )
+    assert printed.split() == ["process_state", "0"]
