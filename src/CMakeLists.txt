@@ -135,6 +135,7 @@ add_library(hostlink_core OBJECT
   stash/staging_speed.cpp
   transfer/inline_leg.cpp
   transfer/lane_pass.cpp
+  transfer/page_faulters.cpp
   transfer/relay.cpp
   transfer/reroute.cpp
   transfer/rows.cpp

@@ -1,7 +1,6 @@
 #include "plan/new_pages.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <thread>
 #include <utility>
 
@@ -25,14 +24,7 @@ void join(std::vector<address_range>& ranges, address_range next) {
   }
 }
 
-/// What a leg writes to one huge page, and where that lies among its packed bytes.
-struct new_page {
-  std::size_t begin = 0;
-  std::size_t end = 0;
-  std::vector<address_range> parts{};
-};
-
-void add_pages(std::vector<new_page>& pages, const segment& each, address_range dst) {
+void add_pages(std::vector<new_pages::page>& pages, const segment& each, address_range dst) {
   const std::size_t unit = each.layout ? unit_bytes(*each.layout, side::dst) : 1;
   const std::size_t packed_unit = each.layout ? unit_bytes(*each.layout, each.packed_like()) : 1;
   for (std::size_t first = 0, count = dst.size() / unit; first < count;) {
@@ -50,38 +42,42 @@ void add_pages(std::vector<new_page>& pages, const segment& each, address_range 
 
 class faulting_first final : public host_work {
  public:
-  faulting_first(std::shared_ptr<const host_work> copy, std::vector<new_page> pages)
-      : copy_(std::move(copy)), pages_(std::move(pages)), present_(pages_.size()) {}
+  faulting_first(std::shared_ptr<const host_work> copy, std::shared_ptr<const new_pages> pages)
+      : copy_(std::move(copy)), pages_(std::move(pages)) {}
 
   void run(std::size_t offset, std::byte* slot, std::size_t bytes) const override {
-    auto page = std::ranges::upper_bound(pages_, offset, {}, &new_page::end);
-    for (; page != pages_.end() && page->begin < offset + bytes; ++page) {
-      while (!present_[page - pages_.begin()].load(std::memory_order_acquire)) fault_in_next();
-    }
+    pages_->await(offset, bytes);
     copy_->run(offset, slot, bytes);
   }
 
   [[nodiscard]] std::size_t max_piece_bytes() const override { return copy_->max_piece_bytes(); }
 
  private:
-  /// A worker whose page another has in hand works on a later one meanwhile.
-  void fault_in_next() const {
-    const std::size_t next = claimed_.fetch_add(1, std::memory_order_relaxed);
-    if (next >= pages_.size()) {
-      std::this_thread::yield();
-      return;
-    }
-    for (const address_range part : pages_[next].parts) fault_in(part);
-    present_[next].store(true, std::memory_order_release);
-  }
-
   std::shared_ptr<const host_work> copy_;
-  std::vector<new_page> pages_;
-  mutable std::vector<std::atomic<bool>> present_;
-  mutable std::atomic<std::size_t> claimed_{0};
+  std::shared_ptr<const new_pages> pages_;
 };
 
 }  // namespace
+
+bool new_pages::fault_in_next() const {
+  const std::size_t next = claimed_.fetch_add(1, std::memory_order_relaxed);
+  if (next >= pages_.size()) return false;
+  for (const address_range part : pages_[next].parts) fault_in(part);
+  present_[next].store(true, std::memory_order_release);
+  return true;
+}
+
+void new_pages::await(std::size_t offset, std::size_t bytes) const {
+  const auto first = std::ranges::upper_bound(pages_, offset, {}, &page::end);
+  for (std::size_t at = first - pages_.begin(); at < size() && pages_[at].begin < offset + bytes;
+       ++at) {
+    while (!present_[at].load(std::memory_order_acquire)) {
+      const bool untaken = claimed_.load(std::memory_order_relaxed) <= at;
+      // Spinning would take the CPU from a thread that faults.
+      if (!untaken || !fault_in_next()) std::this_thread::sleep_for(tuning::page_nap);
+    }
+  }
+}
 
 std::vector<address_range> untouched_among(const segment_list& segments,
                                            std::span<const address_range> untouched) {
@@ -93,7 +89,7 @@ std::vector<address_range> untouched_among(const segment_list& segments,
 
 void fault_in_as_it_goes(leg& staged, std::span<const address_range> untouched) {
   if (untouched.empty()) return;
-  std::vector<new_page> pages;
+  std::vector<new_pages::page> pages;
   for (const segment& each : *staged.segments) {
     const address_range dst = untouched_dst(each, untouched);
     if (each.layout && !is_packed(*each.layout, side::dst)) {
@@ -103,7 +99,8 @@ void fault_in_as_it_goes(leg& staged, std::span<const address_range> untouched) 
     }
   }
   if (pages.empty()) return;
-  staged.work.host = std::make_shared<faulting_first>(staged.work.host, std::move(pages));
+  staged.pages = std::make_shared<new_pages>(std::move(pages));
+  staged.work.host = std::make_shared<faulting_first>(staged.work.host, staged.pages);
 }
 
 }  // namespace hostlink::detail

@@ -12,6 +12,8 @@
 
 namespace hostlink::detail {
 
+class new_pages;
+
 /// Segments that take one route together.
 struct leg {
   route path = route::direct;
@@ -22,6 +24,8 @@ struct leg {
   staged_work work{};
   /// New memory among the destinations that no worker will fault in as it goes.
   std::vector<address_range> untouched{};
+  /// The rest of that memory, which any thread may fault in ahead of the workers.
+  std::shared_ptr<const new_pages> pages{};
 
   [[nodiscard]] bool has_file() const { return segments && segments->front().file() != nullptr; }
 };

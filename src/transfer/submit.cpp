@@ -14,6 +14,7 @@
 #include "memory/host_pages.hpp"
 #include "plan/route.hpp"
 #include "transfer/inline_leg.hpp"
+#include "transfer/page_faulters.hpp"
 #include "transfer/progress_meter.hpp"
 #include "transfer/stager.hpp"
 #include "transfer/storage_leg.hpp"
@@ -115,6 +116,7 @@ class submission {
   }
 
   void stage(const leg& next) {
+    if (waits_ && next.pages) faulters_.emplace_back(next.pages);
     auto& claimed = meter_.begin_leg(next.has_file() ? next.bytes : 0, next.work.bytes);
     note_end(stager::get().stage(next.work, streams_.front(), waits_, claimed));
     claimed = next.work.bytes;
@@ -168,6 +170,7 @@ class submission {
   bool waits_;
   table_list tables_;
   progress_meter meter_;
+  std::list<page_faulters> faulters_;  // They end before the caller may free its memory.
   /// The caller's stream first, and then any that relays use.
   std::list<stream_enqueuer> streams_;
   /// In the stream's order, so the last one's end is the end of all.

@@ -1,4 +1,6 @@
 // Copies into memory that has yet to be faulted in.
+#include <future>
+
 #include "memory/host_pages.hpp"
 #include "support/support.hpp"
 #include "transfer/submit.hpp"
@@ -35,6 +37,20 @@ TEST(new_memory, is_faulted_in_by_the_copy_and_not_before) {
   EXPECT_TRUE(untouched(pages.data(), pages.size()));
   busy.release();
   download.wait();
+  EXPECT_TRUE(same(bytes_of(pages), values));
+}
+
+TEST(new_memory, is_faulted_in_ahead_of_the_stream_for_a_caller_that_waits) {
+  const bytes values = pattern(9 * MiB, 1);
+  const memory source(memory_kind::device, values);
+  const host_pages pages(values.size(), detail::no_node);
+  const stream s;
+  hold busy(s);
+  auto download =
+      std::async(std::launch::async, [&] { copy(pages.data(), source.data(), values.size(), s); });
+  EXPECT_TRUE(eventually([&] { return !untouched(pages.data(), pages.size()); }));
+  busy.release();
+  download.get();
   EXPECT_TRUE(same(bytes_of(pages), values));
 }
 
