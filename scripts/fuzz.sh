@@ -9,7 +9,7 @@ shift
 
 flags=(-std=c++20 -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
   -DFMT_HEADER_ONLY -Iinclude -Isrc -Itests)
-sources=(src/array/{array_ref,conversion,dtype,geometry,strided}.cpp src/base/{error,text}.cpp
+sources=(src/array/{array_ref,conversion,dtype,geometry,overlap,strided}.cpp src/base/{error,text}.cpp
   src/io/{formats,json,npy,safetensors,shard_index,stored_array}.cpp)
 for format in "$@"; do
   work=build/fuzz/$format
