@@ -110,7 +110,7 @@ bool rerun_alone(const std::string& variables) {
                                variables, fs::read_symlink("/proc/self/exe").c_str(), name));
   EXPECT_EQ(status, 0) << out;
   EXPECT_EQ(err, "");
-  EXPECT_TRUE(holds(out, "1 test from 1 test suite ran"));
+  EXPECT_TRUE(holds(out, "[ RUN      ] " + name));
   return true;
 }
 
