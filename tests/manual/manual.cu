@@ -1,4 +1,4 @@
-// Runs the C++ blocks of the manual. Those that launch kernels are compiled, but need a GPU to run.
+// Runs the C++ blocks of the manual. Those that call CUDA are compiled, but need a GPU to run.
 #include <cuda_runtime.h>
 #include <unistd.h>
 
@@ -61,17 +61,17 @@ struct scene {
 
 struct example {
   const char* place;
-  bool launches;
+  bool needs_gpu;
   void (*run)();
 };
 std::vector<example> examples;
 
-#define EXAMPLE(number, place, launches)                                                 \
-  struct example_##number : scene {                                                      \
-    void run();                                                                          \
-  };                                                                                     \
-  const example& listed_##number =                                                       \
-      examples.emplace_back(example{place, launches, [] { example_##number().run(); }}); \
+#define EXAMPLE(number, place, needs_gpu)                                                 \
+  struct example_##number : scene {                                                       \
+    void run();                                                                           \
+  };                                                                                      \
+  const example& listed_##number =                                                        \
+      examples.emplace_back(example{place, needs_gpu, [] { example_##number().run(); }}); \
   void example_##number::run()
 
 #pragma nv_diag_suppress 177, 550
@@ -87,7 +87,7 @@ int main() try {
   const std::array<float, 16> weights{};
   hostlink::save("model/model.safetensors", {{"w", {weights.data(), {4, 4}}}});
   for (const example& each : examples) {
-    const bool skipped = each.launches && hostlink::emulated();
+    const bool skipped = each.needs_gpu && hostlink::emulated();
     std::printf("%s%s\n", each.place, skipped ? ": SKIPPED, since it needs a GPU" : "");
     std::fflush(stdout);
     if (!skipped) each.run();
