@@ -1,4 +1,5 @@
 // A stash when kernels, memory or the driver's goodwill are lacking.
+#include <deque>
 #include <optional>
 #include <thread>
 
@@ -55,6 +56,8 @@ TEST(stash_shortage, takes_little_device_memory_and_gives_it_back) {
   IN_NEW_PROCESS("");
   const on_device data = trained(100'000);
   const std::vector<stream> streams(8);
+  std::deque<on_device> rooms;
+  while (rooms.size() < streams.size()) rooms.emplace_back(dtype::bfloat16, data.values);
   const auto taken = [before = emulator().allocated_bytes(memory_kind::device)] {
     return emulator().allocated_bytes(memory_kind::device) - before;
   };
@@ -65,7 +68,7 @@ TEST(stash_shortage, takes_little_device_memory_and_gives_it_back) {
     std::vector<transfer> restores;
     for (const stream& each : streams) {
       each.wait(streams[0]);
-      restores.push_back(kept->restore_async({&data.array, 1}, {.stream = each}));
+      restores.push_back(kept->restore_async({&rooms[restores.size()].array, 1}, {.stream = each}));
     }
     EXPECT_GT(taken(), 64 * MiB);
     EXPECT_LE(taken(), 128 * MiB);
