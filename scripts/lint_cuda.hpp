@@ -19,6 +19,11 @@ __device__ unsigned long long atomicAdd(unsigned long long*, unsigned long long)
 __device__ unsigned atomicAdd(unsigned*, unsigned);
 __device__ unsigned atomicSub(unsigned*, unsigned);
 __device__ unsigned atomicOr(unsigned*, unsigned);
+__device__ float sqrtf(float);
+__device__ float logf(float);
+__device__ float cospif(float);
+template <class Value>
+cudaError_t cudaMemcpyFromSymbol(void*, const Value&, size_t);
 template <class Value>
 __device__ Value __shfl_up_sync(unsigned, Value, unsigned);
 template <class Kernel>
