@@ -20,7 +20,8 @@ QUICK = -DCMAKE_CUDA_ARCHITECTURES=75-virtual
 CHECKED = -DHOSTLINK_ASSERTIONS=ON
 CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error
 
-.PHONY: help bench test test-cpp test-python asan tsan fuzz soak targets arm cuda12 lint format clean
+.PHONY: help bench test test-cpp test-python asan tsan asan-build tsan-build
+.PHONY: fuzz soak targets arm cuda12 lint format clean
 
 help:
 	@echo "make bench [INPUT=path]  measure this machine's GPU"
@@ -69,17 +70,18 @@ test-python: $(VENV)/ready
 	HOSTLINK_DEVICE=cuda $(VENV)/bin/pytest -q
 	HOSTLINK_DEVICE=emulated $(VENV)/bin/pytest -q
 
-asan: SANITIZERS = address,undefined
 # This build also shows that each file compiles by itself.
-asan: CMAKE_FLAGS += -DHOSTLINK_UNITY=OFF
-tsan: SANITIZERS = thread
+asan-build: SANITIZING = -DHOSTLINK_SANITIZE=address,undefined -DHOSTLINK_UNITY=OFF
+tsan-build: SANITIZING = -DHOSTLINK_SANITIZE=thread
+asan-build tsan-build: %-build:
+	@scripts/setup.sh build test
+	$(CONFIGURE) -B build/$* $(QUICK) $(CHECKED) $(SANITIZING) \
+	  -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-O1 -g1"
+	cmake --build build/$* -j $(JOBS) --target hostlink_tests
+
 # These have one thread at work, and many bytes.
 tsan: LEFT_OUT = -E 'host_loops|conversion.is_exact|of_any_strides|with_no_lanes'
-asan tsan:
-	@scripts/setup.sh build test
-	$(CONFIGURE) -B build/$@ $(QUICK) $(CHECKED) -DHOSTLINK_SANITIZE=$(SANITIZERS) \
-	  -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-O1 -g1"
-	cmake --build build/$@ -j $(JOBS) --target hostlink_tests
+asan tsan: %: %-build
 	$(CTEST) --test-dir build/$@ -R '^emulated' $(LEFT_OUT)
 
 fuzz:
