@@ -31,6 +31,7 @@ add_library(hostlink_core OBJECT
   api/rows.cpp
   api/save.cpp
   api/stash.cpp
+  api/streamer.cpp
   array/array_ref.cpp
   array/conversion.cpp
   array/conversion_loops.cpp
@@ -133,6 +134,13 @@ add_library(hostlink_core OBJECT
   stash/holding.cpp
   stash/restoring.cpp
   stash/staging_speed.cpp
+  streamer/buffer_map.cpp
+  streamer/forecast.cpp
+  streamer/group_source.cpp
+  streamer/residency.cpp
+  streamer/sender.cpp
+  streamer/stall_meter.cpp
+  streamer/streaming.cpp
   transfer/inline_leg.cpp
   transfer/lane_pass.cpp
   transfer/page_faulters.cpp

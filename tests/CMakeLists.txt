@@ -40,6 +40,10 @@ add_executable(hostlink_tests
   staging/protocol_test.cpp
   stash/shortage_test.cpp
   stash/stash_test.cpp
+  streamer/forecast_test.cpp
+  streamer/layout_test.cpp
+  streamer/random_order_test.cpp
+  streamer/streamer_test.cpp
   support/conversion_cases.cpp
   support/cuda_rig.cu
   support/main.cpp

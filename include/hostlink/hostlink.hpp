@@ -25,4 +25,5 @@
 #include <hostlink/shared_buffer.hpp>
 #include <hostlink/stash.hpp>
 #include <hostlink/stream.hpp>
+#include <hostlink/streamer.hpp>
 #include <hostlink/transfer.hpp>

@@ -80,6 +80,8 @@ class HOSTLINK_API stash {
   [[nodiscard]] std::size_t held_bytes() const noexcept;
   /// Pageable or pinned.
   [[nodiscard]] memory_kind memory() const noexcept;
+  /// Whether both are copies of one stash.
+  bool operator==(const stash&) const = default;
 
   /// Restores into new row-major arrays, and blocks until the bytes have arrived.
   [[nodiscard]] std::vector<device_array> restore(const restore_options& options = {}) const;

@@ -221,6 +221,29 @@ inline constexpr std::size_t checked_stash_bytes = 64 * MiB;
 /// one is twice as large, and is allocated while the one before runs.
 inline constexpr std::size_t first_resumed_bytes = 128 * MiB;
 
+// Streamers
+
+/// The default budget's share of the free device memory, against room for activations.
+inline constexpr std::size_t budget_percent = 70;
+/// The buffer holds this many of the largest group that streams: one in use, one arriving, and the
+/// gap where the buffer wraps round. Its room is taken from resident groups.
+inline constexpr std::size_t groups_in_buffer = 3;
+/// It also holds what the link moves while the host is away for a few milliseconds, but for that it
+/// takes at most one part of the budget in `ample_buffer_share`.
+inline constexpr std::size_t ample_buffer_bytes = 256 * MiB;
+inline constexpr std::size_t ample_buffer_share = 4;
+/// A group that is this many times smaller than the largest is the first to stay resident.
+inline constexpr std::size_t small_group_share = 128;
+/// A model is packed in batches of this size, or of its buffer's: calls, against host memory that
+/// holds a batch twice.
+inline constexpr std::size_t offload_batch_bytes = 512 * MiB;
+/// How far ahead groups are sent: a busy link, against the driver's queue and the cost of an error.
+inline constexpr std::size_t turns_ahead = 32;
+/// What a forecast remembers and compares: longer orders that it learns, against time after a wrong
+/// guess. A pass counts as at least `compared_turns`.
+inline constexpr std::size_t remembered_passes = 4;
+inline constexpr std::size_t compared_turns = 512;
+
 // The pinned pool
 
 /// Buffers up to this size share regions; larger ones get a region of their own size.

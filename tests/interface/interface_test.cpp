@@ -160,6 +160,22 @@ void use(const Values&...) {}
   std::cout << r;
 }
 
+[[maybe_unused]] void streamers(const stash& held, const array_ref& array) {
+  const array_group group{streamed_array(held, 0), streamed_array(array)};
+  const streamer s({group}, {.device_budget = streamed_alignment,
+                             .order = {0},
+                             .keep_resident = true,
+                             .device = 0,
+                             .stream = {},
+                             .allocator = device_allocator()});
+  const group_lease lease = s.acquire(0, stream_ref());
+  const residency plan = plan_residency(std::span<const std::size_t>(), 0);
+  const streamer_report report = s.report();
+  use(lease.arrays(), s.layout().resident, plan.resident_bytes, plan.buffer_bytes,
+      report.moved_bytes, report.late_fetches, report.stalled_seconds, report.limit,
+      streamer_limit::unknown, streamer_limit::link, streamer_limit::compute, held == stash(held));
+}
+
 [[maybe_unused]] void stashes(std::span<const array_ref> arrays,
                               const device_allocator& allocator) {
   const stash s(arrays, {.memory = stash_memory::automatic, .pack = true, .stream = {}});

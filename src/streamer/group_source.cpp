@@ -1,0 +1,63 @@
+#include "streamer/group_source.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "array/array_file.hpp"
+#include "array/geometry.hpp"
+#include "stash/contents.hpp"
+#include "transfer/submit.hpp"
+
+namespace hostlink::detail {
+namespace {
+
+std::size_t room_for(const streamed_array& each) {
+  return round_up(each.array.size_bytes(), streamed_alignment);
+}
+
+}  // namespace
+
+group_source::group_source(array_group arrays) : arrays_(std::move(arrays)) {
+  for (const streamed_array& each : arrays_) {
+    if (!each.held && each.array.size() > 0) classify(each.array, "array");
+    bytes_ += room_for(each);
+  }
+}
+
+bool group_source::in_file() const {
+  return std::ranges::any_of(
+      arrays_, [](const streamed_array& each) { return array_file::of(each.array) != nullptr; });
+}
+
+std::vector<array_ref> group_source::arrays_at(std::byte* room) const {
+  std::vector<array_ref> placed;
+  placed.reserve(arrays_.size());
+  for (const streamed_array& each : arrays_) {
+    const held_array laid{each.held ? each.array : converted_form(each.array, std::nullopt)};
+    placed.push_back(laid.at(room));
+    room += room_for(each);
+  }
+  return placed;
+}
+
+void group_source::send(std::byte* room, bound_stream stream) const {
+  const std::vector<array_ref> placed = arrays_at(room);
+  std::vector<array_ref> dst;
+  std::vector<array_ref> src;
+  for (std::size_t first = 0, end = 0; first < arrays_.size(); first = end) {
+    const std::optional<stash>& held = arrays_[first].held;
+    restore_options options{.indices = std::vector<std::size_t>(), .stream = stream.ref()};
+    for (end = first; end < arrays_.size() && arrays_[end].held == held; ++end) {
+      if (held) {
+        options.indices->push_back(arrays_[end].index);
+      } else {
+        dst.push_back(placed[end]);
+        src.push_back(arrays_[end].array);
+      }
+    }
+    if (held) held->restore_async(std::span(placed).subspan(first, end - first), options);
+  }
+  if (!dst.empty()) start(make_batch(dst, src), stream.ref());
+}
+
+}  // namespace hostlink::detail

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <hostlink/streamer.hpp>
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "driver/driver.hpp"
+
+namespace hostlink::detail {
+
+/// A group's arrays, and how they lie in the room that it is given.
+class group_source {
+ public:
+  explicit group_source(array_group arrays);
+
+  [[nodiscard]] std::size_t bytes() const { return bytes_; }
+  [[nodiscard]] bool in_file() const;
+
+  [[nodiscard]] std::vector<array_ref> arrays_at(std::byte* room) const;
+  /// Enqueues the copies into `room`. Blocks until any read of a file has succeeded.
+  void send(std::byte* room, bound_stream stream) const;
+
+ private:
+  array_group arrays_;
+  std::size_t bytes_ = 0;
+};
+
+}  // namespace hostlink::detail

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <hostlink/event.hpp>
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <future>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "driver/pooled_event.hpp"
+
+namespace hostlink::detail {
+
+/// One sending of a group. The thread that enqueues its copies sets `enqueued`.
+struct arrival {
+  explicit arrival(int device) : arrived({.timing = true, .device = device}) {}
+
+  event arrived;
+  std::promise<void> promise;
+  /// Ready once `arrived` has been recorded, or with the reason why it never will be.
+  std::shared_future<void> enqueued = promise.get_future().share();
+  /// Set if the group loses its room before it is sent.
+  std::atomic<bool> cancelled{false};
+};
+
+/// A group that has room in the buffer.
+struct placement {
+  std::size_t group = 0;
+  std::size_t offset = 0;
+  std::size_t bytes = 0;
+  std::shared_ptr<arrival> sending{};
+  std::size_t leases = 0;
+  /// Whether it has had a lease since it was sent.
+  bool used = false;
+  /// For each stream's id, an event after the last lease there.
+  std::map<std::uint64_t, std::shared_ptr<pooled_event>> last_uses{};
+};
+
+}  // namespace hostlink::detail

@@ -1,0 +1,277 @@
+#include "streamer/streaming.hpp"
+
+#include <hostlink/error.hpp>
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "base/process.hpp"
+#include "base/refuse.hpp"
+#include "base/text.hpp"
+#include "driver/device_wait.hpp"
+#include "memory/array_memory.hpp"
+#include "transfer/transfer_state.hpp"
+
+namespace hostlink::detail {
+namespace {
+
+std::vector<group_source> sources_of(std::vector<array_group> groups) {
+  return {std::move_iterator(groups.begin()), std::move_iterator(groups.end())};
+}
+
+void check_group(std::size_t group, std::size_t count) {
+  if (group < count) return;
+  throw error(errc::out_of_range,
+              text("The streamer has {} groups, so none has the index {}.", count, group));
+}
+
+residency layout_of(std::span<const group_source> groups, const streamer_options& options,
+                    int device) {
+  for (const std::size_t group : options.order) check_group(group, groups.size());
+  std::vector<std::size_t> sizes;
+  std::size_t largest = 0;
+  for (const group_source& each : groups) {
+    largest = std::max(largest, sizes.emplace_back(each.bytes()));
+  }
+  const auto share_of_free = [&] {
+    return std::max(largest, driver::get().free_bytes(device) / 100 * tuning::budget_percent);
+  };
+  const std::size_t budget = options.device_budget ? *options.device_budget : share_of_free();
+  residency layout = plan_residency(sizes, budget);
+  if (!options.keep_resident) {
+    layout.buffer_bytes += std::exchange(layout.resident_bytes, 0);
+    for (std::size_t group = 0; group < sizes.size(); ++group) {
+      layout.resident[group] = sizes[group] == 0;
+    }
+  }
+  layout.buffer_bytes -= layout.buffer_bytes % streamed_alignment;
+  return layout;
+}
+
+std::vector<std::size_t> streamed_in(std::vector<std::size_t> order, const residency& layout) {
+  if (order.empty()) {
+    order.resize(layout.resident.size());
+    std::iota(order.begin(), order.end(), 0);
+  }
+  std::erase_if(order, [&](std::size_t group) { return layout.resident[group]; });
+  return order;
+}
+
+bool is_leased(const placement& each) { return each.leases > 0; }
+
+void wait_until_enqueued(const arrival& sending) {
+  wait_until([&](const backoff&) {
+    process::require_usable();
+    const bool ready = sending.enqueued.wait_for(tuning::check_period) == std::future_status::ready;
+    return ready ? poll_result::finished : poll_result::advanced;
+  });
+}
+
+/// Nothing may run the caller's code while it has a streamer's lock.
+class uninterrupted_lock {
+ public:
+  explicit uninterrupted_lock(std::mutex& mutex) : lock_(mutex) {}
+
+ private:
+  check_scope no_checks_;
+  std::lock_guard<std::mutex> lock_;
+};
+
+}  // namespace
+
+streaming::streaming(std::vector<array_group> groups, const streamer_options& options)
+    : device_(driver::get().choose_device(options.device, options.stream)),
+      groups_(sources_of(std::move(groups))),
+      layout_(layout_of(groups_, options, device_)),
+      residents_(groups_.size()),
+      sender_(device_, std::ranges::any_of(groups_, &group_source::in_file)),
+      buffer_(layout_.buffer_bytes),
+      forecast_(streamed_in(options.order, layout_)),
+      stalls_(streamed_in(options.order, layout_).size()) {}
+
+std::shared_ptr<streaming> streaming::make(std::vector<array_group> groups,
+                                           const streamer_options& options) {
+  const auto drop = [](streaming* state) {
+    process::clean_up([&] {
+      const check_scope no_checks;
+      state->wind_down();
+      delete state;
+    });
+  };
+  const std::shared_ptr<streaming> made(new streaming(std::move(groups), options), drop);
+  made->load_residents(options);
+  const uninterrupted_lock lock(made->mutex_);
+  made->send_ahead();
+  return made;
+}
+
+void streaming::load_residents(const streamer_options& options) {
+  driver& gpu = driver::get();
+  const bound_stream first = gpu.bind(options.stream.on(device_));
+  if (gpu.capturing(first)) {
+    throw error(errc::capturing,
+                "A streamer cannot be made in a stream that is capturing a graph.");
+  }
+  const auto total = static_cast<std::int64_t>(layout_.buffer_bytes + layout_.resident_bytes);
+  const array_ref form(static_cast<const void*>(nullptr), dtype::uint8, {total});
+  memory_ = new_device_arrays({&form, 1}, device_, options.allocator).front().memory();
+  gpu.wait_stream(sender_.bound(), first);
+  std::size_t offset = layout_.buffer_bytes;
+  for (std::size_t group = 0; group < groups_.size(); ++group) {
+    if (!layout_.resident[group]) continue;
+    const std::size_t bytes = groups_[group].bytes();
+    residents_[group] = std::make_shared<placement>(placement{group, offset, bytes});
+    groups_[group].send(memory_.get() + std::exchange(offset, offset + bytes), sender_.bound());
+  }
+  if (layout_.resident_bytes > 0) wait_for_stream(sender_.bound());
+}
+
+void streaming::wind_down() {
+  sender_.stop();
+  std::vector<memory_owner> owners{memory_};
+  try {
+    for (const auto& each : last_uses_)
+      driver::get().wait_event(sender_.bound(), each.second->get());
+    if (!untracked_use_) {
+      track(mark_end(sender_.bound()), sender_.bound(), {}, owners);
+      return;
+    }
+  } catch (const error& failure) {
+    if (failure.sticky()) return;
+  }
+  // Nothing will tell when the device has finished with the memory.
+  static auto* const abandoned = new std::vector<memory_owner>;
+  static std::mutex abandoning;
+  const std::lock_guard lock(abandoning);
+  abandoned->push_back(memory_);
+}
+
+bound_stream streaming::checked_stream(std::size_t group, stream_ref stream) const {
+  driver& gpu = driver::get();
+  check_group(group, groups_.size());
+  const bound_stream order = gpu.bind(stream.on(device_));
+  if (order.device != device_) {
+    refuse(text("The streamer is on device {}, and the stream is on device {}.", device_,
+                order.device));
+  }
+  if (gpu.capturing(order)) {
+    throw error(errc::capturing,
+                "Streamed arrays cannot be used in a graph, since their addresses change. Run "
+                "this work without capturing it.");
+  }
+  return order;
+}
+
+std::shared_ptr<placement> streaming::send(std::size_t group,
+                                           const std::function<bool(const placement&)>& stays) {
+  const group_source& source = groups_[group];
+  const std::optional<std::size_t> offset = buffer_.room_for(source.bytes(), stays);
+  if (!offset) return nullptr;
+  const auto added = std::make_shared<placement>(
+      placement{group, *offset, source.bytes(), std::make_shared<arrival>(device_)});
+  sender::errand next{.source = &source, .room = memory_.get() + *offset, .result = added->sending};
+  for (const auto& replaced : buffer_.add(added)) {
+    replaced->sending->cancelled = true;
+    for (const auto& each : replaced->last_uses) next.after.push_back(each.second);
+  }
+  counts_.moved_bytes += source.bytes();
+  sender_.send(std::move(next));
+  return added;
+}
+
+void streaming::send_ahead() {
+  std::vector<std::size_t> sooner;
+  const auto stays = [&](const placement& each) {
+    return is_leased(each) || each.group == forecast_.latest() ||
+           std::ranges::count(sooner, each.group) > 0;
+  };
+  while (const std::optional<std::size_t> group = forecast_.ahead(sooner.size())) {
+    if (!buffer_.find(*group) && !send(*group, stays)) return;
+    sooner.push_back(*group);
+  }
+}
+
+std::shared_ptr<placement> streaming::claim(std::size_t group) {
+  std::shared_ptr<placement> found = residents_[group];
+  if (!found) {
+    forecast_.note(group);
+    found = buffer_.find(group);
+  }
+  if (!found) {
+    ++counts_.late_fetches;
+    found = send(group, is_leased);
+  }
+  if (!found) {
+    throw error(errc::out_of_device_memory,
+                text("The leases that are held leave no room for a group of {} in the streamer's "
+                     "buffer of {}. Drop one first, or raise the device budget.",
+                     size_text(groups_[group].bytes()), size_text(layout_.buffer_bytes)));
+  }
+  ++found->leases;
+  return found;
+}
+
+group_lease streaming::acquire(std::size_t group, stream_ref stream) {
+  const auto use = std::make_shared<group_use>(shared_from_this(), checked_stream(group, stream));
+  std::optional<event> wanted;
+  {
+    const uninterrupted_lock lock(mutex_);
+    use->held = claim(group);
+    if (use->held->sending && !std::exchange(use->held->used, true)) {
+      wanted.emplace(event_options{.timing = true, .device = device_}).record(use->stream.ref());
+      send_ahead();
+    }
+  }
+  const placement& held = *use->held;
+  if (held.sending) {
+    wait_until_enqueued(*held.sending);
+    const uninterrupted_lock lock(mutex_);
+    try {
+      held.sending->enqueued.get();
+    } catch (...) {
+      buffer_.disown(held);
+      throw;
+    }
+    driver::get().wait_event(use->stream, held.sending->arrived.get());
+    if (wanted) stalls_.add(std::move(*wanted), held.sending, held.bytes);
+    stalls_.update();
+  }
+  use->arrays = groups_[group].arrays_at(memory_.get() + held.offset);
+  return {use, use->arrays};
+}
+
+void streaming::release(placement& held, bound_stream stream) {
+  driver& gpu = driver::get();
+  const uninterrupted_lock lock(mutex_);
+  // Without its event the lease never ends, and its room is never reused.
+  const bool already_untracked = std::exchange(untracked_use_, true);
+  if (gpu.capturing(stream)) return;
+  const auto ended = std::make_shared<pooled_event>(device_);
+  gpu.record(stream, ended->get());
+  const std::uint64_t id = gpu.stream_id(stream);
+  if (!last_uses_.contains(id)) {
+    std::erase_if(last_uses_,
+                  [&](const auto& each) { return gpu.event_done(device_, each.second->get()); });
+  }
+  last_uses_[id] = ended;
+  if (held.sending) held.last_uses[id] = ended;
+  untracked_use_ = already_untracked;
+  --held.leases;
+  if (held.sending) send_ahead();
+}
+
+streamer_report streaming::report() {
+  process::require_usable();
+  const uninterrupted_lock lock(mutex_);
+  stalls_.update();
+  counts_.stalled_seconds = stalls_.stalled_seconds();
+  counts_.limit = stalls_.limit();
+  return counts_;
+}
+
+group_use::~group_use() {
+  if (held) process::clean_up([&] { owner->release(*held, stream); });
+}
+
+}  // namespace hostlink::detail

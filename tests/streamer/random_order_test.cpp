@@ -1,0 +1,95 @@
+// Whatever the order, the budget and the delays, each use of a group finds that group's values.
+#include <algorithm>
+#include <random>
+
+#include "streamer/layers.hpp"
+
+namespace hostlink::test {
+namespace {
+
+class random_run {
+ public:
+  explicit random_run(unsigned seed) : random_(seed) {
+    const kept_in usual = all_places.at(below(all_places.size()));
+    std::size_t least = 0;
+    std::size_t total = 0;
+    for (std::size_t count = 2 + below(9); model_.size() < count;) {
+      const std::size_t size = (2 + below(std::size_t{4} << below(10))) * streamed_alignment;
+      model_.add(size, below(4) == 0 ? all_places.at(below(all_places.size())) : usual);
+      least = std::max(least, size);
+      total += size;
+    }
+    options_.device_budget = least + below(total - least + 1);
+    options_.keep_resident = below(3) > 0;
+    pass_.resize(1 + below(2 * model_.size()));
+    for (std::size_t& group : pass_) group = below(model_.size());
+    if (below(2) == 0) options_.order = pass_;
+  }
+
+  testing::AssertionResult run() {
+    {
+      const streamer source(model_.groups, options_);
+      for (std::size_t turn = 0; turn < 60; ++turn) {
+        take_turn(source, below(6) == 0 ? below(model_.size()) : pass_[turn % pass_.size()]);
+      }
+    }
+    while (!held_.empty()) end_one();
+    for (const stream& each : streams_) each.sync();
+    return model_.all_saw_their_own();
+  }
+
+ private:
+  struct turn_in_hand {
+    group_lease lease;
+    std::size_t group;
+    stream_ref stream;
+  };
+
+  std::size_t below(std::size_t bound) { return random_() % bound; }
+
+  void take_turn(const streamer& source, std::size_t group) {
+    const stream& chosen = streams_.at(below(4) == 0 ? below(streams_.size()) : 0);
+    try {
+      held_.push_back({source.acquire(group, chosen), group, chosen});
+    } catch (const error& failure) {
+      if (failure.code() != errc::out_of_device_memory || held_.empty()) throw;
+    }
+    while (!held_.empty() && below(4) > 0) end_one();
+  }
+
+  void end_one() {
+    const auto turn = held_.begin() + static_cast<std::ptrdiff_t>(below(held_.size()));
+    if (below(5) == 0) rig::get().spin(turn->stream, nullptr, below(2000) * 1us);
+    model_.use(turn->lease, turn->group, turn->stream);
+    turn->lease = {};
+    held_.erase(turn);
+  }
+
+  std::mt19937 random_;
+  std::array<stream, 3> streams_;
+  layers model_;
+  streamer_options options_;
+  std::vector<std::size_t> pass_;
+  std::vector<turn_in_hand> held_;
+};
+
+void check_random_runs(unsigned first_seed) {
+  for (unsigned seed = first_seed; seed < first_seed + 40; ++seed) {
+    ASSERT_TRUE(random_run(seed).run()) << "seed " << seed;
+  }
+}
+
+TEST(random_orders, give_each_use_its_own_group) {
+  IN_NEW_PROCESS("");
+  if (emulated()) emulator().emulate({.max_delay = 300us});
+  check_random_runs(0);
+}
+
+TEST(random_orders, do_so_with_one_hardware_queue) {
+  IN_NEW_PROCESS("CUDA_DEVICE_MAX_CONNECTIONS=1");
+  if (emulated()) emulator().emulate({.shared_queue = true, .max_delay = 100us});
+  check_random_runs(100);
+}
+
+}  // namespace
+}  // namespace hostlink::test
