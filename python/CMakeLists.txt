@@ -29,6 +29,7 @@ nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS
   native/module.cpp
   native/pipeline.cpp
   native/stash.cpp
+  native/streamer.cpp
   native/streams.cpp
   native/tensor.cpp
   native/transfers.cpp

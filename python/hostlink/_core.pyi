@@ -16,6 +16,9 @@ module_batch_bytes: int
 background_free_bytes: int
 first_resumed_bytes: int
 recycled_blocks: int
+budget_percent: int
+offload_batch_bytes: int
+streamed_alignment: int
 
 _Progress: TypeAlias = Callable[[int, int], object] | None
 _Written: TypeAlias = Callable[[Transfer | None], object]
@@ -130,6 +133,7 @@ def drop_released() -> None:
 
 def allocate_device(device: int, size: int, /) -> DeviceMemory: ...
 def allocate_slab(device: int, forms: list[View], /) -> list[DeviceMemory]: ...
+def free_bytes(device: int, /) -> int: ...
 def pool_stats() -> dict[str, int]: ...
 def trim() -> int: ...
 def trim_device() -> None:
@@ -222,6 +226,34 @@ class RestorePlan:
     ) -> None: ...
     def run(self, device: int, handle: int, written: _Written | None, /) -> None: ...
     def run_async(self, device: int, handle: int, written: _Written | None, /) -> Transfer: ...
+
+def plan_residency(group_bytes: list[int], budget: int, /) -> tuple[list[bool], int]:
+    """Whether each group is resident, and the size of the buffer."""
+
+@final
+class Lease:
+    """A group's turn on the device, which ends when this is released or dropped."""
+
+    def address(self, index: int, /) -> int: ...
+    def release(self) -> None: ...
+
+@final
+class Streamer:
+    """Streams every group, whose arrays are in stashes or files, through the given buffer."""
+
+    def __init__(
+        self,
+        groups: list[list[tuple[Stash, int] | View]],
+        buffer: View,
+        device: int,
+        handle: int,
+        /,
+    ) -> None: ...
+    def acquire(self, group: int, device: int, handle: int, /) -> Lease | None:
+        """None if the leases that are held leave no room."""
+
+    def report(self) -> tuple[int, int, float, int]:
+        """The members of `streamer_report`."""
 
 @final
 class PipelineReport:

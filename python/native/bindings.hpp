@@ -29,6 +29,8 @@ struct device_memory {
   int device = 0;
 };
 
+using held_stash = dropped_without_gil<stash>;
+
 std::vector<array_ref> arrays_in(const nb::list& views);
 nb::list views_of(std::span<const array_ref> arrays, nb::handle owner);
 
@@ -82,6 +84,7 @@ void bind_files(nb::module_& module);
 void bind_memory(nb::module_& module);
 void bind_pipeline(nb::module_& module);
 void bind_stash(nb::module_& module);
+void bind_streamer(nb::module_& module);
 void bind_streams(nb::module_& module);
 void bind_tensors(nb::module_& module);
 void bind_transfers(nb::module_& module);

@@ -7,6 +7,7 @@
 
 #include <functional>
 #include <optional>
+#include <utility>
 
 #include "base/waiting.hpp"
 #include "memory/in_flight.hpp"
@@ -44,6 +45,25 @@ auto without_gil(const Action& action, nb::handle kept = {}, bool* begun = nullp
   const released_gil released(kept, begun);
   return action();
 }
+
+/// A value whose destructor may wait for the device, or for another thread.
+template <class Value>
+class dropped_without_gil {
+ public:
+  explicit dropped_without_gil(Value value) : value_(std::move(value)) {}
+  dropped_without_gil(const dropped_without_gil&) = delete;
+  dropped_without_gil& operator=(const dropped_without_gil&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): the library's destructors never throw.
+  ~dropped_without_gil() {
+    without_gil([&] { const Value dropped = std::move(value_); });
+  }
+
+  const Value& operator*() const { return value_; }
+  const Value* operator->() const { return &value_; }
+
+ private:
+  Value value_;
+};
 
 /// Calls back into Python from inside `without_gil`. An exception ends the call at once.
 void with_gil(const std::function<void()>& action);

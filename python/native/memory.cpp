@@ -8,6 +8,7 @@
 
 #include "base/tuning.hpp"
 #include "bindings.hpp"
+#include "driver/driver.hpp"
 #include "memory/array_memory.hpp"
 
 namespace hostlink::python {
@@ -155,7 +156,12 @@ void bind_memory(nb::module_& module) {
   module.attr("module_batch_bytes") = detail::tuning::module_batch_bytes;
   module.attr("background_free_bytes") = detail::tuning::background_free_bytes;
   module.attr("first_resumed_bytes") = detail::tuning::first_resumed_bytes;
+  module.attr("budget_percent") = detail::tuning::budget_percent;
+  module.attr("offload_batch_bytes") = detail::tuning::offload_batch_bytes;
   module.attr("recycled_blocks") = detail::tuning::recycled_blocks;
+  module.def("free_bytes", [](int device) {
+    return without_gil([&] { return detail::driver::get().free_bytes(device); });
+  });
   module.def("recycled_host_bound", detail::recycled_host_bound);
   module.def("prefer_huge_pages", [](std::uintptr_t address, std::size_t bytes) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr)

@@ -114,6 +114,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own names and parameters.
   bind_files(module);
   bind_pipeline(module);
   bind_stash(module);
+  bind_streamer(module);
   bind_streams(module);
   bind_tensors(module);
   bind_transfers(module);

@@ -7,29 +7,9 @@
 namespace hostlink::python {
 namespace {
 
-/// A stash or a plan that keeps one. The last to go may wait for the device, so it frees the GIL.
-template <class Value>
-class holding_stash {
- public:
-  explicit holding_stash(Value value) : value_(std::move(value)) {}
-  holding_stash(const holding_stash&) = delete;
-  holding_stash& operator=(const holding_stash&) = delete;
-  // NOLINTNEXTLINE(bugprone-exception-escape): dropping a stash never throws.
-  ~holding_stash() {
-    without_gil([&] { const Value dropped = std::move(value_); });
-  }
-
-  const Value* operator->() const { return &value_; }
-
- private:
-  Value value_;
-};
-
-using held_stash = holding_stash<stash>;
-
-struct held_plan : holding_stash<restore_plan> {
+struct held_plan : dropped_without_gil<restore_plan> {
   held_plan(restore_plan plan, nb::list into)
-      : holding_stash(std::move(plan)), into(std::move(into)) {}
+      : dropped_without_gil(std::move(plan)), into(std::move(into)) {}
 
   nb::list into;
 };
