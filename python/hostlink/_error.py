@@ -3,8 +3,8 @@ class Error(RuntimeError):
 
     Attributes:
         code: "no_device", "out_of_device_memory", "out_of_pinned_memory", "out_of_host_memory",
-            "capturing", "cuda", "device_fault", "process_state", "unsupported", "rank_failed" or
-            "parked".
+            "capturing", "cuda", "device_fault", "process_state", "unsupported", "rank_failed",
+            "parked" or "offloaded".
         cuda_status: The `cudaError_t` behind it, or 0.
     """
 

@@ -213,6 +213,20 @@ class Torch(Framework):
     def synchronize(self, device: int) -> None:
         torch.cuda.synchronize(device)
 
+    def torch_device(self, device: int) -> Any:
+        """The `device` of the tensors that are on a GPU."""
+        return _gpu(device)
+
+    def free_bytes(self, device: int) -> int:
+        """What new tensors can take, within any cap on the process."""
+        free, total = torch.cuda.mem_get_info(device)
+        share = getattr(torch.cuda, "get_per_process_memory_fraction", lambda _: 1)(device)
+        room = min(free + torch.cuda.memory_reserved(device), int(share * total))
+        return int(room - torch.cuda.memory_allocated(device))
+
+    def before_kernels(self, stream: Stream) -> None:
+        """Makes PyTorch's next operations follow the work that is now in its current stream."""
+
     def can_vacate(self, storage: Any) -> bool:
         """Whether a device storage's memory is PyTorch's to free."""
         return bool(storage.resizable())
@@ -279,6 +293,15 @@ class EmulatedTorch(Torch):
 
     def synchronize(self, device: int) -> None:
         _core.keep_until(None, device, LEGACY).wait()
+
+    def torch_device(self, device: int) -> Any:
+        return torch.device("cpu")
+
+    def free_bytes(self, device: int) -> int:
+        return _core.free_bytes(device)
+
+    def before_kernels(self, stream: Stream) -> None:
+        _core.keep_until(None, *stream).wait()
 
     def can_vacate(self, storage: Any) -> bool:
         return True

@@ -13,8 +13,7 @@ from .torch import FRAMEWORK, PLAIN, from_torch, to_torch
 
 
 def _place(device: int) -> Any:
-    on_cpu = device == HOST or _core.emulated()
-    return torch.device("cpu") if on_cpu else torch.device("cuda", device)
+    return torch.device("cpu") if device == HOST else FRAMEWORK.torch_device(device)
 
 
 def _copy(tensor: Any, device: int, dtype: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from .._messages import Step, TreePath
-from .._tree import Parts
+from .._tree import Parts, Tree
 from .torch import FRAMEWORK, describe
 
 if TYPE_CHECKING:
@@ -96,6 +96,19 @@ def _of_subclass(tensor: Any) -> Parts:
     return Parts([Step()], [plain], build, runs_code=True)
 
 
+def _of_streamed(tensor: Any, move: "TreeMove", path: TreePath) -> Parts:
+    """An offloaded weight is fetched only in its turn, since the GPU has no room for them all."""
+
+    def build(_: list[Any]) -> Any:
+        in_place = move.destination(FRAMEWORK) == tensor._weight.device
+        if in_place and move.keeps_type(tensor) and not move.copies:
+            return tensor
+        inner = move.for_method(move.conversion, False)
+        return inner.finish(Tree(tensor._fetched(), FRAMEWORK, inner.open, path))
+
+    return Parts((), (), build, is_data=True, runs_code=True)
+
+
 def _is_wrapper(tensor: Any) -> bool:
     return hasattr(type(tensor), "__tensor_flatten__") and not tensor.is_nested
 
@@ -122,6 +135,8 @@ def can_move(tensor: Any) -> bool:
 
 
 def parts_of(tensor: Any, move: "TreeMove", path: TreePath) -> Parts:
+    if type(tensor).__module__ == "hostlink.torch":
+        return _of_streamed(tensor, move, path)
     if _is_wrapper(tensor):
         return _of_wrapper(tensor, move)
     if type(tensor).to is not torch.Tensor.to and not move.in_method:
