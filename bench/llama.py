@@ -25,8 +25,26 @@ def llama(device: str, layers: int = 14) -> Any:
     with torch.device("meta"):
         ends = {"embed": nn.Embedding(WORDS, WIDTH), "head": nn.Linear(WIDTH, WORDS, bias=False)}
         model = nn.ModuleDict(ends | {"layers": nn.ModuleList(_layer() for _ in range(layers))})
+    return _filled(model, device)
+
+
+def causal_llama(device: str, layers: int = 14) -> Any:
+    """Transformers' model of the same shape, which can run. On "meta" it has no weights."""
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    sizes = {"vocab_size": WORDS, "hidden_size": WIDTH, "intermediate_size": HIDDEN}
+    config = LlamaConfig(**sizes, num_hidden_layers=layers, num_key_value_heads=8)
+    with torch.device("meta"):
+        model = LlamaForCausalLM(config).eval()
+    model = _filled(model, device)
+    rotary = type(model.model.rotary_emb)(config)
+    model.model.rotary_emb = rotary.cuda() if device == "cuda" else rotary
+    return model
+
+
+def _filled(model: Any, device: str) -> Any:
     model = model.bfloat16().to_empty(device=device).requires_grad_(False)
-    for seed, each in enumerate(model.parameters()):
+    for seed, each in enumerate(model.parameters() if device != "meta" else ()):
         each.zero_().view(-1).copy_(_values(each.numel(), seed))
     torch.cuda.synchronize()
     torch.cuda.empty_cache()

@@ -56,6 +56,22 @@ def synchronized(result: Any) -> Any:
     return result
 
 
+def seconds_of(action: Callable[[], Any]) -> float:
+    torch.cuda.synchronize()
+    begin = time.perf_counter()
+    synchronized(action())
+    return time.perf_counter() - begin
+
+
+class Link:
+    def __init__(self) -> None:
+        self._host = torch.empty(GIB, dtype=torch.uint8, pin_memory=True)
+        self._device = self._host.cuda()
+
+    def speed(self) -> float:
+        return GIB / seconds_of(lambda: self._device.copy_(self._host, non_blocking=True)) / 1e9
+
+
 def in_fresh_process(call: Callable[..., Any], *arguments: Any) -> Any:
     """Runs a call in a forked child. This process must not have started CUDA."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from llama import is_intact, llama, size_of
-from python_harness import GIB, in_fresh_process, synchronized
+from python_harness import GIB, Link, in_fresh_process, seconds_of
 from reporting import finish, report, section, start
 
 import hostlink
@@ -21,36 +21,21 @@ Row = tuple[Any, ...]
 """The arguments of `report`. A child process returns them, so that its misses count."""
 
 
-def seconds_of(action: Callable[[], Any]) -> float:
-    torch.cuda.synchronize()
-    begin = time.perf_counter()
-    synchronized(action())
-    return time.perf_counter() - begin
-
-
 def require(right: bool) -> None:
     if not right:
         raise SystemExit("A restore delivered wrong bytes.")
 
 
-class Link:
-    def __init__(self) -> None:
-        self._host = torch.empty(GIB, dtype=torch.uint8, pin_memory=True)
-        self._device = self._host.cuda()
-
-    def speed(self) -> float:
-        return GIB / seconds_of(lambda: self._device.copy_(self._host, non_blocking=True)) / 1e9
-
-    def beside(self, action: Callable[[], Any], model: Any) -> tuple[float, float]:
-        """The speed at which `action` refills a model, and its ratio to the link's."""
-        ours, link = [], []
-        for _ in range(6):
-            torch._foreach_zero_(list(model.parameters()))
-            link.append(self.speed())
-            ours.append(size_of(model) / seconds_of(action) / 1e9)
-            require(is_intact(model))
-        speed = statistics.median(ours[1:])
-        return speed, speed / statistics.median(link[1:])
+def beside_link(link: Link, action: Callable[[], Any], model: Any) -> tuple[float, float]:
+    """The speed at which `action` refills a model, and its ratio to the link's."""
+    ours, links = [], []
+    for _ in range(6):
+        torch._foreach_zero_(list(model.parameters()))
+        links.append(link.speed())
+        ours.append(size_of(model) / seconds_of(action) / 1e9)
+        require(is_intact(model))
+    speed = statistics.median(ours[1:])
+    return speed, speed / statistics.median(links[1:])
 
 
 def against_link(work: str, speed: float, ratio: float, target: float = 0, more: str = "") -> Row:
@@ -122,7 +107,7 @@ def restores() -> list[Row]:
     state = model.state_dict()
     for memory, target in [("pinned", 1.25), ("pageable", 1.2)]:
         kept = hostlink.stash(state, memory=memory)
-        speeds = link.beside(lambda kept=kept: kept.restore(into=state), model)
+        speeds = beside_link(link, lambda kept=kept: kept.restore(into=state), model)
         rows.append(against_link(f"Restore from {memory} memory, Python", *speeds, target))
     share = kept.held_bytes / kept.nbytes
     rows.append(("The stash's size", f"{share:.3f} of the bytes", "0.72", share <= 0.72))
@@ -176,7 +161,9 @@ def cycle(way: str) -> dict[str, Any]:
     found["link"] = statistics.median(link.speed() for _ in range(5))
     if way == "pinned":
         pairs = list(zip(model.parameters(), hosts, strict=True))
-        found["restore"] = link.beside(lambda: [to.copy_(host, True) for to, host in pairs], model)
+        found["restore"] = beside_link(
+            link, lambda: [to.copy_(host, True) for to, host in pairs], model
+        )
     return found
 
 
