@@ -24,6 +24,9 @@ class Chunks:
 
 
 class _Chunked(Framework):
+    def plain_device_of(self, array: Chunks) -> None:
+        """Chunks are never one plain array."""
+
     def view(self, array: Chunks, order: Order) -> _core.View:
         """The column's form alone. `split` gives its memory."""
         shape = (sum(map(len, array.arrays)), *array.arrays[0].shape[1:])
