@@ -2,15 +2,12 @@
 
 #include <algorithm>
 
-#include "base/tuning.hpp"
-
 namespace hostlink::detail {
 
 forecast::forecast(std::span<const std::size_t> expected)
     : turns_(expected.begin(), expected.end()),
-      capacity_(tuning::remembered_passes * std::max(expected.size(), tuning::compared_turns)),
-      trusted_turns_(tuning::turns_ahead) {
-  turns_.erase(std::unique(turns_.begin(), turns_.end()), turns_.end());
+      capacity_(tuning::remembered_passes * std::max(expected.size(), tuning::compared_turns)) {
+  turns_.erase(std::ranges::unique(turns_).begin(), turns_.end());
   period_ = turns_.size();
 }
 
@@ -30,15 +27,16 @@ std::optional<std::size_t> forecast::ahead(std::size_t turns) const {
 }
 
 void forecast::find_period() {
-  const auto last = turns_.rbegin();
-  const auto compared = last + std::min<std::ptrdiff_t>(std::ssize(turns_), tuning::compared_turns);
+  const auto first = turns_.rbegin();  // Of the turns that are compared, which run backwards.
+  const auto compared =
+      first + std::min<std::ptrdiff_t>(std::ssize(turns_), tuning::compared_turns);
   std::ptrdiff_t longest = 0;
   period_ = 0;
-  for (auto earlier = last + 1; earlier != turns_.rend(); ++earlier) {
-    const auto alike = std::mismatch(last, compared, earlier, turns_.rend()).first - last;
+  for (auto earlier = first + 1; earlier != turns_.rend(); ++earlier) {
+    const auto alike = std::mismatch(first, compared, earlier, turns_.rend()).first - first;
     if (alike <= longest) continue;
     longest = alike;
-    period_ = earlier - last;
+    period_ = earlier - first;
   }
 }
 

@@ -5,6 +5,8 @@
 #include <optional>
 #include <span>
 
+#include "base/tuning.hpp"
+
 namespace hostlink::detail {
 
 /// Guesses which groups come next: those that followed when the latest turns last came in this
@@ -32,7 +34,7 @@ class forecast {
   std::size_t capacity_;
   /// How many turns ago the present one was last seen, or 0.
   std::size_t period_ = 0;
-  std::size_t trusted_turns_;
+  std::size_t trusted_turns_ = tuning::turns_ahead;
   bool begun_ = false;
 };
 

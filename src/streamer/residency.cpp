@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <numeric>
+#include <utility>
 
 #include "base/refuse.hpp"
 #include "base/text.hpp"
@@ -34,7 +35,8 @@ class spending {
     std::vector<std::size_t> groups(sizes_.size());
     std::iota(groups.begin(), groups.end(), 0);
     std::erase_if(groups, [&](std::size_t group) { return plan_.resident[group]; });
-    std::ranges::stable_sort(groups, std::greater(), [&](std::size_t at) { return sizes_[at]; });
+    std::ranges::sort(groups, std::greater(),
+                      [&](std::size_t at) { return std::pair(sizes_[at], at); });
     return groups;
   }
 
