@@ -22,6 +22,7 @@ __device__ unsigned atomicOr(unsigned*, unsigned);
 __device__ float sqrtf(float);
 __device__ float logf(float);
 __device__ float cospif(float);
+__device__ unsigned __float_as_uint(float);
 template <class Value>
 cudaError_t cudaMemcpyFromSymbol(void*, const Value&, size_t);
 template <class Value>
