@@ -164,9 +164,8 @@ void bind_memory(nb::module_& module) {
   });
   module.def("recycled_host_bound", detail::recycled_host_bound);
   module.def("prefer_huge_pages", [](std::uintptr_t address, std::size_t bytes) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    without_gil(
-        [&] { detail::prepare_host_array({reinterpret_cast<std::byte*>(address), bytes}); });
+    auto* start = reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
+    without_gil([&] { detail::prepare_host_array({start, bytes}); });
   });
   detail::free_lazily_when(captures_no_graph);
   bind_buffers(module);
