@@ -72,6 +72,8 @@ inline constexpr std::size_t uninterruptible_bytes = 1 * MiB;
 /// From this size a destination is asked whether it is new memory: a system call, against workers
 /// that all fault on one huge page, and each clear it.
 inline constexpr std::size_t min_untouched_bytes = huge_page_bytes;
+/// The threads that fault pages in beside a download: faults at once, against CPUs for its workers.
+inline constexpr std::size_t page_faulters = 12;
 /// A worker's nap until another thread has faulted its page in: wake-ups, against a late start.
 inline constexpr std::chrono::microseconds page_nap{100};
 

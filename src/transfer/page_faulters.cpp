@@ -1,5 +1,6 @@
 #include "transfer/page_faulters.hpp"
 
+#include <algorithm>
 #include <system_error>
 #include <utility>
 
@@ -13,8 +14,11 @@ page_faulters::page_faulters(std::shared_ptr<const new_pages> pages) {
   if (bytes < tuning::bytes_per_started_thread) return;
   try {
     task_.emplace("hostlink-helper", [this, bytes, pages = std::move(pages)] {
-      in_parallel(bytes, [&](std::size_t, std::size_t) {
-        if (!stopping_.load()) pages->fault_in_next();
+      // This thread is one of them, and `in_parallel` starts the others by the size.
+      const std::size_t most = (tuning::page_faulters - 1) * tuning::bytes_per_started_thread;
+      in_parallel(std::min(bytes, most), [&](std::size_t, std::size_t) {
+        while (!stopping_.load() && pages->fault_in_next()) {
+        }
       });
     });
   } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the workers will do it.
