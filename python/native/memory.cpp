@@ -167,6 +167,10 @@ void bind_memory(nb::module_& module) {
     auto* start = reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
     without_gil([&] { detail::prepare_host_array({start, bytes}); });
   });
+  module.def("discard_pages", [](std::uintptr_t address, std::size_t bytes) {
+    auto* start = reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
+    without_gil([&] { detail::discard_host_array({start, bytes}); });
+  });
   detail::free_lazily_when(captures_no_graph);
   bind_buffers(module);
   module.def("host_bytes", host_bytes);

@@ -106,6 +106,10 @@ std::shared_ptr<std::byte> new_host_array(std::size_t bytes) {
 
 void prepare_host_array(std::span<std::byte> memory) { prefer_huge_pages(memory); }
 
+void discard_host_array(std::span<std::byte> memory) {
+  if (driver::get().inspect(memory.data()).kind == memory_kind::pageable) discard_pages(memory);
+}
+
 std::size_t recycled_host_bound() {
   static const std::size_t bound =
       std::min(tuning::recycled_host_bytes, memory_budget() / tuning::recycled_host_share);

@@ -15,6 +15,9 @@ std::shared_ptr<std::byte> new_host_array(std::size_t bytes);
 
 /// Gives a new array from another allocator huge pages.
 void prepare_host_array(std::span<std::byte> memory);
+/// Gives the system the whole pages of an array that another allocator is about to free. Pinned
+/// memory keeps its pages, which the device knows.
+void discard_host_array(std::span<std::byte> memory);
 
 /// The most that is kept of dropped host arrays.
 std::size_t recycled_host_bound();

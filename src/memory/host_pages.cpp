@@ -74,6 +74,14 @@ void prefer_huge_pages(std::span<std::byte> memory) {
   if (looks_untouched(address_range::of(start, size))) madvise(start, size, MADV_HUGEPAGE);
 }
 
+void discard_pages(std::span<std::byte> memory) {
+  const std::size_t head =
+      round_up(address_of(memory.data()), page_bytes()) - address_of(memory.data());
+  if (memory.size() <= head) return;
+  madvise(memory.data() + head, (memory.size() - head) / page_bytes() * page_bytes(),
+          MADV_DONTNEED);
+}
+
 host_pages::host_pages(std::size_t bytes, int node)
     : size_(round_up(bytes, page_bytes())), data_(map_aligned(size_)), node_(node) {
   if (data_ == nullptr) throw std::bad_alloc();

@@ -20,6 +20,9 @@ bool looks_untouched(address_range memory);
 /// faulted in on huge pages.
 void prefer_huge_pages(std::span<std::byte> memory);
 
+/// Gives the system the whole pages within some anonymous memory, which then read as zeros.
+void discard_pages(std::span<std::byte> memory);
+
 /// Faults memory in on the calling thread. Its contents stay as they are.
 void fault_in(address_range memory);
 /// `fault_in` on as many threads as the size pays for.

@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import mmap
 import threading
 
 import numpy as np
@@ -83,6 +84,38 @@ def test_a_module_gives_its_host_memory_back(model, monkeypatch, in_background):
         if each.name == "hostlink-free":
             each.join()
     assert all(each.expired() for each in old)
+
+
+def test_only_memory_that_nothing_else_holds_loses_its_pages(monkeypatch):
+    count, discarded, discard = 50_000, [], _core.discard_pages
+    array = np.ones(count, np.float32)
+    values = [*(torch.ones(count) for _ in range(5)), torch.from_numpy(array)]
+    model = nn.ParameterList([*values, values[4][10:]])
+    held = [values[0][5:], values[1].untyped_storage(), values[2].numpy()]
+    alone = sorted(each.data_ptr() for each in values[3:5])
+    del values
+    monkeypatch.setattr(_core, "background_free_bytes", 1)
+    monkeypatch.setattr(
+        _core, "discard_pages", lambda at, size: discarded.append(at) or discard(at, size)
+    )
+    hostlink.to_device(model)
+    for each in threading.enumerate():
+        if each.name == "hostlink-free":
+            each.join()
+    assert sorted(discarded) == alone
+    held[1] = torch.empty(0).set_(held[1])
+    assert all((each == 1).all() for each in [*held, array, *model])
+
+
+def test_discarding_spares_the_neighbours_and_pinned_memory():
+    page = mmap.PAGESIZE
+    pageable = np.frombuffer(mmap.mmap(-1, 4 * page, flags=mmap.MAP_PRIVATE), np.uint8)
+    pinned = hostlink.pinned_empty(4 * page, "uint8")
+    for each in (pageable, pinned):
+        each.fill(1)
+        _core.discard_pages(each.ctypes.data + 1, 4 * page - 2)
+    assert pageable.reshape(4, page).sum(1).tolist() == [page, 0, 0, page]
+    assert pinned.all()
 
 
 def test_a_moved_module_trains_with_the_optimizer_that_it_had(model):

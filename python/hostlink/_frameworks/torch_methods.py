@@ -13,7 +13,6 @@ from typing import Any
 import torch
 
 from .. import _containers, _core
-from .._background import drop_in_background
 from .._conversion import Conversion
 from .._messages import Step, TreePath, Whole
 from .._streams import HOST
@@ -21,6 +20,7 @@ from .._tree import Parts, Tree
 from .._tree_move import TreeMove, held_arrays
 from . import of_own_class
 from .torch import FRAMEWORK, PLAIN
+from .torch_freeing import free_in_background
 from .torch_parts import can_move
 
 
@@ -86,7 +86,7 @@ class _Copies(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def release_replaced(self) -> None:
         replaced, self._replaced = self._replaced, []
-        drop_in_background(replaced, sum(each.nbytes for each in replaced))
+        free_in_background(replaced)
 
     def _is_ours(self, device: Any) -> bool:
         own = self._device

@@ -1,4 +1,3 @@
-import sys
 import threading
 from collections import deque
 from typing import Any
@@ -6,6 +5,7 @@ from typing import Any
 import torch
 
 from .. import _core
+from .torch_freeing import holders_of
 
 _TRIED = 8
 """How many storages of a size are asked whether they have been dropped."""
@@ -15,14 +15,11 @@ class _Kept:
     def __init__(self, size: int) -> None:
         self.storage = torch.UntypedStorage(size, device="cpu")
         self.size, self._address = size, self.storage.data_ptr()
-        self._own_references = self._references()
+        self._own_holders = holders_of(self.storage)
         _core.prefer_huge_pages(self._address, size)
 
-    def _references(self) -> tuple[int, int]:
-        return sys.getrefcount(self.storage), torch._C._storage_Use_Count(self.storage._cdata)
-
     def is_dropped(self) -> bool:
-        return self._references() == self._own_references
+        return holders_of(self.storage) == self._own_holders
 
     def is_as_new(self) -> bool:
         """`resize_`, `share_memory_` and `numpy` each change a storage for good."""

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 
 from .. import _core
-from .._background import drop_in_background
 from .._copy import copy
 from .._entry import Entry
 from .._frameworks.torch import FRAMEWORK, describe
+from .._frameworks.torch_freeing import free_in_background
 from .._move import to_device, to_host
 from .._order import usual_order
 from .._streams import HOST
@@ -77,7 +77,7 @@ def stream_from_stash(
             del stand_ins
             if freeing is not None:
                 freeing.join()
-            freeing = drop_in_background(replaced, size_of(batch) * on_host)
+            freeing = free_in_background(replaced)
             del replaced
         FRAMEWORK.release_cache()
         to_device(model, device=device)
