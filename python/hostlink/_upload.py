@@ -95,16 +95,15 @@ class Upload(TreeMove):
 
     def _begin_plainly(self, tree: Tree) -> list[Any]:
         """`begin` with fewer calls an array, if all are one framework's plain host arrays."""
-        arrays, frameworks, paths = zip(*tree.arrays, strict=True)
-        own = frameworks[0]
-        if set(frameworks) != {own} or set(map(own.plain_device_of, arrays)) != {HOST}:
+        own = tree.arrays[0][1]
+        arrays = [array for array, framework, _ in tree.arrays if framework is own]
+        if len(arrays) < len(tree.arrays) or set(map(own.plain_device_of, arrays)) != {HOST}:
             return []
         pairs = self._enter(own)
-        orders = itertools.repeat(pairs.order)
-        sources = list(map(own.view, arrays, orders))
-        results, views = zip(*map(own.new_on_device, sources, arrays, orders), strict=True)
-        pairs.dst, pairs.src, pairs.paths = list(views), sources, list(paths)
-        return list(results)
+        sources = list(map(own.view, arrays, itertools.repeat(pairs.order)))
+        results, pairs.dst = own.new_for_each(sources, arrays, pairs.order)
+        pairs.src, pairs.paths = sources, [path for _, _, path in tree.arrays]
+        return results
 
     def add(self, array: Any, framework: Framework, path: TreePath) -> Any:
         target = self.target or framework

@@ -88,6 +88,13 @@ class Framework:
         array = Array._empty(like.shape, like.dtype, order.stream.device)
         return array, array._view
 
+    def new_for_each(
+        self, likes: list[_core.View], sources: list[Any], order: Order
+    ) -> tuple[list[Any], list[_core.View]]:
+        """`new_on_device` for each source."""
+        made = [self.new_on_device(*each, order) for each in zip(likes, sources, strict=True)]
+        return [array for array, _ in made], [view for _, view in made]
+
     def template(self, like: _core.View, source: Any = None) -> Any:
         """What stands for `source` in making a result whose type or shape differs from it."""
 

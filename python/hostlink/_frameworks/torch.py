@@ -196,6 +196,13 @@ class Torch(Framework):
             tensor = torch.empty_like(source, device=device)
         return tensor, _core.view_of_new_tensor(tensor, like)
 
+    def new_for_each(
+        self, likes: list[_core.View], sources: list[Any], order: Order
+    ) -> tuple[list[Any], list[_core.View]]:
+        device, empty_like = _gpu(order.stream.device), torch.empty_like
+        tensors = [empty_like(each, device=device) for each in sources]
+        return tensors, list(map(_core.view_of_new_tensor, tensors, likes))
+
     def template(self, like: _core.View, source: Any = None) -> Any:
         if source is not None:
             return torch.empty_like(source, dtype=to_torch(like.dtype), device="meta")
@@ -271,6 +278,7 @@ class EmulatedTorch(Torch):
     allocating_in = Framework.allocating_in
     record_stream = Framework.record_stream
     reserve = Framework.reserve
+    new_for_each = Framework.new_for_each
 
     def device_of(self, array: Any) -> int:
         super().device_of(array)
