@@ -177,6 +177,19 @@ def test_a_model_needs_no_changes_and_may_fail_halfway(share, mode):
                 model(tokens, fails=True)
 
 
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("frozen", [False, True])
+def test_pytorch_chooses_the_products_that_it_does_for_a_resident_weight(frozen, mode):
+    chosen, x = [], random_input(3, 9, 128).transpose(0, 1)
+    for each in twins(layers(2).requires_grad_(not frozen))[:2]:
+        with mode(), torch.autograd.profiler.profile() as profile:
+            each[0](x)
+        chosen.append(
+            {event.name for event in profile.function_events if event.name.endswith("mm")}
+        )
+    assert chosen[0] == chosen[1] != set()
+
+
 def test_a_model_may_be_offloaded_in_inference_mode():
     with torch.inference_mode():
         resident, model = hostlink.to_device(layers()), layers()

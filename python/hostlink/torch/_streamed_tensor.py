@@ -7,6 +7,7 @@ of PyTorch's dispatcher, whoever makes it, so none can read a buffer that holds 
 import copy
 import functools
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, NoReturn
 
 import torch
@@ -151,20 +152,11 @@ class StreamedTensor(torch.Tensor):  # type: ignore[misc]
             return same
         if operation.is_view and getattr(args[0], "_weight", None) is not None:
             return args[0]._viewed_by(operation, args[1:], kwargs)
-
         # These may keep their arguments, or use them in another stream.
-        foreign = operation.namespace != "aten" or len(types) > 1
-        lends = not foreign and operation.overloadpacket is not aten.set_
-        with Leases() as leases:
-
-            def present(tensor: StreamedTensor) -> Any:
-                if tensor._weight is None:
-                    return torch.ops.hostlink.fetch(tensor._key, tensor.device, *tensor._layout())
-                values = _laid_over(leases.bytes_of(tensor._weight), *tensor._layout())
-                return values if lends else values.clone()
-
-            named = {name: _mapped(present, each) for name, each in kwargs.items()}
-            return leases.outliving(operation(*_mapped(present, args), **named))
+        copies = (
+            operation.namespace != "aten" or len(types) > 1 or operation.overloadpacket is aten.set_
+        )
+        return _run(operation, args, kwargs, copies)
 
     def __tensor_flatten__(self) -> tuple[list[str], Any]:
         return ["_key"], (self.device, self.dtype, self.storage_offset())
@@ -214,6 +206,30 @@ class StreamedTensor(torch.Tensor):  # type: ignore[misc]
         twin = self._dressed(self.detach())
         vars(twin).update(copy.deepcopy(attributes_of(self), memo))
         return twin
+
+
+def _run(operation: Any, args: Any, kwargs: Any, copies: bool) -> Any:
+    """Runs an operation with plain tensors in place of the streamed ones.
+
+    In inference mode, `linear` and its like come here whole. They choose their kernels by whether
+    views of the weight require grad, so they are shown what a resident weight would show.
+    """
+    whole = torch.is_inference_mode_enabled()
+
+    def present(tensor: StreamedTensor) -> Any:
+        if tensor._weight is None:
+            return torch.ops.hostlink.fetch(tensor._key, tensor.device, *tensor._layout())
+        tracked = whole and tensor.requires_grad
+        with torch.inference_mode(False) if tracked else nullcontext():
+            values = _laid_over(leases.bytes_of(tensor._weight), *tensor._layout())
+            values = values.clone() if copies else values
+            return values.detach().requires_grad_() if tracked else values
+
+    with Leases() as leases:
+        placed = _mapped(present, args)
+        named = {name: _mapped(present, each) for name, each in kwargs.items()}
+        with torch.overrides.enable_reentrant_dispatch() if whole else nullcontext():
+            return leases.outliving(operation(*placed, **named))
 
 
 def attributes_of(tensor: Any) -> dict[str, Any]:
