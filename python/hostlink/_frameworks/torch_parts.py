@@ -135,7 +135,7 @@ def can_move(tensor: Any) -> bool:
 
 
 def parts_of(tensor: Any, move: "TreeMove", path: TreePath) -> Parts:
-    if type(tensor).__module__ == "hostlink.torch":
+    if type(tensor).__module__ == "hostlink.torch._streamed_tensor":
         return _of_streamed(tensor, move, path)
     if _is_wrapper(tensor):
         return _of_wrapper(tensor, move)

@@ -84,7 +84,6 @@ class StreamedTensor(torch.Tensor):  # type: ignore[misc]
         _weight: None while a compiler traces the tensor.
     """
 
-    __module__ = "hostlink.torch"
     __torch_function__ = torch._C._disabled_torch_function_impl
     _key: Any
     _weight: Weight | None
