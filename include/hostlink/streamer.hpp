@@ -25,8 +25,8 @@ struct streamed_array {
   /// An array of a stash, which this keeps alive. On the device it has the strides of its `form`.
   streamed_array(stash from, std::size_t at)
       : array(from.form(at)), held(std::move(from)), index(at) {}
-  /// An entry of a file, or memory that stays alive and unchanged until the streamer is dropped.
-  /// On the device it is row-major.
+  /// An entry of a file, or memory that stays alive and unchanged until the streamer and its
+  /// leases have been dropped. On the device it is row-major.
   streamed_array(array_ref source) : array(std::move(source)) {}
 
   array_ref array;
@@ -119,7 +119,8 @@ class group_lease {
 
 /// Has each group on the device before its turn, and reuses its room afterwards. Thread-safe.
 ///
-/// Copies of a streamer share its state. The last may be dropped while its copies run.
+/// Copies of a streamer share its state. The last may be dropped while its copies run. That waits
+/// for them only if some array is in the caller's own memory, which may then be freed at once.
 class HOSTLINK_API streamer {
  public:
   /// Blocks until the resident groups have arrived, and starts on the first of the others.

@@ -29,6 +29,11 @@ bool group_source::in_file() const {
       arrays_, [](const streamed_array& each) { return array_file::of(each.array) != nullptr; });
 }
 
+bool group_source::borrows() const {
+  return std::ranges::any_of(
+      arrays_, [](const streamed_array& each) { return !each.held && !each.array.in_file(); });
+}
+
 std::vector<array_ref> group_source::arrays_at(std::byte* room) const {
   std::vector<array_ref> placed;
   placed.reserve(arrays_.size());

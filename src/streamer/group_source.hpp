@@ -17,6 +17,8 @@ class group_source {
 
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
   [[nodiscard]] bool in_file() const;
+  /// Whether some array is in memory that the group does not keep alive.
+  [[nodiscard]] bool borrows() const;
 
   [[nodiscard]] std::vector<array_ref> arrays_at(std::byte* room) const;
   /// Enqueues the copies into `room`. Blocks until any read of a file has succeeded.

@@ -131,6 +131,8 @@ void streaming::wind_down() {
   sender_.stop();
   std::vector<memory_owner> owners{memory_};
   try {
+    // The caller knows nothing of the groups that were sent ahead.
+    if (std::ranges::any_of(groups_, &group_source::borrows)) wait_for_stream(sender_.bound());
     for (const auto& each : last_uses_)
       driver::get().wait_event(sender_.bound(), each.second->get());
     if (!untracked_use_) {

@@ -225,6 +225,14 @@ TEST(streamer, keeps_its_memory_until_its_last_user_has_run) {
   }
 }
 
+TEST(streamer, has_finished_with_the_callers_memory_once_it_is_dropped) {
+  const stream s;
+  const layers model(3, layer_bytes, kept_in::memory);
+  rig::get().spin(s, nullptr, 200ms);
+  static_cast<void>(streamer(model.groups, {.device_budget = 2 * layer_bytes, .stream = s}));
+  EXPECT_TRUE(gpu().stream_done(gpu().bind(s)));
+}
+
 TEST(streamer, serves_several_threads) {
   for (const kept_in where : {kept_in::pageable_stash, kept_in::file}) {
     std::array<layers, 3> views{layers(7, layer_bytes, where),
