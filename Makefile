@@ -72,11 +72,13 @@ test-python: $(VENV)/ready
 
 # This build also shows that each file compiles by itself.
 asan-build: SANITIZING = -DHOSTLINK_SANITIZE=address,undefined -DHOSTLINK_UNITY=OFF
+asan-build: OPTIMISING = -Og
 tsan-build: SANITIZING = -DHOSTLINK_SANITIZE=thread
+tsan-build: OPTIMISING = -O1
 asan-build tsan-build: %-build:
 	@scripts/setup.sh build test
 	$(CONFIGURE) -B build/$* $(QUICK) $(CHECKED) $(SANITIZING) \
-	  -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-O1 -g1"
+	  -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$(OPTIMISING) -g1"
 	cmake --build build/$* -j $(JOBS) --target hostlink_tests
 
 # These have one thread at work, and many bytes.
