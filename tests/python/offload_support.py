@@ -9,6 +9,8 @@ from support import framework
 import hostlink
 
 torch = framework("torch")
+if not hasattr(torch._C, "_set_storage_data_ptr_access_error_msg"):
+    pytest.skip("offload needs a later PyTorch", allow_module_level=True)
 
 from hostlink.torch import offload  # noqa: E402
 

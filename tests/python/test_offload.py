@@ -220,6 +220,12 @@ def test_what_cannot_be_offloaded_is_refused_by_name():
     assert offload(nn.ReLU(), device_budget=2**70).report().resident == ()
 
 
+def test_a_pytorch_that_cannot_guard_a_storage_is_refused(monkeypatch):
+    monkeypatch.delattr(torch._C, "_set_storage_data_ptr_access_error_msg")
+    with pytest.raises(hostlink.Error, match="Upgrade"):
+        offload(layers(2))
+
+
 def test_a_process_may_exit_while_it_streams():
     run_python(
         """

@@ -14,7 +14,7 @@ from ._budget import Layout, layout_for, parse_budget, size_text
 from ._slots import Slot, listed, size_of, slots_of
 from ._storages import release_device_memory
 from ._stored_weights import entries_for
-from ._streamed_tensor import StreamedTensor
+from ._streamed_tensor import StreamedTensor, require_recent_torch
 from ._unloading import put_back, stream_from_file, stream_from_stash
 from ._weights import Feed
 
@@ -191,6 +191,7 @@ def offload(
         hostlink.Error: The model is offloaded already, or memory ran out.
     """
     _core.enter()
+    require_recent_torch()
     if not isinstance(model, torch.nn.Module):
         raise TypeError(
             f"offload takes a torch.nn.Module, not a {type(model).__name__}. For a pipeline, put "

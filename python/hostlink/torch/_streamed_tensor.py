@@ -49,11 +49,17 @@ def _reach(tensor: Any) -> int:
 
 def _forbid_reading(tensor: Any) -> None:
     """Code that takes its storage, as `other.data = tensor` does, would get a null pointer."""
-    if hasattr(torch._C, "_set_storage_data_ptr_access_error_msg"):
-        message = "This is the storage of a weight that hostlink has offloaded. Use its clone()."
-        torch._C._set_storage_data_ptr_access_error_msg(tensor.untyped_storage()._cdata, message)
-    else:
-        torch._C._set_throw_on_mutable_data_ptr(tensor)
+    message = "This is the storage of a weight that hostlink has offloaded. Use its clone()."
+    torch._C._set_storage_data_ptr_access_error_msg(tensor.untyped_storage()._cdata, message)
+
+
+def require_recent_torch() -> None:
+    if not hasattr(torch._C, "_set_storage_data_ptr_access_error_msg"):
+        raise Error(
+            f"PyTorch {torch.__version__} cannot keep kernels off a tensor that has no memory, "
+            "which offload needs. Upgrade it.",
+            "unsupported",
+        )
 
 
 def _mapped(function: Callable[[Any], Any], value: Any) -> Any:
