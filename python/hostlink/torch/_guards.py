@@ -9,6 +9,7 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from .._error import Error
+from .._frameworks.torch import FRAMEWORK
 
 lifted = torch._C.DisableTorchFunctionSubclass
 """A context in which guarded tensors answer as others do."""
@@ -19,6 +20,11 @@ _HARMLESS = {
     *("device", "get_device", "is_cpu", "is_cuda", "is_meta", "is_leaf", "requires_grad"),
     *("shape", "size"),
 }
+
+
+def refuse_capture(done: str) -> None:
+    if FRAMEWORK.is_capturing():
+        raise Error(f"Nothing can be {done} while a graph is captured.", "capturing")
 
 
 def _refuse(what: str) -> NoReturn:

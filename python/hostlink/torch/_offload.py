@@ -11,6 +11,7 @@ from .._move import to_host
 from .._stash import parse_memory
 from .._streams import HOST, parse_device
 from ._budget import Layout, layout_for, parse_budget, size_text
+from ._guards import refuse_capture
 from ._slots import Slot, listed, size_of, slots_of
 from ._storages import release_device_memory
 from ._stored_weights import entries_for
@@ -114,7 +115,7 @@ class Offloaded:
         _core.enter()
         if self._model is None:
             return
-        _refuse_capture()
+        refuse_capture("offloaded or removed")
         FRAMEWORK.synchronize(self._device)
         self.report()
         if self._feed is not None:
@@ -128,11 +129,6 @@ class Offloaded:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("The handle of an offloaded model lives in this process alone.")
-
-
-def _refuse_capture() -> None:
-    if FRAMEWORK.is_capturing():
-        raise Error("Nothing can be offloaded or removed while a graph is captured.", "capturing")
 
 
 def _check(slots: list[Slot], has_file: bool) -> None:
@@ -198,7 +194,7 @@ def offload(
             "its modules in a torch.nn.ModuleList."
         )
     kind, budget, number = parse_memory(memory), parse_budget(device_budget), parse_device(device)
-    _refuse_capture()
+    refuse_capture("offloaded or removed")
     slots = slots_of(model)
     _check(slots, weights is not None)
     entries = None if weights is None else entries_for(slots, weights)

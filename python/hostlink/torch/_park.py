@@ -2,18 +2,12 @@ from typing import Any, NoReturn
 
 from .. import _core
 from .._background import drop_in_background
-from .._error import Error
 from .._frameworks.torch import FRAMEWORK
 from .._messages import path_text, some_of, warn
 from .._stash import parse_memory
 from . import _guards, _storages
 from ._contents import Contents, Used
 from ._storages import HostCopy, by_device
-
-
-def _refuse_capture() -> None:
-    if FRAMEWORK.is_capturing():
-        raise Error("Nothing can be parked or resumed while a graph is captured.", "capturing")
 
 
 class Parked:
@@ -54,7 +48,7 @@ class Parked:
                 Ctrl-C, and the call can be made again.
         """
         _core.enter()
-        _refuse_capture()
+        _guards.refuse_capture("parked or resumed")
         # Another handle may have resumed some, whose values have moved on since.
         self._pairs = [pair for pair in self._pairs if pair[1].parked or pair[1].guards]
         with _guards.lifted():
@@ -97,7 +91,7 @@ def park(*things: Any, unchanged: bool = False, memory: str = "auto", pack: bool
     """
     _core.enter()
     kind = parse_memory(memory) or parse_memory("auto" if unchanged else "pageable")
-    _refuse_capture()
+    _guards.refuse_capture("parked or resumed")
     with _guards.lifted():
         contents = Contents(things, _storages.is_parked)
         movable = [used for used in contents.used if FRAMEWORK.can_vacate(used.storage)]
