@@ -67,7 +67,7 @@ class Feed:
     """Streams groups of weights through one buffer, until it is stopped."""
 
     def __init__(self, groups: list[list[Weight]], buffer_bytes: int, device: int) -> None:
-        buffer = device_bytes(buffer_bytes - buffer_bytes % _core.streamed_alignment, device)
+        buffer = device_bytes(buffer_bytes, device)
         sources = [[each.source for each in group] for group in groups]
         streamer = _core.Streamer(sources, describe(buffer), *usual_order(FRAMEWORK, device).stream)
         self.running: tuple[_core.Streamer, Any] | None = streamer, buffer
