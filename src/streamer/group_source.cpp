@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "array/array_file.hpp"
 #include "array/geometry.hpp"
 #include "stash/contents.hpp"
 #include "transfer/submit.hpp"
@@ -25,8 +24,8 @@ group_source::group_source(array_group arrays) : arrays_(std::move(arrays)) {
 }
 
 bool group_source::in_file() const {
-  return std::ranges::any_of(
-      arrays_, [](const streamed_array& each) { return array_file::of(each.array) != nullptr; });
+  return std::ranges::any_of(arrays_,
+                             [](const streamed_array& each) { return each.array.in_file(); });
 }
 
 bool group_source::borrows() const {
