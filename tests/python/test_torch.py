@@ -1,5 +1,3 @@
-import time
-
 import numpy as np
 import pytest
 from support import EMULATED, device_bytes, framework, needs_gpu, random_array
@@ -187,9 +185,7 @@ def test_dropping_a_large_array_leaves_a_capture_valid_and_gives_the_memory_back
     assert values.tolist() == [1] * 4
     before = torch.cuda.mem_get_info()[0]
     held.pop()
-    deadline = time.monotonic() + 20  # The memory is freed once the device has passed a fence.
-    while torch.cuda.mem_get_info()[0] - before < 2 << 30:
-        assert time.monotonic() < deadline
+    assert torch.cuda.mem_get_info()[0] - before >= 2 << 30
 
 
 @needs_gpu
