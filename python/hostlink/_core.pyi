@@ -148,6 +148,9 @@ def create_stream(device: int, /) -> int:
     """A non-blocking stream that lives as long as the process."""
 
 def wait_stream(device: int, handle: int, first_device: int, first_handle: int, /) -> None: ...
+def synchronize(device: int, /) -> None:
+    """Waits for every stream of the device."""
+
 def occupy_emulated(device: int, handle: int, seconds: float, /) -> None:
     """Stands in for a long kernel on the emulated device."""
 

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "bindings.hpp"
+#include "driver/device_wait.hpp"
 #include "driver/emulated/emulated_driver.hpp"
 
 namespace hostlink::python {
@@ -43,6 +44,14 @@ void wait_stream(int device, std::uintptr_t handle, int first_device, std::uintp
   without_gil([&] { stream_of(device, handle).wait(stream_of(first_device, first)); });
 }
 
+void synchronize(int device) {
+  without_gil([&] {
+    const detail::pooled_event all_work(device);
+    driver::get().record_device(device, all_work.get());
+    detail::wait_for_event(device, all_work.get());
+  });
+}
+
 void occupy_emulated(int device, std::uintptr_t handle, double seconds) {
   auto& gpu = dynamic_cast<detail::emulated_driver&>(driver::get());
   gpu.launch(gpu.bind(stream_of(device, handle)),
@@ -59,6 +68,7 @@ void bind_streams(nb::module_& module) {
   module.def("stream_device", stream_device);
   module.def("create_stream", create_stream);
   module.def("wait_stream", wait_stream);
+  module.def("synchronize", synchronize);
   module.def("occupy_emulated", occupy_emulated);
 }
 

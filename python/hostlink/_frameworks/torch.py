@@ -300,7 +300,7 @@ class EmulatedTorch(Torch):
         return tensor, _core.view_of_new_tensor(tensor, like)
 
     def synchronize(self, device: int) -> None:
-        _core.keep_until(None, device, LEGACY).wait()
+        _core.synchronize(device)
 
     def torch_device(self, device: int) -> Any:
         return torch.device("cpu")
