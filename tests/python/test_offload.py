@@ -6,7 +6,7 @@ import weakref
 
 import pytest
 from offload_support import layers, least_budget, random_input, same_bits, size_of, torch, twins
-from support import EMULATED, is_on_device, needs_gpu, run_python
+from support import is_on_device, needs_gpu, new_stream, occupy, run_python
 
 import hostlink
 from hostlink import _core
@@ -121,20 +121,18 @@ def test_remove_leaves_the_same_parameters_on_the_host():
     assert "0.weight" in handle.report().streamed
 
 
-def test_remove_gives_back_the_buffer_and_the_stashes():
+@pytest.mark.parametrize("memory", ["pageable", "pinned"])
+def test_remove_gives_back_the_buffer_and_the_stashes(memory):
     gc.collect()
     before, model = hostlink.pool_stats()["registered"], layers()
-    handle = offload(model, device_budget=3 * LAYER, memory="pinned")
+    handle = offload(model, device_budget=3 * LAYER, memory=memory)
     buffer = weakref.ref(handle._feed.running[1].untyped_storage())
     model(random_input(4, 128))
-    assert hostlink.pool_stats()["registered"] > before
+    assert (hostlink.pool_stats()["registered"] > before) == (memory == "pinned")
+    busy = new_stream()
+    occupy(busy, 0.3)
+    handle._feed.running[0].acquire(0, 0, busy).release()
     handle.remove()
-    for _ in range(1000):
-        _core.occupy_emulated(0, 1, 0.001) if EMULATED else None
-        FRAMEWORK.synchronize(0)
-        hostlink.trim()
-        if buffer() is None:
-            break
     assert buffer() is None
     assert hostlink.pool_stats()["registered"] == before
 

@@ -123,6 +123,7 @@ class Offloaded:
         with torch.inference_mode(False), torch.no_grad():
             put_back(slots_of(self._model), on_host=True)
             to_host(self._model)
+        FRAMEWORK.synchronize(self._device)  # The stopped streamer may still have been sending.
         self._model = None
         _core.enter()  # Lets go of the buffer.
         release_device_memory()
