@@ -86,6 +86,12 @@ def occupy(stream, seconds):
     assert _cuda().cuLaunchHostFunc(ctypes.c_void_p(stream), sleep, microseconds) == 0
 
 
+def trim_when_idle():
+    """trim alone leaves the memory that the copies of earlier tests still hold."""
+    _core.synchronize(0)
+    hostlink.trim()
+
+
 def random_array(shape, dtype=np.float32, seed=0):
     """Every bit pattern is as likely as any other, NaNs included."""
     dtype = np.dtype(dtype)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from file_support import described
-from support import new_stream, occupy, random_array
+from support import new_stream, occupy, random_array, trim_when_idle
 
 import hostlink
 from hostlink._frameworks.builtin import Own
@@ -59,7 +59,7 @@ def test_the_first_array_arrives_before_the_last_is_allocated(path, arrays, monk
             time.sleep(0.01)
         checked.append(arrived())
 
-    hostlink.trim()  # Recycled memory may hold the same values.
+    trim_when_idle()  # Recycled memory may hold the same values.
     checked, heard, total = [], [], sum(each.nbytes for each in arrays.values())
     before_later_slabs(monkeypatch, check)
     result = hostlink.load(path, progress=lambda *both: heard.append(both))

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import device_bytes, random_array, run_python
+from support import device_bytes, random_array, run_python, trim_when_idle
 
 import hostlink
 
@@ -8,7 +8,7 @@ MIB = 1 << 20
 
 
 def test_a_kept_result_is_never_reused_and_a_dropped_one_is():
-    hostlink.trim()
+    trim_when_idle()
     ones, twos = hostlink.to_device([np.full(4 * MIB, value, np.uint8) for value in (1, 2)])
     first = hostlink.to_host(ones)
     address, part = first.ctypes.data, first[10:20]

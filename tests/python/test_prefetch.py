@@ -7,7 +7,7 @@ import weakref
 
 import numpy as np
 import pytest
-from support import LEGACY, DeviceView, device_bytes, framework, new_stream, occupy
+from support import LEGACY, DeviceView, device_bytes, framework, new_stream, occupy, trim_when_idle
 
 import hostlink
 from hostlink import _prefetch
@@ -115,7 +115,7 @@ def test_leaving_early_leaks_nothing():
             closed.append(True)
 
     gc.collect()
-    hostlink.trim()
+    trim_when_idle()
     threads = threading.active_count()
     gc.disable()
     try:

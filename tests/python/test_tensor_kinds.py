@@ -1,7 +1,7 @@
 """Tensors are treated as `.to()` treats them, and no pointer is used beyond its storage."""
 
 import pytest
-from support import EMULATED, framework, is_on_device, run_python
+from support import EMULATED, framework, is_on_device, run_python, trim_when_idle
 
 import hostlink
 
@@ -184,7 +184,7 @@ def test_a_host_result_can_be_resized(size):
     "keep", [lambda t: t, lambda t: t[5:], lambda t: t.untyped_storage(), lambda t: t.numpy()]
 )
 def test_a_host_results_memory_is_used_again_only_once_nothing_holds_it(keep):
-    hostlink.trim()
+    trim_when_idle()
     on_device = hostlink.to_device(torch.ones(1 << 20))
     first = hostlink.to_host(on_device)
     address, kept = first.data_ptr(), keep(first)
