@@ -3,7 +3,9 @@
 #include <nvtx3/nvToolsExt.h>
 
 #include <algorithm>
+#include <array>
 #include <string>
+#include <thread>
 
 #include "support/support.hpp"
 
@@ -65,6 +67,23 @@ TEST(profiler, sees_a_range_around_each_public_transfer) {
     EXPECT_EQ(noted.substr(0, noted.find_first_of("()", 1)), "(hostlink " + name);
     EXPECT_EQ(std::ranges::count(noted, '('), std::ranges::count(noted, ')')) << noted;
   }
+}
+
+// Under ThreadSanitizer, this also finds a race on the table that NVTX fills at its first call.
+TEST(profiler, sees_the_first_call_of_every_thread) {
+  std::array<std::string, 4> noted;
+  std::vector<std::jthread> threads;
+  threads.reserve(noted.size());
+  for (std::string& each : noted) {
+    threads.emplace_back([&each] {
+      int value = 0;
+      noted_ranges = &each;
+      std::ignore = to_device(array_ref(&value, {1}));
+    });
+  }
+  threads.clear();
+  for (const std::string& each : noted)
+    EXPECT_TRUE(each.starts_with("(hostlink to_device")) << each;
 }
 
 }  // namespace
