@@ -183,6 +183,7 @@ def test_dropping_a_large_array_leaves_a_capture_valid_and_gives_the_memory_back
         held.pop()
     graph.replay()
     assert values.tolist() == [1] * 4
+    large()  # The driver takes 2 MiB for good when the first stream frees memory.
     before = torch.cuda.mem_get_info()[0]
     held.pop()
     assert torch.cuda.mem_get_info()[0] - before >= 2 << 30
