@@ -239,6 +239,9 @@ inline constexpr std::size_t small_group_share = 128;
 /// A model is packed in batches of this size, or of its buffer's: calls, against host memory that
 /// holds a batch twice.
 inline constexpr std::size_t offload_batch_bytes = 512 * MiB;
+/// The groups that are read from files at once. A second keeps the workers reading while the first
+/// ends and the next begins; more delay the group that is needed first.
+inline constexpr std::size_t file_streams = 2;
 /// How far ahead groups are sent: a busy link, against the driver's queue and the cost of an error.
 inline constexpr std::size_t turns_ahead = 32;
 /// What a forecast remembers and compares: longer orders that it learns, against time after a wrong

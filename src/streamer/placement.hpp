@@ -20,7 +20,7 @@ struct arrival {
 
   event arrived;
   std::promise<void> promise;
-  /// Ready once `arrived` has been recorded, or with the reason why it never will be.
+  /// Ready once `arrived` has been recorded, with the reason if the group will not arrive whole.
   std::shared_future<void> enqueued = promise.get_future().share();
   /// Set if the group loses its room before it is sent.
   std::atomic<bool> cancelled{false};

@@ -2,13 +2,59 @@
 
 #include <utility>
 
-namespace hostlink::detail {
+#include "base/process.hpp"
 
-sender::sender(int device, bool reads_files) : stream_({.device = device}) {
-  if (reads_files) thread_.emplace("hostlink-stream", [this] { serve(); });
+namespace hostlink::detail {
+namespace {
+
+void add_to(sender::hazards& all, const sender::hazards& more) {
+  all.uses.insert(all.uses.end(), more.uses.begin(), more.uses.end());
+  all.sendings.insert(all.sendings.end(), more.sendings.begin(), more.sendings.end());
 }
 
+}  // namespace
+
+void wait_until_enqueued(const arrival& sending) {
+  wait_until([&](const backoff&) {
+    process::require_usable();
+    const bool ready = sending.enqueued.wait_for(tuning::check_period) == std::future_status::ready;
+    return ready ? poll_result::finished : poll_result::advanced;
+  });
+}
+
+sender::sender(int device, bool reads_files) {
+  const std::size_t count = reads_files ? tuning::file_streams : 1;
+  while (lines_.size() < count) lines_.emplace_back(device, reads_files);
+}
+
+void sender::follow(bound_stream other) const {
+  for (const line& each : lines_) driver::get().wait_stream(each.bound(), other);
+}
+
+void sender::join() const {
+  for (std::size_t at = 1; at < lines_.size(); ++at) {
+    driver::get().wait_stream(bound(), lines_[at].bound());
+  }
+}
+
+// A group evicts the whole of another, so the next group may take room whose hazards only the first
+// was given.
 void sender::send(errand next) {
+  for (line& each : lines_) add_to(each.passed_by, next.after);
+  line& chosen = lines_[errands_++ % lines_.size()];
+  next.after = std::exchange(chosen.passed_by, {});
+  chosen.send(std::move(next));
+}
+
+void sender::stop() {
+  for (line& each : lines_) each.stop();
+}
+
+sender::line::line(int device, bool has_thread) : stream_({.device = device}) {
+  if (has_thread) thread_.emplace("hostlink-stream", [this] { serve(); });
+}
+
+void sender::line::send(errand next) {
   if (!thread_) {
     run(next);
     return;
@@ -18,19 +64,31 @@ void sender::send(errand next) {
   changed_.notify_one();
 }
 
-void sender::run(const errand& due) {
+void sender::line::wait_for_owed() {
+  driver& gpu = driver::get();
+  auto& [uses, sendings] = owed_;
+  for (; !uses.empty(); uses.pop_back()) gpu.wait_event(bound(), uses.back()->get());
+  for (; !sendings.empty(); sendings.pop_back()) {
+    wait_until_enqueued(*sendings.back());
+    gpu.wait_event(bound(), sendings.back()->arrived.get());
+  }
+}
+
+void sender::line::run(const errand& due) {
+  const auto mark_end = [&] { driver::get().record(bound(), due.result->arrived.get()); };
   try {
-    owed_.insert(owed_.end(), due.after.begin(), due.after.end());
-    for (; !owed_.empty(); owed_.pop_back()) driver::get().wait_event(bound(), owed_.back()->get());
+    add_to(owed_, due.after);
+    wait_for_owed();
     if (!due.result->cancelled.load()) due.source->send(due.room, bound());
-    driver::get().record(bound(), due.result->arrived.get());
+    mark_end();
     due.result->promise.set_value();
   } catch (...) {
+    process::clean_up(mark_end);  // Some of the group's arrays may be on their way.
     due.result->promise.set_exception(std::current_exception());
   }
 }
 
-void sender::serve() {
+void sender::line::serve() {
   for (std::unique_lock lock(mutex_);; lock.lock()) {
     changed_.wait(lock, [&] { return stopping_ || !queue_.empty(); });
     if (stopping_) return;
@@ -41,7 +99,7 @@ void sender::serve() {
   }
 }
 
-void sender::stop() {
+void sender::line::stop() {
   {
     const std::lock_guard lock(mutex_);
     stopping_ = true;

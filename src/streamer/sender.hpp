@@ -15,25 +15,34 @@
 
 namespace hostlink::detail {
 
-/// Sends groups to the device, one after another and in a stream of its own. A group that waits for
-/// some room's last users therefore does so for all later groups too.
+/// Returns once the sending's event has been recorded, or it has failed.
+void wait_until_enqueued(const arrival& sending);
+
+/// Sends groups to the device in streams of its own, which take turns. A group waits for its own
+/// hazards, and for those of all earlier groups.
 class sender {
  public:
+  /// Work that may still touch some room of the buffer.
+  struct hazards {
+    std::vector<std::shared_ptr<pooled_event>> uses{};
+    std::vector<std::shared_ptr<const arrival>> sendings{};
+  };
   struct errand {
     const group_source* source = nullptr;
     std::byte* room = nullptr;
-    /// The last uses of what was in that room.
-    std::vector<std::shared_ptr<pooled_event>> after{};
+    hazards after{};
     std::shared_ptr<arrival> result{};
   };
 
-  /// Reading a file blocks, so a sender that `reads_files` has a thread.
+  /// Reading a file blocks, so a sender that `reads_files` has a thread for each stream.
   sender(int device, bool reads_files);
-  sender(const sender&) = delete;
-  sender& operator=(const sender&) = delete;
-  ~sender() { stop(); }
 
-  [[nodiscard]] bound_stream bound() const { return {stream_.device(), stream_.get()}; }
+  /// The first of the streams.
+  [[nodiscard]] bound_stream bound() const { return lines_.front().bound(); }
+  /// Makes every later group follow the work that is now in `other`.
+  void follow(bound_stream other) const;
+  /// Makes the first stream follow the work that is now in the others.
+  void join() const;
 
   /// A failure goes to the errand's `result`. One thread calls this at a time.
   void send(errand next);
@@ -41,17 +50,38 @@ class sender {
   void stop();
 
  private:
-  void run(const errand& due);
-  void serve();
+  /// One stream, which runs its errands in order.
+  class line {
+   public:
+    line(int device, bool has_thread);
+    line(const line&) = delete;
+    line& operator=(const line&) = delete;
+    ~line() { stop(); }
 
-  stream stream_;
-  /// Of the errands that have begun, the last uses that the stream has yet to wait for.
-  std::vector<std::shared_ptr<pooled_event>> owed_;
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::deque<errand> queue_;
-  bool stopping_ = false;
-  std::optional<background_task> thread_;
+    [[nodiscard]] bound_stream bound() const { return {stream_.device(), stream_.get()}; }
+    void send(errand next);
+    void stop();
+
+    /// The hazards of the errands since this line's last.
+    hazards passed_by;
+
+   private:
+    void wait_for_owed();
+    void run(const errand& due);
+    void serve();
+
+    stream stream_;
+    /// Of the errands that have begun, the hazards that the stream has yet to wait for.
+    hazards owed_;
+    std::mutex mutex_;
+    std::condition_variable changed_;
+    std::deque<errand> queue_;
+    bool stopping_ = false;
+    std::optional<background_task> thread_;
+  };
+
+  std::deque<line> lines_;
+  std::size_t errands_ = 0;
 };
 
 }  // namespace hostlink::detail

@@ -60,14 +60,6 @@ std::vector<std::size_t> streamed_in(std::vector<std::size_t> order, const resid
 
 bool is_leased(const placement& each) { return each.leases > 0; }
 
-void wait_until_enqueued(const arrival& sending) {
-  wait_until([&](const backoff&) {
-    process::require_usable();
-    const bool ready = sending.enqueued.wait_for(tuning::check_period) == std::future_status::ready;
-    return ready ? poll_result::finished : poll_result::advanced;
-  });
-}
-
 /// Nothing may run the caller's code while it has a streamer's lock.
 class uninterrupted_lock {
  public:
@@ -116,7 +108,7 @@ void streaming::load_residents(const streamer_options& options) {
   const auto total = static_cast<std::int64_t>(layout_.buffer_bytes + layout_.resident_bytes);
   const array_ref form(static_cast<const void*>(nullptr), dtype::uint8, {total});
   memory_ = new_device_arrays({&form, 1}, device_, options.allocator).front().memory();
-  gpu.wait_stream(sender_.bound(), first);
+  sender_.follow(first);
   std::size_t offset = layout_.buffer_bytes;
   for (std::size_t group = 0; group < groups_.size(); ++group) {
     if (!layout_.resident[group]) continue;
@@ -131,6 +123,7 @@ void streaming::wind_down() {
   sender_.stop();
   std::vector<memory_owner> owners{memory_};
   try {
+    sender_.join();
     // The caller knows nothing of the groups that were sent ahead.
     if (std::ranges::any_of(groups_, &group_source::borrows)) wait_for_stream(sender_.bound());
     for (const auto& each : last_uses_)
@@ -175,7 +168,8 @@ std::shared_ptr<placement> streaming::send(std::size_t group,
   sender::errand next{.source = &source, .room = memory_.get() + *offset, .result = added->sending};
   for (const auto& replaced : buffer_.add(added)) {
     replaced->sending->cancelled = true;
-    for (const auto& each : replaced->last_uses) next.after.push_back(each.second);
+    for (const auto& each : replaced->last_uses) next.after.uses.push_back(each.second);
+    next.after.sendings.push_back(replaced->sending);
   }
   counts_.moved_bytes += source.bytes();
   sender_.send(std::move(next));

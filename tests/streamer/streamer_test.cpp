@@ -177,6 +177,26 @@ TEST(streamer, gives_no_lease_on_a_failed_read_and_reads_again) {
   EXPECT_TRUE(model.all_saw_their_own());
 }
 
+TEST(streamer, lets_no_late_read_of_a_wrong_guess_overwrite_another_group) {
+  const stream s;
+  layers model(4, layer_bytes, kept_in::file);
+  {
+    std::atomic<int> reads{0};
+    file_system disk;
+    disk.on_read = [&](file_system::request&) {
+      if (reads++ == 0) std::this_thread::sleep_for(200ms);
+      return 0;
+    };
+    const streamer source(model.groups, room_for(1));
+    while (reads == 0) std::this_thread::yield();
+    const group_lease lease = source.acquire(2, s);
+    std::this_thread::sleep_for(300ms);
+    model.use(lease, 2, s);
+  }
+  s.sync();
+  EXPECT_TRUE(model.all_saw_their_own());
+}
+
 TEST(streamer, gives_no_lease_on_a_file_that_has_changed) {
   const stream s;
   layers model(5, layer_bytes, kept_in::file);
