@@ -23,7 +23,8 @@ std::vector<hostlink::array_group> stashed_layers() {
   std::vector<hostlink::array_group> groups;
   for (int layer = 0; layer < layers; ++layer) {
     hostlink::copy(scratch, std::vector(width, static_cast<float>(layer)));
-    groups.push_back({{hostlink::stash(arrays), 0}});
+    const hostlink::stash kept(arrays, {.memory = hostlink::stash_memory::preferably_pinned});
+    groups.push_back({{kept, 0}});
   }
   return groups;
 }

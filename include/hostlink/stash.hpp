@@ -25,6 +25,9 @@ enum class stash_memory {
   automatic,
   pageable,
   pinned,
+  /// Pinned if the pinned limit allows it. This suits a streamer: staging leaves the link idle
+  /// between groups, and takes CPUs from the thread that launches the kernels.
+  preferably_pinned,
 };
 
 struct stash_options {

@@ -13,12 +13,14 @@ from ._stashed_tree import StashedArray, elements_of, walk
 from ._transfer import Transfer
 
 MEMORIES = ("auto", "pageable", "pinned")
+PREFERABLY_PINNED = len(MEMORIES)
 
 
-def parse_memory(memory: Any) -> int:
+def parse_memory(memory: Any, auto: int = 0) -> int:
+    """The C++ `stash_memory`, which is `auto` for "auto"."""
     if not isinstance(memory, str) or memory not in MEMORIES:
         raise ValueError(f'memory is {shown(memory)}, but must be "auto", "pageable" or "pinned".')
-    return MEMORIES.index(memory)
+    return MEMORIES.index(memory) or auto
 
 
 class Stash:

@@ -68,6 +68,14 @@ void held_memory::pin() {
   end_ = classify(data(), size(), "stash");
 }
 
+void held_memory::pin_if_allowed() {
+  try {
+    pin();
+  } catch (const error& failure) {
+    if (failure.code() != errc::out_of_pinned_memory && failure.code() != errc::unsupported) throw;
+  }
+}
+
 held_memory::~held_memory() {
   // A forked child has other things at these addresses, and at exit workers may be in them.
   owner* abandoned = owner_.release();

@@ -23,6 +23,8 @@ class held_memory {
 
   /// Pins it where it is, which is quickest once it has been written.
   void pin();
+  /// Leaves the memory pageable if the limit, the system or the device refuses.
+  void pin_if_allowed();
 
   [[nodiscard]] std::byte* data() const { return bytes_.data(); }
   [[nodiscard]] std::size_t size() const { return bytes_.size(); }

@@ -71,8 +71,12 @@ class holder {
     const auto contents = std::make_shared<stash_contents>(total_bytes_, stream_.device, pinned);
     for (const array_ref& each : sources_) contents->nbytes += each.size_bytes();
     download(contents->memory, packed_from);
-    if (pinned) contents->memory.pin();
-    if (options_.memory == stash_memory::automatic) pin_if_that_pays(contents->memory);
+    lease_.reset();
+    if (pinned) {
+      contents->memory.pin();
+    } else if (pinning_pays(contents->memory)) {
+      contents->memory.pin_if_allowed();
+    }
     contents->arrays = std::move(held_);
     return contents;
   }
@@ -207,15 +211,10 @@ class holder {
         "wait for that stream first.");
   }
 
-  void pin_if_that_pays(held_memory& memory) {
-    lease_.reset();
-    if (short_of_room_ || !staging_falls_short({memory.data(), memory.size()}, stream_)) return;
-    try {
-      memory.pin();
-    } catch (const error& failure) {
-      if (failure.code() != errc::out_of_pinned_memory && failure.code() != errc::unsupported)
-        throw;
-    }
+  [[nodiscard]] bool pinning_pays(const held_memory& memory) const {
+    if (options_.memory == stash_memory::preferably_pinned) return true;
+    return options_.memory == stash_memory::automatic && !short_of_room_ &&
+           staging_falls_short({memory.data(), memory.size()}, stream_);
   }
 
   std::span<const array_ref> sources_;

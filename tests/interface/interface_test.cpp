@@ -186,7 +186,7 @@ void use(const Values&...) {}
   plan.run(stream_ref());
   use(s.size(), s.form(0), s.nbytes(), s.held_bytes(), s.memory(), s.restore(options),
       s.restore_async(arrays, options), plan.run_async(stream_ref()), stash_memory::pageable,
-      stash_memory::pinned);
+      stash_memory::pinned, stash_memory::preferably_pinned);
 }
 
 [[maybe_unused]] void errors(const file_error& e) {

@@ -121,14 +121,14 @@ def test_remove_leaves_the_same_parameters_on_the_host():
     assert "0.weight" in handle.report().streamed
 
 
-@pytest.mark.parametrize("memory", ["pageable", "pinned"])
+@pytest.mark.parametrize("memory", ["auto", "pageable", "pinned"])
 def test_remove_gives_back_the_buffer_and_the_stashes(memory):
     gc.collect()
     before, model = hostlink.pool_stats()["registered"], layers()
     handle = offload(model, device_budget=3 * LAYER, memory=memory)
     buffer = weakref.ref(handle._feed.running[1].untyped_storage())
     model(random_input(4, 128))
-    assert (hostlink.pool_stats()["registered"] > before) == (memory == "pinned")
+    assert (hostlink.pool_stats()["registered"] > before) == (memory != "pageable")
     busy = new_stream()
     occupy(busy, 0.3)
     handle._feed.running[0].acquire(0, 0, busy).release()

@@ -90,6 +90,18 @@ TEST(stash_shortage, needs_no_pinned_memory_unless_it_is_to_be_pinned) {
                     [&] { const stash no({&data.array, 1}, {.memory = stash_memory::pinned}); }));
 }
 
+TEST(stash_shortage, is_preferably_pinned_until_the_limit_is_reached) {
+  IN_NEW_PROCESS("HOSTLINK_PINNED_LIMIT=16MiB");
+  on_device data = trained(6 * MiB);
+  const stash_options options{.memory = stash_memory::preferably_pinned};
+  const stash first({&data.array, 1}, options);
+  const stash second({&data.array, 1}, options);
+  EXPECT_EQ(first.memory(), memory_kind::pinned);
+  EXPECT_EQ(second.memory(), memory_kind::pageable);
+  expect_restores(first, data);
+  expect_restores(second, data);
+}
+
 TEST(stash_shortage, refuses_at_once_what_the_host_cannot_hold) {
   const on_device data(dtype::uint8, bytes(16));
   const array_ref vast(data.where.data(), {std::int64_t{1} << 46}, {{0}});

@@ -8,7 +8,7 @@ from .._error import Error
 from .._file import Path
 from .._frameworks.torch import FRAMEWORK
 from .._move import to_host
-from .._stash import parse_memory
+from .._stash import PREFERABLY_PINNED, parse_memory
 from .._streams import HOST, parse_device
 from ._budget import Layout, layout_for, parse_budget, size_text
 from ._guards import refuse_capture
@@ -177,7 +177,7 @@ def offload(
             "4GiB". None is 70% of what is free, which leaves the rest for activations.
         weights: A safetensors file, shard index or folder to stream from, with no copy in memory.
             The model's parameters may then be on the meta device.
-        memory: As for `hostlink.stash`.
+        memory: As for `hostlink.stash`, but "auto" pins as much as the pinned limit allows.
         pack: As for `hostlink.stash`.
         device: As for `hostlink.to_device`. None is the model's GPU if it is on one.
 
@@ -194,7 +194,8 @@ def offload(
             f"offload takes a torch.nn.Module, not a {type(model).__name__}. For a pipeline, put "
             "its modules in a torch.nn.ModuleList."
         )
-    kind, budget, number = parse_memory(memory), parse_budget(device_budget), parse_device(device)
+    kind = parse_memory(memory, auto=PREFERABLY_PINNED)
+    budget, number = parse_budget(device_budget), parse_device(device)
     refuse_capture("offloaded or removed")
     slots = slots_of(model)
     _check(slots, weights is not None)
