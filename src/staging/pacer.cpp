@@ -1,5 +1,7 @@
 #include "staging/pacer.hpp"
 
+#include <algorithm>
+
 #include "base/settings.hpp"
 #include "staging/file_workers.hpp"
 #include "staging/workers.hpp"
@@ -15,13 +17,13 @@ std::size_t workers_for(const slot_plan& plan) {
 }  // namespace
 
 // While this thread is in a piece it enqueues nothing, so it helps only where workers are scarce.
-pacer::pacer(bound_stream stream, lane& through, const job& staged,
+pacer::pacer(bound_stream stream, lane& through, const job& staged, std::size_t max_file_workers,
              std::atomic<std::size_t>& claimed)
     : stream_(stream),
       lane_(through),
       job_(staged),
       claimed_(claimed),
-      workers_wanted_(workers_for(staged.terms().plan)),
+      workers_wanted_(std::min(workers_for(staged.terms().plan), max_file_workers)),
       helping_(workers_wanted_ == 0 || settings::get().threads() < tuning::regular_workers) {}
 
 bool pacer::keep_file_moving() {

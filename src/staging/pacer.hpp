@@ -16,7 +16,8 @@ namespace hostlink::detail {
 class pacer {
  public:
   /// Keeps `claimed` at the bytes of a file that workers have taken on.
-  pacer(bound_stream stream, lane& through, const job& staged, std::atomic<std::size_t>& claimed);
+  pacer(bound_stream stream, lane& through, const job& staged, std::size_t max_file_workers,
+        std::atomic<std::size_t>& claimed);
 
   /// Returns true once the job's first `steps` steps have succeeded, and false at the deadline.
   /// Throws if the job has failed.

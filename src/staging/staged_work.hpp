@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 
@@ -58,6 +59,8 @@ struct staged_work {
   std::size_t bytes = 0;  ///< That pass through slots.
   std::shared_ptr<const host_work> host{};
   std::shared_ptr<const device_work> device{};  ///< Null from host to host.
+  /// The most workers that a file's job wakes, within the thread budget.
+  std::size_t max_file_workers = SIZE_MAX;
 };
 
 }  // namespace hostlink::detail

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "array/geometry.hpp"
+#include "base/settings.hpp"
 #include "stash/contents.hpp"
 #include "transfer/submit.hpp"
 
@@ -12,6 +13,17 @@ namespace {
 
 std::size_t room_for(const streamed_array& each) {
   return round_up(each.array.size_bytes(), streamed_alignment);
+}
+
+void upload(batch work, bound_stream stream) {
+  if (work.segments.empty()) return;
+  const plan_context context = survey(work.sample(), stream, caller::goes_on);
+  transfer_plan plan = plan_transfer(std::move(work), context);
+  const auto threads = static_cast<std::size_t>(settings::get().threads());
+  for (leg& each : plan.legs) {
+    each.work.max_file_workers = threads - (threads / tuning::spared_thread_share);
+  }
+  submit(plan, stream);
 }
 
 }  // namespace
@@ -61,7 +73,7 @@ void group_source::send(std::byte* room, bound_stream stream) const {
     }
     if (held) held->restore_async(std::span(placed).subspan(first, end - first), options);
   }
-  if (!dst.empty()) start(make_batch(dst, src), stream.ref());
+  if (!dst.empty()) upload(make_batch(dst, src), stream);
 }
 
 }  // namespace hostlink::detail
