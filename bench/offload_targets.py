@@ -152,6 +152,7 @@ def compare(ways: list[str]) -> None:
             )
             limits = {
                 "hostlink": ("1 s", found["set-up"] < 1),
+                "few": ("1 s", found["set-up"] < 1),
                 "files": ("0.5 GB", found["ram"] < 5e8),
             }
             report(f"{name}: set-up and memory", text, *limits.get(way, ()))
@@ -170,7 +171,8 @@ def sweep() -> list[tuple[str, str]]:
         model = causal_llama("cuda")
         streamed = offload(model, device_budget=budget).report().streamed_bytes
         require_same(found := step(model, "short"), resident)
-        text = f"{step_text(found, streamed)}; {streamed / 1e9:.2f} GB stream"
+        speed = step_text(found, streamed) if streamed else f"{found['seconds'] * 1e3:.0f} ms"
+        text = f"{speed}; {streamed / 1e9:.2f} GB stream"
         rows.append((f"One token, with a budget of {budget / GIB:.2f} GiB", text))
     return rows
 
