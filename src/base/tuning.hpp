@@ -242,9 +242,6 @@ inline constexpr std::size_t offload_batch_bytes = 512 * MiB;
 /// The groups that are read from files at once. A second keeps the workers reading while the first
 /// ends and the next begins; more delay the group that is needed first.
 inline constexpr std::size_t file_streams = 2;
-/// Those reads leave one part in this many of the thread budget unused: their speed on a slow host,
-/// against CPUs for the threads that enqueue copies and kernels, whose every delay idles the link.
-inline constexpr std::size_t spared_thread_share = 5;
 /// How far ahead groups are sent: a busy link, against the driver's queue and the cost of an error.
 inline constexpr std::size_t turns_ahead = 32;
 /// What a forecast remembers and compares: longer orders that it learns, against time after a wrong

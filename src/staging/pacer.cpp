@@ -9,22 +9,25 @@
 namespace hostlink::detail {
 namespace {
 
-std::size_t workers_for(const slot_plan& plan) {
+std::size_t workers_for(const slot_plan& plan, std::size_t reading_callers) {
   const std::size_t pieces = plan.pieces_before(plan.steps());
-  return pieces > tuning::unshared_file_pieces ? pieces : 0;
+  const auto threads = static_cast<std::size_t>(settings::get().threads());
+  const std::size_t others = threads - std::min(threads, reading_callers);
+  return pieces > tuning::unshared_file_pieces ? std::min(pieces, others) : 0;
 }
 
 }  // namespace
 
 // While this thread is in a piece it enqueues nothing, so it helps only where workers are scarce.
-pacer::pacer(bound_stream stream, lane& through, const job& staged, std::size_t max_file_workers,
+pacer::pacer(bound_stream stream, lane& through, const job& staged, std::size_t reading_callers,
              std::atomic<std::size_t>& claimed)
     : stream_(stream),
       lane_(through),
       job_(staged),
       claimed_(claimed),
-      workers_wanted_(std::min(workers_for(staged.terms().plan), max_file_workers)),
-      helping_(workers_wanted_ == 0 || settings::get().threads() < tuning::regular_workers) {}
+      workers_wanted_(workers_for(staged.terms().plan, reading_callers)),
+      helping_(workers_wanted_ == 0 || reading_callers > 0 ||
+               settings::get().threads() < tuning::regular_workers) {}
 
 bool pacer::keep_file_moving() {
   const bool open = lane_.poll(work_kind::file);

@@ -16,7 +16,7 @@ namespace hostlink::detail {
 class pacer {
  public:
   /// Keeps `claimed` at the bytes of a file that workers have taken on.
-  pacer(bound_stream stream, lane& through, const job& staged, std::size_t max_file_workers,
+  pacer(bound_stream stream, lane& through, const job& staged, std::size_t reading_callers,
         std::atomic<std::size_t>& claimed);
 
   /// Returns true once the job's first `steps` steps have succeeded, and false at the deadline.

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <memory>
 #include <span>
 
@@ -59,8 +58,8 @@ struct staged_work {
   std::size_t bytes = 0;  ///< That pass through slots.
   std::shared_ptr<const host_work> host{};
   std::shared_ptr<const device_work> device{};  ///< Null from host to host.
-  /// The most workers that a file's job wakes, within the thread budget.
-  std::size_t max_file_workers = SIZE_MAX;
+  /// For a file's job: how many enqueueing threads, this job's among them, take workers' places.
+  std::size_t reading_callers = 0;
 };
 
 }  // namespace hostlink::detail

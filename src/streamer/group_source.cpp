@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "array/geometry.hpp"
-#include "base/settings.hpp"
 #include "stash/contents.hpp"
 #include "transfer/submit.hpp"
 
@@ -19,10 +18,8 @@ void upload(batch work, bound_stream stream) {
   if (work.segments.empty()) return;
   const plan_context context = survey(work.sample(), stream, caller::goes_on);
   transfer_plan plan = plan_transfer(std::move(work), context);
-  const auto threads = static_cast<std::size_t>(settings::get().threads());
-  for (leg& each : plan.legs) {
-    each.work.max_file_workers = threads - (threads / tuning::spared_thread_share);
-  }
+  // More busy threads than CPUs would hold up those that enqueue copies and kernels.
+  for (leg& each : plan.legs) each.work.reading_callers = tuning::file_streams;
   submit(plan, stream);
 }
 

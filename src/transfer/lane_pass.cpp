@@ -33,7 +33,7 @@ lane_pass::lane_pass(std::unique_ptr<lane_set::lease> lease, monitor& watch,
       bounded_(bounded),
       job_(std::make_shared<job>(terms_for(work, *lease_, stream.stream()), work.host)),
       state_(std::make_shared<transfer_state>(stream.stream().device, lane_, job_)),
-      pacer_(stream.stream(), lane_, *job_, work.max_file_workers, claimed) {
+      pacer_(stream.stream(), lane_, *job_, work.reading_callers, claimed) {
   HOSTLINK_ASSERT((work.device == nullptr) == (work.way == direction::host_to_host));
   // The workers come first: enqueueing may block until they have made progress.
   lane_.submit(job_);
