@@ -9,7 +9,6 @@
 #include <thread>
 
 #include "bindings.hpp"
-#include "driver/device_wait.hpp"
 #include "driver/emulated/emulated_driver.hpp"
 
 namespace hostlink::python {
@@ -45,11 +44,7 @@ void wait_stream(int device, std::uintptr_t handle, int first_device, std::uintp
 }
 
 void synchronize(int device) {
-  without_gil([&] {
-    const detail::pooled_event all_work(device);
-    driver::get().record_device(device, all_work.get());
-    detail::wait_for_event(device, all_work.get());
-  });
+  without_gil([&] { driver::get().wait_for_device(device); });
 }
 
 void occupy_emulated(int device, std::uintptr_t handle, double seconds) {

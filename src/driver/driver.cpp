@@ -57,6 +57,12 @@ bound_stream driver::bind(stream_ref stream, int fallback_device) {
   return {named ? choose_device(named) : current_device().value_or(fallback_device), handle};
 }
 
+void driver::wait_for_device(int device) {
+  const pooled_event all_work(device);
+  record_device(device, all_work.get());
+  sync_event(device, all_work.get());
+}
+
 bool driver::connect_peers(int one, int other) {
   if (std::ranges::count(traits(one).peers, other) == 0 ||
       std::ranges::count(traits(other).peers, one) == 0) {

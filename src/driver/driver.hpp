@@ -99,6 +99,8 @@ class driver {
   [[nodiscard]] const device_traits& traits(int device) const { return traits_.at(device); }
   /// Turns on P2P between two devices, both ways and for good. False if they cannot have it.
   bool connect_peers(int one, int other);
+  /// Waits for all the work that the device has, and holds up no other thread meanwhile.
+  void wait_for_device(int device);
 
   /// Later work in `stream` waits for the work now in `first`.
   void wait_stream(bound_stream stream, bound_stream first);

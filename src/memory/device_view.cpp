@@ -6,7 +6,6 @@
 #include "base/refuse.hpp"
 #include "base/text.hpp"
 #include "driver/driver.hpp"
-#include "driver/pooled_event.hpp"
 #include "memory/classify.hpp"
 
 namespace hostlink::detail {
@@ -19,11 +18,7 @@ struct live_view : host_view {
   // Unpinning would wait too, but a program should not need pinning to be right.
   ~live_view() {
     if (on_device == nullptr) return;
-    process::clean_up([&] {
-      const pooled_event all_work(device);
-      driver::get().record_device(device, all_work.get());
-      driver::get().sync_event(device, all_work.get());
-    });
+    process::clean_up([&] { driver::get().wait_for_device(device); });
   }
 
   int device = 0;
