@@ -22,8 +22,10 @@ add_custom_target(hostlink_kernels DEPENDS ${generated}/kernels.inc ${generated}
 # The command and the tests link these objects directly, since they reach below the public interface.
 add_library(hostlink_core OBJECT
   api/byte_range.cpp
+  api/checkpoint.cpp
   api/configure.cpp
   api/copy.cpp
+  api/front_end.cpp
   api/load.cpp
   api/migration.cpp
   api/new_arrays.cpp
@@ -80,6 +82,7 @@ add_library(hostlink_core OBJECT
   io/input_file.cpp
   io/json.cpp
   io/load.cpp
+  io/manifest.cpp
   io/matching.cpp
   io/model_folder.cpp
   io/npy.cpp
@@ -120,6 +123,13 @@ add_library(hostlink_core OBJECT
   plan/route.cpp
   plan/segment_batch.cpp
   plan/segment_copy.cpp
+  saving/background.cpp
+  saving/file_plan.cpp
+  saving/file_writers.cpp
+  saving/folder_update.cpp
+  saving/save_plan.cpp
+  saving/snapshot.cpp
+  saving/window_reader.cpp
   staging/file_workers.cpp
   staging/lane.cpp
   staging/lane_set.cpp

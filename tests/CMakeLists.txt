@@ -36,6 +36,9 @@ add_executable(hostlink_tests
   plan/route_test.cpp
   soak/features.cpp
   soak/soak_test.cpp
+  saving/background_test.cpp
+  saving/crash_test.cpp
+  saving/shards_test.cpp
   staging/lane_test.cpp
   staging/protocol_test.cpp
   stash/shortage_test.cpp
@@ -81,7 +84,9 @@ if(NOT HOSTLINK_SANITIZE STREQUAL thread)
 endif()
 target_compile_options(hostlink_tests PRIVATE $<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O1>)
 # For io/file_system.cpp.
-target_link_options(hostlink_tests PRIVATE LINKER:--wrap=open,--wrap=pread,--wrap=pwrite,--wrap=fsync)
+target_link_options(hostlink_tests PRIVATE LINKER:--wrap=open,--wrap=pread,--wrap=pwrite,--wrap=fsync
+  LINKER:--wrap=close,--wrap=fallocate,--wrap=fchmod,--wrap=flock,--wrap=ftruncate,--wrap=linkat
+  LINKER:--wrap=rename,--wrap=unlink,--wrap=fstat,--wrap=lstat,--wrap=stat)
 # For transfer/submit_test.cpp.
 target_link_options(hostlink_tests PRIVATE LINKER:--wrap=_Znwm)
 target_precompile_headers(hostlink_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<gtest/gtest.h$<ANGLE-R>>")

@@ -23,7 +23,7 @@ enum class errc {
   io,                    ///< The system refused or failed a call on a file. A `file_error`.
   overflow,              ///< An integer does not fit the type that it is converted to.
   unsupported,           ///< The device or the system lacks a trait, which the message names.
-  out_of_host_memory,    ///< The host has too little memory available for a stash.
+  out_of_host_memory,    ///< The host has too little memory available for a stash or a snapshot.
 };
 
 /// A position in source code. `place::here()` as a default argument gives the caller's.

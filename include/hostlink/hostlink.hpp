@@ -1,6 +1,7 @@
 #pragma once
 
 #include <hostlink/array_ref.hpp>
+#include <hostlink/checkpoint.hpp>
 #include <hostlink/config.hpp>
 #include <hostlink/copy.hpp>
 #include <hostlink/device.hpp>
@@ -22,6 +23,7 @@
 #include <hostlink/pool.hpp>
 #include <hostlink/rows.hpp>
 #include <hostlink/save.hpp>
+#include <hostlink/saving.hpp>
 #include <hostlink/shared_buffer.hpp>
 #include <hostlink/stash.hpp>
 #include <hostlink/stream.hpp>

@@ -21,9 +21,9 @@ struct pool_statistics {
 /// Does not block. Thread-safe.
 [[nodiscard]] HOSTLINK_API pool_statistics pool_stats();
 
-/// Returns free and recycled memory to the system, and frees dropped device buffers whose copies
-/// have ended. Returns the host bytes released. If there is anything to free, the driver waits for
-/// the whole device. Thread-safe.
+/// Returns free and recycled memory and the last save's snapshot to the system, and frees dropped
+/// device buffers whose copies have ended. Returns the host bytes released. If there is anything to
+/// free, the driver waits for the whole device. Thread-safe.
 HOSTLINK_API std::size_t trim();
 
 }  // namespace hostlink

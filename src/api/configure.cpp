@@ -1,7 +1,11 @@
 #include <hostlink/config.hpp>
+#include <hostlink/pool.hpp>
 
 #include "base/process.hpp"
 #include "base/settings.hpp"
+#include "memory/array_memory.hpp"
+#include "memory/pinned_pool.hpp"
+#include "saving/snapshot.hpp"
 #include "transfer/stager.hpp"
 
 namespace hostlink {
@@ -10,6 +14,12 @@ void configure(const config& changes) {
   detail::process::require_usable();
   detail::settings::get().apply(changes);
   detail::stager::reconfigure();
+}
+
+std::size_t trim() {
+  detail::pinned_pool& pool = detail::pinned_pool::get();
+  const std::size_t snapshot = detail::trim_snapshot();
+  return snapshot + detail::trim_recycled() + pool.trim();
 }
 
 }  // namespace hostlink

@@ -1,8 +1,13 @@
 #include "base/descriptor.hpp"
 
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
+#include <cstdint>
 #include <system_error>
 
 #include "base/refuse.hpp"
@@ -42,6 +47,31 @@ struct stat descriptor::status(const std::filesystem::path& path) const {
 void descriptor::close(const std::filesystem::path& path) {
   if (::close(std::exchange(number_, -1)) != 0 && errno != EINTR)
     throw io_error(path, "Writing it");
+}
+
+bool on_local_disk(const descriptor& file) {
+  constexpr std::array<std::uint32_t, 5> local{EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
+                                               F2FS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC};
+  struct statfs system{};
+  return fstatfs(file.get(), &system) == 0 &&
+         std::ranges::count(local, static_cast<std::uint32_t>(system.f_type)) > 0;
+}
+
+void write_all(const descriptor& file, const std::filesystem::path& path, std::uint64_t offset,
+               std::span<const std::byte> bytes) {
+  for (std::size_t done = 0; done < bytes.size();) {
+    const ssize_t count = uninterrupted([&] {
+      return pwrite(file.get(), &bytes[done], bytes.size() - done,
+                    static_cast<off_t>(offset + done));
+    });
+    if (count <= 0) throw io_error(path, "Writing it", count < 0 ? errno : EIO);
+    done += count;
+  }
+}
+
+void sync_folder(const std::filesystem::path& folder) {
+  const descriptor opened(folder, O_RDONLY | O_DIRECTORY);
+  if (opened && fsync(opened.get()) != 0 && errno == EIO) throw io_error(folder, "Syncing it");
 }
 
 void require_regular(const std::filesystem::path& path, const struct stat& status) {

@@ -5,7 +5,9 @@
 #include <hostlink/error.hpp>
 
 #include <cerrno>
+#include <cstdint>
 #include <filesystem>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -58,6 +60,17 @@ class descriptor {
  private:
   int number_ = -1;
 };
+
+/// Whether bypassing the page cache can pay. Elsewhere, as over a network or through FUSE, the
+/// cache is what hides latency.
+bool on_local_disk(const descriptor& file);
+
+void write_all(const descriptor& file, const std::filesystem::path& path, std::uint64_t offset,
+               std::span<const std::byte> bytes);
+
+/// Puts the names in a folder on the disk. Not every folder can be opened or synced, so it throws
+/// only for a failure of the disk.
+void sync_folder(const std::filesystem::path& folder);
 
 /// Throws unless `status` is that of a regular file.
 void require_regular(const std::filesystem::path& path, const struct stat& status);

@@ -6,22 +6,21 @@
 #include <thread>
 #include <vector>
 
+#include "base/bytes.hpp"
 #include "base/process.hpp"
 #include "base/settings.hpp"
 #include "base/tuning.hpp"
 
 namespace hostlink::detail {
+namespace {
 
-void in_parallel(std::size_t total, const std::function<void(std::size_t, std::size_t)>& action,
-                 int node) {
+void share_out(std::size_t count, const std::function<void(std::size_t)>& action,
+               std::size_t most_helpers, int node) {
   std::atomic<std::size_t> next{0};
   const auto take_parts = [&] {
-    for (std::size_t start = 0; (start = next.fetch_add(huge_page_bytes)) < total;) {
-      action(start, std::min(huge_page_bytes, total - start));
-    }
+    for (std::size_t index = 0; (index = next++) < count;) action(index);
   };
-  const std::size_t wanted =
-      std::min<std::size_t>(settings::get().threads(), total / tuning::bytes_per_started_thread);
+  const std::size_t wanted = std::min<std::size_t>(settings::get().threads(), most_helpers);
   std::vector<std::thread> helpers;
   helpers.reserve(wanted);
   try {
@@ -35,6 +34,23 @@ void in_parallel(std::size_t total, const std::function<void(std::size_t, std::s
   }
   take_parts();
   for (std::thread& helper : helpers) helper.join();
+}
+
+}  // namespace
+
+void in_parallel(std::size_t total, const std::function<void(std::size_t, std::size_t)>& action,
+                 int node) {
+  const auto one_page = [&](std::size_t index) {
+    const std::size_t start = index * huge_page_bytes;
+    action(start, std::min(huge_page_bytes, total - start));
+  };
+  share_out(ceil_div(total, huge_page_bytes), one_page, total / tuning::bytes_per_started_thread,
+            node);
+}
+
+void for_each_in_parallel(std::size_t count, const std::function<void(std::size_t)>& action,
+                          std::size_t threads) {
+  if (count > 0) share_out(count, action, std::min(count, threads) - 1, no_node);
 }
 
 }  // namespace hostlink::detail

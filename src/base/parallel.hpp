@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 
 #include "base/numa.hpp"
@@ -11,5 +12,9 @@ namespace hostlink::detail {
 /// runs on the caller, and on as many short-lived threads near `node` as the size pays for.
 void in_parallel(std::size_t total, const std::function<void(std::size_t, std::size_t)>& action,
                  int node = no_node);
+
+/// Calls `action(index)`, which must not throw, for each index below `count`.
+void for_each_in_parallel(std::size_t count, const std::function<void(std::size_t)>& action,
+                          std::size_t threads = SIZE_MAX);
 
 }  // namespace hostlink::detail

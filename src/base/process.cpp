@@ -11,6 +11,7 @@ namespace {
 
 enum class phase { running, forked, exiting };
 std::atomic<phase> current{phase::running};
+std::atomic<void (*)() noexcept> finisher{nullptr};
 
 /// Blocks every signal but those that a thread causes itself, until it is destroyed.
 class signals_blocked {
@@ -38,8 +39,13 @@ void watch_forks() {
 
 bool begin_exit() noexcept {
   if (forked()) return false;
+  if (const auto finish = finisher.exchange(nullptr)) finish();
   current = phase::exiting;
   return true;
+}
+
+void before_exit(void (*finish)() noexcept) {
+  if (finisher.exchange(finish) == nullptr) at_exit([] {});
 }
 
 bool usable() noexcept { return current.load() == phase::running; }

@@ -25,6 +25,10 @@ void at_exit(Hook) {
   });
 }
 
+/// Runs `finish` when this process, but not a forked child, exits, while `usable()` is still true.
+/// There is one such function. Call this after the first CUDA call.
+void before_exit(void (*finish)() noexcept);
+
 /// Whether CUDA calls, hostlink's locks and its threads may be used.
 bool usable() noexcept;
 

@@ -190,6 +190,24 @@ inline constexpr std::size_t head_start_share = 12;
 /// Until allocating has taken this long, a second thread and transfer would cost more than it does.
 inline constexpr std::chrono::microseconds head_start_allocating{500};
 
+// Saving
+
+/// One write of a shard: fewer calls and a busier disk, against each writer's pinned buffer.
+inline constexpr std::size_t write_window_bytes = 8 * MiB;
+/// Shards that take turns on each writer: ending together, against open files.
+inline constexpr std::size_t open_files_per_writer = 2;
+/// A checkpoint has about this many shards, within these sizes: writers at once, against files.
+inline constexpr std::size_t usual_shards = 16;
+inline constexpr std::size_t min_shard_bytes = 64 * MiB;
+inline constexpr std::size_t max_shard_bytes = 2 * GiB;
+/// A background save takes one part in this many of the thread budget: how soon it ends, against
+/// the CPU that launches the program's kernels.
+inline constexpr std::size_t background_thread_share = 4;
+/// A snapshot's memory is larger by one part in this many, so that it serves a state that grows.
+inline constexpr std::size_t snapshot_slack_share = 128;
+/// From this size a snapshot into new memory blocks: a shorter stall, against the caller's time.
+inline constexpr std::size_t awaited_snapshot_bytes = 64 * MiB;
+
 // Modules
 
 /// A module's tensors move in transfers of about this size: fewer starts, against memory that is

@@ -1,30 +1,19 @@
 #include "io/input_file.hpp"
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/mman.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "base/text.hpp"
 #include "base/tuning.hpp"
+#include "io/stored_array.hpp"
 #include "memory/host_pages.hpp"
 
 namespace hostlink::detail {
 namespace {
-
-/// Elsewhere, as over a network or through FUSE, the cache's read-ahead is what hides latency.
-bool on_local_disk(const descriptor& file) {
-  constexpr std::array<std::uint32_t, 5> local{EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
-                                               F2FS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC};
-  struct statfs system{};
-  return fstatfs(file.get(), &system) == 0 &&
-         std::ranges::count(local, static_cast<std::uint32_t>(system.f_type)) > 0;
-}
 
 ssize_t read_some(const descriptor& file, std::uint64_t offset, std::span<std::byte> dst) {
   return uninterrupted(
@@ -88,6 +77,13 @@ void input_file::read(std::uint64_t offset, std::span<std::byte> dst) const {
     }
     done += count;
   }
+}
+
+std::string input_file::contents() const {
+  if (size() > max_header_bytes) throw file_error(path_, "It is over the limit of 100 MB.");
+  std::string bytes(size(), '\0');
+  read(0, std::as_writable_bytes(std::span(bytes)));
+  return bytes;
 }
 
 void input_file::write(std::uint64_t /*offset*/, std::span<const std::byte> /*src*/) const {

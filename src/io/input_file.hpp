@@ -6,6 +6,7 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <string>
 
 #include "array/array_file.hpp"
 #include "base/descriptor.hpp"
@@ -23,6 +24,8 @@ class input_file final : public array_file {
   [[nodiscard]] const descriptor& opened() const override { return buffered_; }
   [[nodiscard]] std::uint64_t size() const { return opened_.st_size; }
 
+  /// The whole of a small file, such as an index.
+  [[nodiscard]] std::string contents() const;
   void read(std::uint64_t offset, std::span<std::byte> dst) const override;
   void write(std::uint64_t offset, std::span<const std::byte> src) const override;
   [[nodiscard]] bool reads_directly(std::uint64_t offset) const override;

@@ -25,6 +25,15 @@ struct load_hooks {
 tensor_file open_tensors(const std::filesystem::path& path, const open_options& options);
 array_ref open_array(const std::filesystem::path& path, const open_options& options);
 
+/// A checkpoint's tensors and its state, both of one save even while others replace it.
+std::pair<tensor_file, std::string> open_checkpoint_files(const std::filesystem::path& folder,
+                                                          const open_options& options);
+
+/// Any file, as one array of bytes.
+array_ref open_bytes(const std::filesystem::path& path);
+/// An array of that form, `offset` bytes into a row-major entry. Throws unless it lies within it.
+array_ref entry_within(const array_ref& whole, std::uint64_t offset, const array_ref& form);
+
 /// Returns the tensors in the file's order, which is also that of the allocator's calls.
 std::vector<std::pair<std::string, device_array>> load_new(const tensor_file& file,
                                                            const load_options& options,

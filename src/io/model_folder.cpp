@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/descriptor.hpp"
+#include "io/manifest.hpp"
 #include "io/stored_array.hpp"
 
 namespace hostlink::detail {
@@ -40,7 +41,7 @@ bool is_shard(std::string_view name) {
 
 fs::path weights_in(const fs::path& folder) {
   const std::vector<std::string> names = names_in(folder);
-  for (const char* usual : {"model.safetensors", "model.safetensors.index.json"}) {
+  for (const char* usual : {usual_weights_name, usual_index_name}) {
     if (std::ranges::count(names, std::string_view(usual)) > 0) return folder / usual;
   }
   std::vector<std::string> candidates;
@@ -53,6 +54,9 @@ fs::path weights_in(const fs::path& folder) {
     throw file_error(folder, text("It holds several sets of weights, such as {} and {}. Give the "
                                   "path of one.",
                                   excerpt(candidates[0]), excerpt(candidates[1])));
+  }
+  if (std::ranges::count(names, std::string_view(manifest_name)) > 0) {
+    throw file_error(folder, "It holds a checkpoint, which load_checkpoint reads", ENOENT);
   }
   for (const std::string& name : names) {
     if (name.ends_with(".safetensors")) {

@@ -5,9 +5,13 @@
 #include <unordered_set>
 #include <utility>
 
+#include "array/geometry.hpp"
+#include "array/overlap.hpp"
+#include "base/refuse.hpp"
 #include "io/formats.hpp"
 #include "io/input_file.hpp"
 #include "io/load.hpp"
+#include "io/manifest.hpp"
 #include "io/model_folder.hpp"
 #include "io/npy.hpp"
 
@@ -93,7 +97,55 @@ tensor_file list(const source& file, const open_options& options) {
   return {file.path(), std::move(found), std::move(own.metadata)};
 }
 
+std::string state_file_in(const file_bytes& manifest) {
+  if (manifest.size > max_header_bytes) throw malformed("A manifest cannot be over 100 MB.");
+  return state_file_of(manifest.read(0, manifest.size));
+}
+
+std::string read_state(const fs::path& path) {
+  std::string state = input_file(path, false).contents();
+  try {
+    check_state(state);
+  } catch (const malformed& cause) {
+    throw file_error(path, cause.what());
+  }
+  return state;
+}
+
 }  // namespace
+
+std::pair<tensor_file, std::string> open_checkpoint_files(const fs::path& folder,
+                                                          const open_options& options) {
+  if (folder.empty()) throw io_error(folder, "Opening it", ENOENT);
+  for (std::string tried;;) {
+    const source manifest(folder / manifest_name, options);
+    const std::string state_file = manifest.parsed(state_file_in);
+    try {
+      return {list(manifest, options), read_state(folder / state_file)};
+    } catch (const file_error& failure) {
+      // A save may have replaced the manifest, and removed its files.
+      if (failure.os_error() != ENOENT || std::exchange(tried, state_file) == state_file) throw;
+    }
+  }
+}
+
+array_ref open_bytes(const fs::path& path) {
+  const auto file = std::make_shared<input_file>(path, std::nullopt);
+  const auto size = static_cast<std::int64_t>(file->size());
+  return array_file::place(form_of(dtype::uint8, {size}, "the file"), file, 0, false);
+}
+
+array_ref entry_within(const array_ref& whole, std::uint64_t offset, const array_ref& form) {
+  if (!whole.in_file()) refuse("The array is not in a file.");
+  const auto& file = array_file::of(whole);
+  if (offset <= whole.size_bytes()) {
+    array_ref part =
+        array_file::place(form, file, array_file::offset_of(whole.data()) + offset, false);
+    if (part.size() == 0 || addresses_of(whole).contains(addresses_of(part))) return part;
+  }
+  throw file_error(file->path(), text("It is too short for an array of shape {} at byte {}.",
+                                      shape_text(form.shape()), offset));
+}
 
 tensor_file open_tensors(const fs::path& path, const open_options& options) {
   const source file = open_source(path, options);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <random>
 #include <system_error>
@@ -57,6 +58,21 @@ output_file::output_file(fs::path path, std::uint64_t bytes) : path_(std::move(p
     }
     fchmod(file_.get(), old.st_mode & ACCESSPERMS);
   }
+  prepare_for(bytes);
+}
+
+output_file::output_file(fs::path path, const new_file& wanted)
+    : path_(std::move(path)), file_(path_, O_WRONLY | O_CREAT | O_EXCL) {
+  if (!file_) throw io_error(path_, "Creating it");
+  if (wanted.mode) fchmod(file_.get(), *wanted.mode);  // Not every file system has modes.
+  prepare_for(wanted.bytes);
+}
+
+void output_file::prepare_for(std::uint64_t bytes) {
+  synced_ = true;
+  if (bytes >= tuning::write_window_bytes && on_local_disk(file_)) {
+    direct_ = descriptor(file_.alias(), O_WRONLY | O_DIRECT);
+  }
   // A disk that is too full shows now, and not after most of the writing.
   const int reserved =
       uninterrupted([&] { return fallocate(file_.get(), 0, 0, static_cast<off_t>(bytes)); });
@@ -83,11 +99,14 @@ void output_file::create_replacement() {
 }
 
 void output_file::finish() {
+  direct_ = {};
+  if (synced_ && uninterrupted([&] { return fsync(file_.get()); }) != 0) {
+    throw io_error(path_, "Syncing it");
+  }
   if (replaced_.empty()) {
     file_.close(path_);
     return;
   }
-  if (uninterrupted([&] { return fsync(file_.get()); }) != 0) throw io_error(path_, "Syncing it");
   if (temporary_.path.empty()) {
     fs::path name = new_name();
     if (linkat(AT_FDCWD, file_.alias().c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) != 0) {
@@ -99,10 +118,7 @@ void output_file::finish() {
   if (rename(temporary_.path.c_str(), replaced_.c_str()) != 0)
     throw io_error(path_, "Replacing it");
   temporary_.path.clear();
-  // Not every folder can be opened or synced, and the file is in place either way.
-  const descriptor folder(replaced_.parent_path(), O_RDONLY | O_DIRECTORY);
-  if (folder && fsync(folder.get()) != 0 && errno == EIO)
-    throw io_error(path_, "Syncing its folder");
+  sync_folder(replaced_.parent_path());
 }
 
 void output_file::read(std::uint64_t /*offset*/, std::span<std::byte> /*dst*/) const {
@@ -110,18 +126,25 @@ void output_file::read(std::uint64_t /*offset*/, std::span<std::byte> /*dst*/) c
 }
 
 void output_file::write(std::uint64_t offset, std::span<const std::byte> src) const {
-  for (std::size_t done = 0; done < src.size();) {
-    const ssize_t count = uninterrupted([&] {
-      return pwrite(file_.get(), &src[done], src.size() - done, static_cast<off_t>(offset + done));
-    });
-    if (count <= 0) throw io_error(path_, "Writing it", count < 0 ? errno : EIO);
-    done += count;
-  }
+  write_all(file_, path_, offset, src);
   // The disk works while the rest is copied, which leaves the sync little to do.
-  if (!replaced_.empty() && src.size() >= tuning::min_direct_bytes) {
+  if (synced_ && src.size() >= tuning::min_direct_bytes) {
     sync_file_range(file_.get(), static_cast<off_t>(offset), std::ssize(src),
                     SYNC_FILE_RANGE_WRITE);
   }
+}
+
+void output_file::write_window(std::uint64_t offset, std::span<const std::byte> src) {
+  std::size_t done = 0;
+  if (const std::size_t blocks = src.size() / block_bytes; direct_ && blocks > 0) {
+    const ssize_t count = uninterrupted([&] {
+      return pwrite(direct_.get(), src.data(), blocks * block_bytes, static_cast<off_t>(offset));
+    });
+    // Whatever the refusal, the buffered write that follows either works or says why not.
+    if (count < 0) direct_ = {};
+    done = std::max<ssize_t>(count, 0);
+  }
+  write(offset + done, src.subspan(done));
 }
 
 }  // namespace hostlink::detail

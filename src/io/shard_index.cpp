@@ -6,6 +6,7 @@
 #include <climits>
 #include <filesystem>
 
+#include "base/refuse.hpp"
 #include "io/json.hpp"
 
 namespace hostlink::detail {
@@ -29,7 +30,9 @@ std::string as_utf8(std::string bytes) {
   return result;
 }
 
-/// By its text alone, since the files of a Hugging Face cache are links that do leave the folder.
+}  // namespace
+
+// By its text alone, since the files of a Hugging Face cache are links that do leave the folder.
 std::string path_within_folder(std::string_view shard) {
   const std::filesystem::path path(shard);
   if (path.is_absolute() || std::ranges::count(path, std::filesystem::path("..")) > 0) {
@@ -40,8 +43,6 @@ std::string path_within_folder(std::string_view shard) {
   }
   return path.lexically_normal();
 }
-
-}  // namespace
 
 file_contents parse_shard_index(const file_bytes& file) {
   if (file.size > max_header_bytes) {
@@ -61,6 +62,34 @@ file_contents parse_shard_index(const file_bytes& file) {
       });
   if (!found) throw malformed("It is JSON, but has no weight_map, and so is not a shard index.");
   return index;
+}
+
+std::vector<std::string> files_of_index(const std::string& index) {
+  const auto read = [&](std::uint64_t offset, std::size_t count) {
+    return index.substr(offset, count);
+  };
+  std::vector<std::string> files;
+  for (const auto& each : parse_shard_index({index.size(), read}).shards) {
+    if (each.first.ends_with(".safetensors")) files.push_back(each.first);
+  }
+  return files;
+}
+
+std::string index_text(const shard_contents& shards, std::span<const std::string> files,
+                       std::string_view more) {
+  std::string json = text("{{\n{}  \"metadata\": {{\"total_size\": {}}},\n  \"weight_map\": {{",
+                          more, shards.total_bytes);
+  for (std::size_t shard = 0; shard < files.size(); ++shard) {
+    for (const std::string& name : shards.tensors[shard]) {
+      json += text("{}\n    {}: {}", json.back() == '{' ? "" : ",", json_string(name),
+                   json_string(files[shard]));
+    }
+  }
+  json += "\n  }\n}\n";
+  if (json.size() > max_header_bytes) {
+    refuse(text("The index would take {} bytes, over the limit of 100 MB.", json.size()));
+  }
+  return json;
 }
 
 }  // namespace hostlink::detail

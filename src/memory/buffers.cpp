@@ -106,9 +106,4 @@ pool_statistics pool_stats() {
   return stats;
 }
 
-std::size_t trim() {
-  detail::pinned_pool& pool = detail::pinned_pool::get();
-  return detail::trim_recycled() + pool.trim();
-}
-
 }  // namespace hostlink

@@ -21,11 +21,12 @@ namespace {
 
 std::atomic<std::size_t> live_stashes{0};
 
-error host_memory_error(std::size_t bytes) {
+error host_memory_error(std::size_t bytes, held_memory::purpose use) {
+  const bool stash = use == held_memory::purpose::stash;
   return {errc::out_of_host_memory,
-          text("The stash needs {} of host memory, and the system has {} to give. Free some, or "
-               "stash fewer arrays.",
-               size_text(bytes), size_text(available_memory()))};
+          text("The {} needs {} of host memory, and the system has {} to give. Free some, or {}.",
+               stash ? "stash" : "snapshot", size_text(bytes), size_text(available_memory()),
+               stash ? "stash fewer arrays" : "use the blocking save, which takes none")};
 }
 
 }  // namespace
@@ -36,13 +37,13 @@ struct held_memory::owner {
   std::optional<pinned_region> region;  // In place of both, where memory cannot be registered.
 };
 
-held_memory::held_memory(std::size_t bytes, int device, bool will_be_pinned)
-    : device_(device), owner_(std::make_unique<owner>()) {
+held_memory::held_memory(std::size_t bytes, int device, bool will_be_pinned, purpose use)
+    : device_(device), use_(use), owner_(std::make_unique<owner>()) {
   const device_traits& traits = driver::get().traits(device);
   bytes = round_up(bytes, page_bytes());
   // The system would grant the mapping, and kill the process when the pages ran out.
   if (bytes >= tuning::checked_stash_bytes && bytes > available_memory()) {
-    throw host_memory_error(bytes);
+    throw host_memory_error(bytes, use);
   }
   if (will_be_pinned && bytes > caller_limit()) throw over_limit_error(bytes);
   if (bytes > 0 && will_be_pinned && !traits.host_registration) {
@@ -56,10 +57,10 @@ held_memory::held_memory(std::size_t bytes, int device, bool will_be_pinned)
       pages.keep_from_children();
       bytes_ = {pages.data(), bytes};
     } catch (const std::bad_alloc&) {
-      throw host_memory_error(bytes);
+      throw host_memory_error(bytes, use);
     }
   }
-  ++live_stashes;
+  if (use == purpose::stash) ++live_stashes;
 }
 
 void held_memory::pin() {
@@ -87,7 +88,7 @@ held_memory::~held_memory() {
     } else {
       hold_for_copies(range, memory_kind::pageable, std::move(dropped));
     }
-    if (--live_stashes == 0) drop_workspaces();
+    if (use_ == purpose::stash && --live_stashes == 0) drop_workspaces();
   });
 }
 

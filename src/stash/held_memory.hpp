@@ -10,13 +10,15 @@
 
 namespace hostlink::detail {
 
-/// A stash's host memory, in one block that goes back to the system with it. It may be destroyed
-/// during a copy.
+/// A stash's or a snapshot's host memory, in one block that goes back to the system with it. It may
+/// be destroyed during a copy.
 class held_memory {
  public:
+  enum class purpose { stash, snapshot };
+
   /// New memory near `device`, which is faulted in as it is written. If it `will_be_pinned`, this
   /// refuses early what `pin` would.
-  held_memory(std::size_t bytes, int device, bool will_be_pinned);
+  held_memory(std::size_t bytes, int device, bool will_be_pinned, purpose use = purpose::stash);
   held_memory(const held_memory&) = delete;
   held_memory& operator=(const held_memory&) = delete;
   ~held_memory();
@@ -35,6 +37,7 @@ class held_memory {
   struct owner;
 
   int device_;
+  purpose use_;
   std::unique_ptr<owner> owner_;
   std::span<std::byte> bytes_;
   endpoint end_;

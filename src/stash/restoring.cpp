@@ -67,8 +67,8 @@ void restoring::unpack_on_host(const packed_pair& pair, bound_stream stream) con
                       static_cast<std::uint32_t>(count), element_bytes, bytes});
     packed += bytes;
   }
-  in_parallel(blocks.size() * huge_page_bytes, [&](std::size_t start, std::size_t) {
-    codec::run_on_host(codec::pass::unpack, blocks[start / huge_page_bytes], nullptr);
+  for_each_in_parallel(blocks.size(), [&](std::size_t index) {
+    codec::run_on_host(codec::pass::unpack, blocks[index], nullptr);
   });
   const array_ref src = held.at(elements->data());
   batch work = make_batch({&pair.dst, 1}, {&src, 1});

@@ -189,6 +189,19 @@ void use(const Values&...) {}
       stash_memory::pinned, stash_memory::preferably_pinned);
 }
 
+[[maybe_unused]] void saves(const named_arrays& tensors) {
+  const checkpoint saved{.tensors = tensors, .state = "null"};
+  const checkpoint_options options{
+      .shard_size = 1, .device_budget = 0, .stream = {}, .progress = nullptr};
+  const saving s = save_async("", tensors, {.shard_size = 1, .device_budget = 0});
+  s.wait();
+  save_checkpoint("", saved, options);
+  const loaded_checkpoint loaded = load_checkpoint("", load_options());
+  use(s.done(), s.wait_for({}), s.snapshot(), save_checkpoint_async("", saved, options),
+      open_checkpoint("", open_options()), load_checkpoint(tensors, "", load_options()),
+      loaded.tensors, loaded.state, saving());
+}
+
 [[maybe_unused]] void errors(const file_error& e) {
   check(0, place::here());
   use(e.what(), e.code(), e.cuda_status(), e.where().file, e.where().line, e.sticky(), e.path(),

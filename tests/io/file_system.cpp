@@ -20,6 +20,8 @@ bool refused(Hook file_system::* hook, Arguments&... arguments) {
   return number != 0;
 }
 
+bool refused(const char* name) { return refused(&file_system::on_any, name); }
+
 file_system::request request_of(int descriptor, std::size_t bytes, off_t offset) {
   return {bytes, offset, (fcntl(descriptor, F_GETFL) & O_DIRECT) != 0};
 }
@@ -44,24 +46,47 @@ ssize_t __real_pwrite(int, const void*, std::size_t, off_t);
 int __real_fsync(int);
 
 int __wrap_open(const char* path, int flags, mode_t mode) {
-  return refused(&file_system::on_open, flags) ? -1 : __real_open(path, flags, mode);
+  return refused("open") || refused(&file_system::on_open, flags) ? -1
+                                                                  : __real_open(path, flags, mode);
 }
 
 ssize_t __wrap_pread(int descriptor, void* data, std::size_t size, off_t offset) {
   auto request = request_of(descriptor, size, offset);
-  if (refused(&file_system::on_read, request)) return -1;
+  if (refused("pread") || refused(&file_system::on_read, request)) return -1;
   return __real_pread(descriptor, data, request.bytes, offset);
 }
 
 ssize_t __wrap_pwrite(int descriptor, const void* data, std::size_t size, off_t offset) {
   auto request = request_of(descriptor, size, offset);
-  if (refused(&file_system::on_write, request)) return -1;
+  if (refused("pwrite") || refused(&file_system::on_write, request)) return -1;
   return __real_pwrite(descriptor, data, request.bytes, offset);
 }
 
 int __wrap_fsync(int descriptor) {
-  return refused(&file_system::on_sync) ? -1 : __real_fsync(descriptor);
+  return refused("fsync") || refused(&file_system::on_sync) ? -1 : __real_fsync(descriptor);
 }
+
+int __real_close(int);
+int __wrap_close(int descriptor) {
+  const int result = __real_close(descriptor);  // Linux closes a file whatever it returns.
+  return refused("close") ? -1 : result;
+}
+
+#define WRAP(name, parameters, arguments) \
+  int __real_##name parameters;           \
+  int __wrap_##name parameters { return refused(#name) ? -1 : __real_##name arguments; }
+
+WRAP(fallocate, (int file, int mode, off_t offset, off_t size), (file, mode, offset, size))
+WRAP(fchmod, (int file, mode_t mode), (file, mode))
+WRAP(flock, (int file, int action), (file, action))
+WRAP(ftruncate, (int file, off_t size), (file, size))
+WRAP(linkat, (int in, const char* from, int at, const char* to, int how), (in, from, at, to, how))
+WRAP(rename, (const char* from, const char* to), (from, to))
+WRAP(unlink, (const char* path), (path))
+WRAP(fstat, (int file, void* status), (file, status))
+WRAP(lstat, (const char* path, void* status), (path, status))
+WRAP(stat, (const char* path, void* status), (path, status))
+#undef WRAP
 }
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming,misc-use-internal-linkage)
 

@@ -30,6 +30,8 @@ struct file_system {
   std::function<int(request&)> on_read;
   std::function<int(request&)> on_write;
   std::function<int()> on_sync;
+  /// Sees those calls, and every other that a save makes, by name.
+  std::function<int(const char*)> on_any;
 };
 
 bytes contents_of(const std::filesystem::path& path);

@@ -1,0 +1,63 @@
+#include "api/front_end.hpp"
+
+#include <utility>
+
+#include "array/overlap.hpp"
+#include "saving/file_writers.hpp"
+#include "transfer/transfer_state.hpp"
+
+namespace hostlink::detail {
+
+transfer track_stream(stream_ref stream) {
+  const bound_stream bound = driver::get().bind(stream);
+  // Work that is being captured runs at times that nothing here can know.
+  if (driver::get().capturing(bound)) return {};
+  const auto end = mark_end(bound);
+  track(end, bound, {});
+  return transfer(end);
+}
+
+std::vector<std::pair<std::size_t, std::size_t>> overlaps_among(std::span<const array_ref> arrays) {
+  std::vector<const array_ref*> in_memory;
+  in_memory.reserve(arrays.size());
+  for (const array_ref& each : arrays) in_memory.push_back(each.size() > 0 ? &each : nullptr);
+  std::vector<std::pair<std::size_t, std::size_t>> pairs;
+  for_each_overlap(
+      in_memory, [](std::size_t) { return true; },
+      [&](std::size_t a, std::size_t b) { pairs.emplace_back(a, b); });
+  return pairs;
+}
+
+void write_new_files(const std::filesystem::path& folder, std::map<std::string, file_plan> files,
+                     bool in_background, stream_ref stream) {
+  std::vector<std::filesystem::path> paths;
+  std::vector<file_plan> plans;
+  for (auto& [name, plan] : files) {
+    paths.push_back(folder / name);
+    plans.push_back(std::move(plan));
+  }
+  const bound_stream order = stream_to_save_in(plans, stream);
+  wait_for_writers_of(plans, order);
+  const auto open = [&](std::size_t index) {
+    return std::make_unique<output_file>(paths[index],
+                                         output_file::new_file{plans[index].size(), std::nullopt});
+  };
+  write_files(plans, open, order.device, writers_for(in_background), nullptr);
+}
+
+std::unique_ptr<snapshot> snapshot_on_host(std::span<const array_ref> arrays, stream_ref stream,
+                                           std::vector<std::size_t>& places) {
+  file_plan all;
+  for (const array_ref& each : arrays) {
+    all.add(round_up(all.size(), cache_line_bytes), each, "to save");
+  }
+  const bound_stream order = stream_to_save_in({&all, 1}, stream);
+  finish_background_save();
+  auto taken = std::make_unique<snapshot>(std::span(&all, 1), order, 0);
+  for (const file_part& each : all.parts()) {
+    places.push_back(address_of(each.array.data()) - address_of(taken->host_memory()->data()));
+  }
+  return taken;
+}
+
+}  // namespace hostlink::detail

@@ -1,0 +1,135 @@
+#include "saving/background.hpp"
+
+#include <hostlink/error.hpp>
+
+#include <algorithm>
+#include <climits>
+#include <cstdio>
+#include <mutex>
+#include <system_error>
+#include <thread>
+#include <utility>
+
+#include "base/process.hpp"
+#include "base/refuse.hpp"
+#include "base/text.hpp"
+#include "base/waiting.hpp"
+#include "memory/in_flight.hpp"
+#include "saving/snapshot.hpp"
+
+namespace hostlink::detail {
+namespace {
+
+struct background_saves {
+  std::mutex mutex;
+  std::shared_ptr<background_save> last;
+  /// The thread that is starting one.
+  std::thread::id starting;
+};
+
+background_saves& saves() {
+  static auto* const instance = new background_saves;
+  return *instance;
+}
+
+void tell_of_failure(background_save& ended, std::string_view consequence) {
+  if (ended.told.exchange(true)) return;
+  const std::string lead = text("The background save to {} failed{}.",
+                                escaped(ended.path.native(), PATH_MAX), consequence);
+  try {
+    ended.result.get();
+  } catch (const file_error& cause) {
+    throw file_error(cause.path(), text("{} {}", lead, cause.cause()), cause.os_error());
+  } catch (const error& cause) {
+    throw error(cause.code(), text("{} {}", lead, cause.what()), cause.cuda_status());
+  }
+}
+
+/// Returns once no save is running or starting. The caller's checks run with nothing held.
+void wait_for_turn(bool takes_it, std::string_view consequence) {
+  wait_until([&](const backoff&) {
+    std::unique_lock lock(saves().mutex);
+    if (saves().starting == std::this_thread::get_id()) {
+      refuse("This thread is in the middle of starting another save.");
+    }
+    if (saves().starting != std::thread::id()) return poll_result::stalled;
+    const std::shared_ptr<background_save> last = saves().last;
+    if (!last) {
+      if (takes_it) saves().starting = std::this_thread::get_id();
+      return poll_result::finished;
+    }
+    lock.unlock();
+    static_cast<void>(last->wait_for_end(no_deadline));
+    lock.lock();
+    if (saves().last == last) saves().last = nullptr;
+    lock.unlock();
+    tell_of_failure(*last, consequence);
+    return poll_result::advanced;
+  });
+}
+
+/// No caller is left to hear of a failure, which must not be lost.
+void finish_at_exit() noexcept {
+  try {
+    wait_for_turn(false, "");
+  } catch (const std::exception& failure) {
+    static_cast<void>(std::fprintf(stderr, "hostlink: %s\n", failure.what()));
+  }
+}
+
+std::shared_ptr<background_save> start_save(save_plan plan, bound_stream stream,
+                                            std::size_t device_budget) {
+  const auto copies = std::make_shared<snapshot>(plan.files, stream, device_budget);
+  const auto made = std::make_shared<background_save>();
+  made->path = plan.path;
+  plan.threads = writers_for(true);
+  made->snapshot = copies->taking();
+  const auto task = std::make_shared<std::packaged_task<void()>>(
+      [plan = std::make_shared<save_plan>(std::move(plan)), copies, device = stream.device] {
+        const memory_owner releasing = on_release([&] { copies->release(); });
+        const check_scope naps([] {});  // A thread with no check would spin in the driver.
+        copies->finish();
+        const save_plan own = std::move(*plan);
+        own.run(device);
+      });
+  made->result = task->get_future().share();
+  try {
+    process::start_thread("hostlink-save", [task] { (*task)(); }).detach();
+  } catch (const std::system_error&) {
+    (*task)();  // Under a limit on threads, the caller writes.
+  }
+  return made;
+}
+
+}  // namespace
+
+bool background_save::wait_for_end(clock::time_point deadline) const {
+  const auto poll = [&](const backoff&) {
+    process::require_usable();
+    const auto until = std::min(deadline, clock::now() + tuning::check_period);
+    return result.wait_until(until) == std::future_status::ready ? poll_result::finished
+                                                                 : poll_result::advanced;
+  };
+  return wait_until(poll, deadline);
+}
+
+std::shared_ptr<background_save> save_in_background(save_plan plan, bound_stream stream,
+                                                    std::size_t device_budget) {
+  process::before_exit(finish_at_exit);
+  wait_for_turn(true, not_begun);
+  std::shared_ptr<background_save> made;
+  const memory_owner turn = on_release([&] {
+    const std::lock_guard lock(saves().mutex);
+    saves().last = made;
+    saves().starting = {};
+  });
+  made = start_save(std::move(plan), stream, device_budget);
+  return std::shared_ptr(made);  // A copy, since the turn's end still needs it.
+}
+
+void finish_background_save(std::string_view consequence) {
+  process::require_usable();
+  wait_for_turn(false, consequence);
+}
+
+}  // namespace hostlink::detail

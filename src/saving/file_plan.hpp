@@ -1,0 +1,50 @@
+#pragma once
+
+#include <hostlink/array_ref.hpp>
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "memory/classify.hpp"
+
+namespace hostlink::detail {
+
+/// An array that is not empty, which a file holds row-major and little-endian from `offset` on.
+struct file_part {
+  std::uint64_t offset;
+  array_ref array;
+  endpoint where;
+
+  [[nodiscard]] std::uint64_t end() const { return offset + array.size_bytes(); }
+  /// Whether memory has the array's bytes just as the file will.
+  [[nodiscard]] bool is_verbatim_on_host() const;
+};
+
+/// What a new file will hold: parts in order, with zeros between them.
+class file_plan {
+ public:
+  /// The offset is past the earlier parts, and aligned for the type. `name` is for errors.
+  void add(std::uint64_t offset, const array_ref& array, std::string_view name);
+  /// Appends some bytes, which the plan keeps.
+  void add(std::string bytes);
+
+  [[nodiscard]] std::uint64_t size() const { return parts_.empty() ? 0 : parts_.back().end(); }
+  [[nodiscard]] std::span<const file_part> parts() const { return parts_; }
+  [[nodiscard]] std::span<file_part> parts() { return parts_; }
+
+  /// What the file holds from `begin` to `end`, which are aligned for every type.
+  [[nodiscard]] std::vector<file_part> between(std::uint64_t begin, std::uint64_t end) const;
+
+ private:
+  std::vector<file_part> parts_;
+  std::vector<std::shared_ptr<const std::string>> kept_;
+};
+
+/// An array at `memory` that has the form of `like` in a file.
+array_ref as_in_file(const array_ref& like, std::byte* memory);
+
+}  // namespace hostlink::detail

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <hostlink/file.hpp>
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "driver/driver.hpp"
+#include "io/output_file.hpp"
+#include "saving/file_plan.hpp"
+
+namespace hostlink::detail {
+
+/// Opens the file of the plan with this index. Any thread may call it.
+using file_opener = std::function<std::unique_ptr<output_file>(std::size_t)>;
+
+/// The threads that a save may keep busy.
+std::size_t writers_for(bool in_background);
+
+/// Writes and finishes files side by side, since Linux lets one thread at a time write each.
+/// Nothing may be writing their arrays. Once it returns or throws, no thread is reading them.
+void write_files(std::span<const file_plan> files, const file_opener& open, int device,
+                 std::size_t threads, const progress_function& progress);
+
+/// Binds stream 0 to the device of the first array that is on one. Throws if it is capturing.
+bound_stream stream_to_save_in(std::span<const file_plan> files, stream_ref stream);
+
+/// Waits for the work that a copy of the files' arrays in `stream` would follow.
+void wait_for_writers_of(std::span<const file_plan> files, bound_stream stream);
+
+}  // namespace hostlink::detail

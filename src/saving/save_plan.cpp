@@ -1,0 +1,164 @@
+#include "saving/save_plan.hpp"
+
+#include <algorithm>
+#include <string>
+#include <system_error>
+#include <utility>
+
+#include "base/refuse.hpp"
+#include "io/json.hpp"
+#include "io/manifest.hpp"
+#include "io/model_folder.hpp"
+#include "io/safetensors.hpp"
+#include "io/shard_index.hpp"
+#include "saving/folder_update.hpp"
+
+namespace hostlink::detail {
+namespace {
+
+namespace fs = std::filesystem;
+using names = std::vector<std::string>;
+
+/// The program may change its working folder while a save runs.
+fs::path absolute_path(const fs::path& path) {
+  require_whole_path(path);
+  std::error_code failure;
+  fs::path whole = fs::absolute(path, failure);
+  if (failure) throw io_error(path, "Opening it", path.empty() ? ENOENT : failure.value());
+  return whole;
+}
+
+file_plan plan_safetensors(const named_arrays& tensors, const file_metadata& metadata) {
+  file_layout layout = lay_out_safetensors(tensors, metadata);
+  file_plan file;
+  file.add(std::move(layout.header));
+  for (const stored_array& each : layout.arrays) {
+    file.add(each.offset, tensors.at(each.name), each.name);
+  }
+  return file;
+}
+
+/// Adds files to the plan, and returns the tensors in each.
+shard_contents add_shards(const named_arrays& tensors, std::size_t shard_size,
+                          const file_metadata& metadata, save_plan& plan) {
+  if (shard_size == 0) refuse("shard_size is 0, but must be at least one byte.");
+  shard_contents shards;
+  for (auto each = tensors.begin(); each != tensors.end();) {
+    named_arrays shard;
+    names& held = shards.tensors.emplace_back();
+    for (std::size_t bytes = 0; each != tensors.end(); ++each) {
+      const std::size_t more = each->second.size_bytes();
+      if (bytes > 0 && more > shard_size - std::min(bytes, shard_size)) break;
+      bytes += more;
+      shards.total_bytes += more;
+      held.push_back(shard.insert(shard.end(), *each)->first);
+    }
+    plan.files.push_back(plan_safetensors(shard, metadata));
+  }
+  return shards;
+}
+
+names shard_names(std::string_view stem, std::size_t count) {
+  names all;
+  while (all.size() < count) {
+    all.push_back(text("{}-{:05}-of-{:05}.safetensors", stem, all.size() + 1, count));
+  }
+  return all;
+}
+
+/// The files that an old index or manifest names. One that is malformed names none.
+names named_by(const std::optional<std::string>& old, names (*parse)(const std::string&)) {
+  try {
+    return old ? parse(*old) : names();
+  } catch (const malformed&) {
+    return {};
+  }
+}
+
+void write_into(folder_update& folder, const names& created, const names& retired,
+                const save_plan& plan, const save_plan::writer& write) {
+  folder.announce(created, retired);
+  write([&](std::size_t index) { return folder.create(created[index], plan.files[index].size()); });
+}
+
+void publish_shards(const shard_contents& shards, const save_plan& plan,
+                    const save_plan::writer& write) {
+  folder_update folder(plan.path, usual_index_name, plan.threads);
+  folder.take_mode_from(usual_weights_name);
+  names created = shard_names("model", plan.files.size());
+  // A reader that has the old index must never find new files under its names.
+  const auto taken = [&](const std::string& name) { return folder.has(name); };
+  if (folder.old_commit() || std::ranges::any_of(created, taken)) {
+    created = shard_names("model-" + new_token(), plan.files.size());
+  }
+  const std::string index = index_text(shards, created);
+  write_into(folder, created, named_by(folder.old_commit(), files_of_index), plan, write);
+  folder.commit(index, usual_weights_name);
+}
+
+void publish_checkpoint(const shard_contents& shards, const save_plan& plan,
+                        const save_plan::writer& write) {
+  folder_update folder(plan.path, manifest_name, plan.threads);
+  if (folder.old_commit() && !is_manifest(*folder.old_commit())) {
+    throw file_error(plan.path / manifest_name,
+                     "It is not hostlink's, and a checkpoint would replace it. Use another folder",
+                     EEXIST);
+  }
+  const std::string stem = "state-" + new_token();
+  names created = shard_names(stem, shards.tensors.size());
+  const std::string manifest = manifest_text(shards, created, stem + ".json");
+  created.insert(created.begin(), stem + ".json");
+  write_into(folder, created, named_by(folder.old_commit(), files_of_manifest), plan, write);
+  folder.commit(manifest);
+}
+
+}  // namespace
+
+void save_plan::run(int device, const progress_function& progress) const {
+  publish(*this,
+          [&](const file_opener& open) { write_files(files, open, device, threads, progress); });
+}
+
+std::size_t usual_shard_size(std::size_t total_bytes) {
+  return std::clamp(total_bytes / tuning::usual_shards, tuning::min_shard_bytes,
+                    tuning::max_shard_bytes);
+}
+
+save_plan plan_save(const fs::path& path, const named_arrays& tensors,
+                    const save_options& options) {
+  save_plan plan{absolute_path(path)};
+  if (!options.shard_size) {
+    plan.files.push_back(plan_safetensors(tensors, options.metadata));
+    plan.publish = [](const save_plan& self, const save_plan::writer& write) {
+      write([&](std::size_t) {
+        return std::make_unique<output_file>(self.path, self.files.front().size());
+      });
+    };
+    return plan;
+  }
+  if (tensors.empty()) refuse("There are no tensors, and an index must name at least one.");
+  file_metadata metadata = options.metadata;
+  metadata.try_emplace("format", "pt");  // Transformers 4 refuses a shard without it.
+  plan.publish =
+      std::bind_front(publish_shards, add_shards(tensors, *options.shard_size, metadata, plan));
+  return plan;
+}
+
+save_plan plan_checkpoint(const fs::path& folder, const checkpoint& saved,
+                          const checkpoint_options& options) {
+  try {
+    check_state(saved.state);
+  } catch (const malformed& cause) {
+    refuse(cause.what());
+  }
+  std::size_t total = 0;
+  for (const auto& each : saved.tensors) total += each.second.size_bytes();
+  const std::size_t shard_size = options.shard_size.value_or(usual_shard_size(total));
+  save_plan plan{absolute_path(folder)};
+  plan.files.emplace_back().add(saved.state);
+  plan.publish =
+      std::bind_front(publish_checkpoint, add_shards(saved.tensors, shard_size, {}, plan));
+  return plan;
+}
+
+}  // namespace hostlink::detail

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <hostlink/transfer.hpp>
+
+#include <cstddef>
+#include <memory>
+#include <span>
+
+#include "driver/driver.hpp"
+#include "saving/file_plan.hpp"
+#include "stash/held_memory.hpp"
+
+namespace hostlink::detail {
+
+struct device_share {
+  int device = 0;
+  std::size_t bytes = 0;
+  std::shared_ptr<std::byte> memory = nullptr;
+};
+
+/// Copies of the arrays of some files, laid out as the files have them so that they can be written
+/// as they are. One snapshot's memory serves the next.
+class snapshot {
+ public:
+  /// Points the files' parts at the copies. Host arrays are copied now, and the others after the
+  /// work now in `stream` and before later work: on its device, as far as `device_budget` and its
+  /// free memory allow, and otherwise to the host. Filling new memory may block.
+  snapshot(std::span<file_plan> files, bound_stream stream, std::size_t device_budget);
+  snapshot(const snapshot&) = delete;
+  snapshot& operator=(const snapshot&) = delete;
+  ~snapshot() { release(); }
+
+  [[nodiscard]] const transfer& taking() const { return taking_; }
+  [[nodiscard]] const std::shared_ptr<held_memory>& host_memory() const { return host_; }
+
+  /// Waits for the copies, and pins new host memory for the next snapshot.
+  void finish();
+  /// Lets the next snapshot overwrite this one.
+  void release() noexcept;
+
+ private:
+  std::shared_ptr<held_memory> host_;
+  device_share on_device_;
+  transfer taking_;
+  bool downloads_ = false;
+};
+
+/// Frees the memory that is kept for the next snapshot, and returns the host bytes among it.
+std::size_t trim_snapshot();
+void trim_device_snapshot();
+
+}  // namespace hostlink::detail

@@ -1,0 +1,162 @@
+// What a background save holds, when it waits, and who hears of its failure.
+#include <unistd.h>
+
+#include <thread>
+
+#include "io/file_system.hpp"
+#include "saving/model.hpp"
+
+namespace hostlink::test {
+namespace {
+
+/// Holds up every write until it is opened.
+struct slow_disk : file_system {
+  slow_disk() {
+    on_write = [this](request&) { return eventually([&] { return open.load(); }) ? 0 : EIO; };
+  }
+
+  std::atomic<bool> open{false};
+};
+
+TEST(background_saves, hold_the_values_at_their_place_in_the_stream) {
+  const scratch_folder folder;
+  const stream s;
+  for (const std::size_t budget : {std::size_t{0}, 2 * MiB + 100, GiB}) {
+    saved_model model(6, MiB, budget);
+    save_async(folder.path() / "first", saved_model(6, MiB, 1).tensors, {.device_budget = budget})
+        .wait();
+    hold busy(s);
+    const saving running =
+        save_async(folder.path(), model.tensors,
+                   {.stream = s, .shard_size = 2 * MiB, .device_budget = budget});
+    model.change(s);
+    EXPECT_FALSE(running.snapshot().done());
+    EXPECT_FALSE(running.wait_for(20ms));
+    busy.release();
+    running.wait();
+    EXPECT_TRUE(running.done());
+    EXPECT_TRUE(model.is_in(folder.path())) << budget;
+  }
+}
+
+TEST(background_saves, share_one_snapshot_which_trim_frees) {
+  IN_NEW_PROCESS("");
+  const scratch_folder folder;
+  const saved_model model(2, 2 * MiB, 1);
+  for (int round = 0; round < 3; ++round) {
+    save_async(folder.path() / "w", model.tensors).wait();
+    EXPECT_NEAR(pool_stats().registered, 4 * MiB, MiB / 8);
+  }
+  EXPECT_GE(trim(), 4 * MiB);
+  EXPECT_EQ(pool_stats().registered, 0U);
+}
+
+TEST(background_saves, take_device_memory_within_their_budget_and_give_it_back) {
+  REQUIRE_EMULATED();
+  const scratch_folder folder;
+  const saved_model model(5, MiB, 1);
+  trim();
+  const std::size_t before = gpu().free_bytes(0);
+  slow_disk disk;
+  const saving running =
+      save_async(folder.path() / "w", model.tensors, {.device_budget = 3 * MiB - 1});
+  EXPECT_NEAR(before - gpu().free_bytes(0), 2 * MiB, MiB / 8);
+  disk.open = true;
+  running.wait();
+  save_async(folder.path() / "w", model.tensors, {.device_budget = MiB + 100}).wait();
+  EXPECT_NEAR(before - gpu().free_bytes(0), MiB, MiB / 8);
+  trim();
+  EXPECT_EQ(gpu().free_bytes(0), before);
+  const device_buffer<std::byte> all(before - (MiB / 2));
+  save_async(folder.path() / "w", model.tensors, {.device_budget = GiB}).wait();
+  EXPECT_TRUE(model.is_in(folder.path() / "w"));
+}
+
+TEST(background_saves, make_the_next_save_wait) {
+  const scratch_folder folder;
+  const auto path = folder.path() / "w";
+  for (const bool blocking : {false, true}) {
+    const saved_model second(3, 1000, 2);
+    slow_disk disk;
+    const saving first = save_async(path, saved_model(3, 1000, 1).tensors);
+    const std::jthread opener([&] {
+      std::this_thread::sleep_for(100ms);
+      disk.open = true;
+    });
+    saving later;
+    blocking ? save(path, second.tensors) : void(later = save_async(path, second.tensors));
+    EXPECT_TRUE(first.done());
+    later.wait();
+    EXPECT_TRUE(second.is_in(path));
+  }
+}
+
+TEST(background_saves, have_their_failure_thrown_by_wait_or_else_by_the_next_save) {
+  const scratch_folder folder;
+  const saved_model model(1, 100, 1);
+  const auto good = folder.path() / "w";
+  const auto bad = folder.path() / "missing/w";
+  const saving failed = save_async(bad, model.tensors);
+  for (int asked = 0; asked < 2; ++asked) {
+    EXPECT_TRUE(fails(errc::io, {"missing/w"}, [&] { failed.wait(); }));
+  }
+  const std::array<std::function<void()>, 3> next_saves{
+      [&] { save(good, model.tensors); }, [&] { save_async(good, model.tensors).wait(); },
+      [&] { save_checkpoint(folder.path(), {}); }};
+  for (const auto& next : next_saves) {
+    next();
+    save_async(bad, model.tensors);
+    EXPECT_TRUE(fails(errc::io, {"missing/w", "background save", "not begun"}, next));
+  }
+}
+
+TEST(background_saves, keep_their_path_when_the_working_folder_changes) {
+  IN_NEW_PROCESS("");
+  const scratch_folder folder;
+  const saved_model model(2, 100, 1);
+  const stream s;
+  std::filesystem::current_path(folder.path());
+  hold busy(s);
+  const saving running = save_async("here", model.tensors, {.stream = s, .shard_size = 1});
+  std::filesystem::current_path("/");
+  busy.release();
+  running.wait();
+  EXPECT_TRUE(model.is_in(folder.path() / "here"));
+}
+
+TEST(background_saves, are_finished_at_exit_where_a_failure_is_printed) {
+  if (const char* path = std::getenv("HOSTLINK_TEST_SAVE_TO")) {
+    static const saved_model model(3, 1000, 1);
+    static const stream s;
+    rig::get().spin(s, nullptr, 200ms);
+    save_async(path, model.tensors, {.stream = s, .device_budget = 1500});
+    std::exit(0);
+  }
+  const scratch_folder folder;
+  const auto exiting = [&](const char* name) {
+    return run_command("HOSTLINK_TEST_SAVE_TO=" + (folder.path() / name).string() + " " +
+                       std::filesystem::read_symlink("/proc/self/exe").string() +
+                       " --gtest_filter=background_saves.are_finished_at_exit*");
+  };
+  EXPECT_EQ(exiting("w").err, "");
+  EXPECT_TRUE(saved_model(3, 1000, 1).is_in(folder.path() / "w"));
+  EXPECT_TRUE(holds(exiting("missing/w").err, "missing/w failed"));
+}
+
+TEST(background_saves, take_arrays_of_several_devices) {
+  IN_NEW_PROCESS("HOSTLINK_DEVICE=emulated:2");
+  const scratch_folder folder;
+  const on_device near = trained(5000, 1, 0);
+  const on_device far = trained(5000, 2, 1);
+  const checkpoint both{{{"near", near.array}, {"far", far.array}}};
+  for (const bool blocking : {false, true}) {
+    blocking ? save_checkpoint(folder.path(), both)
+             : save_checkpoint_async(folder.path(), both, {.device_budget = GiB}).wait();
+    const auto loaded = load_checkpoint(folder.path()).tensors;
+    EXPECT_TRUE(same(read(loaded.at("near").data(), 10000), near.values));
+    EXPECT_TRUE(same(read(loaded.at("far").data(), 10000), far.values));
+  }
+}
+
+}  // namespace
+}  // namespace hostlink::test
