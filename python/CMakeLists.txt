@@ -28,6 +28,7 @@ nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS
   native/memory.cpp
   native/module.cpp
   native/pipeline.cpp
+  native/saving.cpp
   native/stash.cpp
   native/streamer.cpp
   native/streams.cpp

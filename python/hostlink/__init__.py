@@ -6,6 +6,7 @@ JAX and NumPy arrays, and for batches, tables and modules. `load(path)` reads a 
 
 from ._array import Array
 from ._byte_range import read_bytes, write_bytes
+from ._checkpoints import load_checkpoint, save_checkpoint, save_checkpoint_async
 from ._copy import copy, copy_async
 from ._core import PipelineReport
 from ._core import version as _version
@@ -20,7 +21,8 @@ from ._move import to_device, to_host
 from ._pipeline import Chunk, pipeline
 from ._prefetch import Prefetcher, prefetch
 from ._rows import copy_rows, copy_rows_async, gather
-from ._save import save, save_array
+from ._save import save, save_array, save_async
+from ._saving import Saving
 from ._shared import SharedHandle, share, shared_empty
 from ._stash import Stash, stash
 from ._traits import DeviceTraits, device_count, emulated, traits_of
@@ -39,6 +41,7 @@ __all__ = [
     "Pin",
     "PipelineReport",
     "Prefetcher",
+    "Saving",
     "SharedHandle",
     "Stash",
     "Transfer",
@@ -55,6 +58,7 @@ __all__ = [
     "kind_of",
     "load",
     "load_array",
+    "load_checkpoint",
     "managed_empty",
     "open",
     "pin",
@@ -68,6 +72,9 @@ __all__ = [
     "remove_advice",
     "save",
     "save_array",
+    "save_async",
+    "save_checkpoint",
+    "save_checkpoint_async",
     "share",
     "shared_empty",
     "stash",

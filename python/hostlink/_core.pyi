@@ -340,15 +340,81 @@ def load_into(
     read: _Read,
     /,
 ) -> None: ...
+
+@final
+class Saving:
+    @property
+    def snapshot(self) -> Transfer: ...
+    def wait_for(self, seconds: float, /) -> bool: ...
+
 def save(
     path: bytes,
     views: dict[str, View],
     metadata: dict[str, str],
+    shard_size: int | None,
+    device_budget: int | None,
     device: int,
     handle: int,
     progress: _Progress,
     /,
-) -> None: ...
+) -> Saving | None:
+    """With a `device_budget` it runs in the background, as does `save_checkpoint`."""
+
+def save_checkpoint(
+    folder: bytes,
+    views: dict[str, View],
+    state: str,
+    shard_size: int | None,
+    device_budget: int | None,
+    device: int,
+    handle: int,
+    progress: _Progress,
+    /,
+) -> Saving | None: ...
+def open_checkpoint(folder: bytes, /) -> tuple[dict[str, View], str]: ...
+def finish_saving() -> None:
+    """Waits for the last background save, and raises its failure if nothing else has."""
+
+def overlaps(views: list[View], /) -> list[tuple[int, int]]: ...
+def open_bytes(path: bytes, /) -> View: ...
+def entry_within(
+    whole: View, offset: int, dtype: int, shape: Sequence[int], strides: Sequence[int], /
+) -> View: ...
+
+@final
+class FolderUpdate:
+    """Holds a folder's lock. Dropping it removes the old files if it committed, or the new."""
+
+    def __init__(self, folder: bytes, commit_name: str, in_background: bool, /) -> None: ...
+    @property
+    def old_commit(self) -> bytes: ...
+    def announce(self, created: list[str], retired: list[str], /) -> None: ...
+    def commit(self, contents: bytes, /) -> None: ...
+
+def usual_shard_size(total_bytes: int, /) -> int: ...
+def write_files(
+    folder: bytes,
+    files: dict[str, list[tuple[int, View]]],
+    in_background: bool,
+    device: int,
+    handle: int,
+    /,
+) -> None:
+    """Writes new files, each of arrays at offsets."""
+
+@final
+class Snapshot:
+    @property
+    def taking(self) -> Transfer: ...
+    def finish(self) -> None: ...
+    def release(self) -> None:
+        """Lets the next snapshot overwrite this one."""
+
+def take_snapshot(
+    views: list[View], device: int, handle: int, /
+) -> tuple[Snapshot, NDArray[np.uint8], list[int]]:
+    """The snapshot of views that are not empty, its memory, and the place of each in that."""
+
 def save_array(
     path: bytes, view: View, device: int, handle: int, progress: _Progress, /
 ) -> None: ...

@@ -2,11 +2,14 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 
 #include <hostlink/hostlink.hpp>
 
+#include <chrono>
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <span>
@@ -31,6 +34,8 @@ struct device_memory {
 
 using held_stash = dropped_without_gil<stash>;
 
+std::filesystem::path path_of(const nb::bytes& encoded);
+named_arrays named_arrays_in(const nb::dict& views);
 std::vector<array_ref> arrays_in(const nb::list& views);
 nb::list views_of(std::span<const array_ref> arrays, nb::handle owner);
 
@@ -49,6 +54,18 @@ inline location location_of(int device) {
 inline std::optional<dtype> type_of(std::optional<int> index) {
   return index ? std::optional(static_cast<dtype>(*index)) : std::nullopt;
 }
+
+/// Python gives a time in seconds, which may be infinite.
+inline std::chrono::nanoseconds duration_of(double seconds) {
+  const std::chrono::duration<double> given(seconds);
+  const auto longest = std::chrono::nanoseconds::max();
+  return given < longest ? std::chrono::ceil<std::chrono::nanoseconds>(given) : longest;
+}
+
+using byte_array = nb::ndarray<nb::numpy, std::uint8_t, nb::ndim<1>>;
+
+/// A NumPy array of `bytes` at `data`, which keeps `owner` alive.
+byte_array adopt(std::shared_ptr<void> owner, void* data, std::size_t bytes);
 
 /// As `os.fsdecode`.
 inline nb::object decoded_path(const std::string& path) {
@@ -83,6 +100,7 @@ void bind_dlpack(nb::module_& module);
 void bind_files(nb::module_& module);
 void bind_memory(nb::module_& module);
 void bind_pipeline(nb::module_& module);
+void bind_saving(nb::module_& module);
 void bind_stash(nb::module_& module);
 void bind_streamer(nb::module_& module);
 void bind_streams(nb::module_& module);

@@ -11,16 +11,6 @@ namespace {
 namespace fs = std::filesystem;
 using name_list = std::vector<std::string>;
 
-fs::path path_of(const nb::bytes& encoded) { return std::string(encoded.c_str(), encoded.size()); }
-
-named_arrays named_arrays_in(const nb::dict& views) {
-  named_arrays arrays;
-  for (const auto [name, each] : views) {
-    arrays.emplace(nb::cast<std::string>(name), nb::cast<const view&>(each).array);
-  }
-  return arrays;
-}
-
 template <auto Open>
 auto opened(const nb::bytes& encoded, std::optional<bool> direct) {
   const fs::path path = path_of(encoded);
@@ -96,15 +86,6 @@ void load_into(const nb::dict& views, const tensor_file& file, std::optional<nam
           [&](auto&) { detail::load_into(into, file, options, hooks); });
 }
 
-void save_views(const nb::bytes& encoded, const nb::dict& views, file_metadata metadata, int device,
-                std::uintptr_t handle, nb::handle progress) {
-  const fs::path path = path_of(encoded);
-  const named_arrays tensors = named_arrays_in(views);
-  const save_options options{std::move(metadata), stream_of(device, handle),
-                             reporting_to(progress)};
-  without_gil([&] { save(path, tensors, options); }, views);
-}
-
 void save_view(const nb::bytes& encoded, const view& of, int device, std::uintptr_t handle,
                nb::handle progress) {
   const fs::path path = path_of(encoded);
@@ -122,7 +103,24 @@ void move_bytes(const nb::bytes& encoded, const view& of, std::uint64_t offset, 
   });
 }
 
+view entry_within(const view& whole, std::uint64_t offset, int type, array_ref::extents shape,
+                  array_ref::extents strides) {
+  const array_ref form(static_cast<const void*>(nullptr), static_cast<dtype>(type),
+                       std::move(shape), {std::move(strides)});
+  return {detail::entry_within(whole.array, offset, form), nb::none()};
+}
+
 }  // namespace
+
+fs::path path_of(const nb::bytes& encoded) { return std::string(encoded.c_str(), encoded.size()); }
+
+named_arrays named_arrays_in(const nb::dict& views) {
+  named_arrays arrays;
+  for (const auto [name, each] : views) {
+    arrays.emplace(nb::cast<std::string>(name), nb::cast<const view&>(each).array);
+  }
+  return arrays;
+}
 
 void bind_files(nb::module_& module) {
   const auto any = nb::arg();
@@ -143,7 +141,11 @@ void bind_files(nb::module_& module) {
       any, optional);
   module.def("load_new", load_new, any, optional, optional, any, any, optional, any, optional);
   module.def("load_into", load_into, any, any, optional, any, any, any, optional, any, optional);
-  module.def("save", save_views, any, any, any, any, any, optional);
+  module.def("open_bytes", [](const nb::bytes& encoded) {
+    const fs::path path = path_of(encoded);
+    return view{without_gil([&] { return detail::open_bytes(path); }), nb::none()};
+  });
+  module.def("entry_within", entry_within);
   module.def("save_array", save_view, any, any, any, any, optional);
   module.def("move_bytes", move_bytes, any, any, any, any, any, optional, optional);
 }

@@ -1,4 +1,3 @@
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -6,6 +5,7 @@
 
 #include <utility>
 
+#include "api/front_end.hpp"
 #include "base/tuning.hpp"
 #include "bindings.hpp"
 #include "driver/driver.hpp"
@@ -13,16 +13,6 @@
 
 namespace hostlink::python {
 namespace {
-
-using byte_array = nb::ndarray<nb::numpy, std::uint8_t, nb::ndim<1>>;
-
-/// A NumPy array of `bytes` at `data`, which keeps `owner` alive.
-byte_array adopt(std::shared_ptr<void> owner, void* data, std::size_t bytes) {
-  const nb::capsule keeper(new std::shared_ptr<void>(std::move(owner)), [](void* held) noexcept {
-    delete static_cast<std::shared_ptr<void>*>(held);
-  });
-  return {data, {bytes}, keeper};
-}
 
 byte_array host_bytes(std::size_t bytes) {
   const auto memory = without_gil([&] { return detail::new_host_array(bytes); });
@@ -150,6 +140,13 @@ device_allocator allocating_by(nb::handle allocate) {
   };
 }
 
+byte_array adopt(std::shared_ptr<void> owner, void* data, std::size_t bytes) {
+  const nb::capsule keeper(new std::shared_ptr<void>(std::move(owner)), [](void* held) noexcept {
+    delete static_cast<std::shared_ptr<void>*>(held);
+  });
+  return {data, {bytes}, keeper};
+}
+
 void bind_memory(nb::module_& module) {
   module.attr("min_host_bytes") = detail::tuning::min_recycled_host_bytes;
   module.attr("exchange_bytes") = detail::tuning::exchange_bytes;
@@ -187,7 +184,12 @@ void bind_memory(nb::module_& module) {
       .def("close", &pinned_array::close);
   module.def("pool_stats", statistics);
   module.def("trim", [] { return without_gil(trim); });
-  module.def("trim_device", [] { without_gil(detail::trim_recycled_device); });
+  module.def("trim_device", [] {
+    without_gil([] {
+      detail::trim_device_snapshot();
+      detail::trim_recycled_device();
+    });
+  });
 }
 
 }  // namespace hostlink::python

@@ -113,6 +113,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own names and parameters.
   bind_dlpack(module);
   bind_files(module);
   bind_pipeline(module);
+  bind_saving(module);
   bind_stash(module);
   bind_streamer(module);
   bind_streams(module);

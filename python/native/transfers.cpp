@@ -3,9 +3,8 @@
 #include <cmath>
 #include <utility>
 
+#include "api/front_end.hpp"
 #include "bindings.hpp"
-#include "driver/driver.hpp"
-#include "transfer/transfer_state.hpp"
 
 namespace hostlink::python {
 namespace {
@@ -21,12 +20,7 @@ bool settle(const Question& is_over) {
 }
 
 bool wait_for(const transfer& self, double seconds) {
-  const std::chrono::duration<double> patience(seconds);
-  const auto longest = std::chrono::nanoseconds::max();
-  return settle([&] {
-    return self.wait_for(patience < longest ? std::chrono::ceil<std::chrono::nanoseconds>(patience)
-                                            : longest);
-  });
+  return settle([&] { return self.wait_for(duration_of(seconds)); });
 }
 
 bool ended(const transfer& self) {
@@ -87,15 +81,7 @@ void gather_rows(const nb::list& table_views, const view& index, std::size_t axi
 
 /// The end of the work now in a stream, until which `kept` stays alive.
 transfer mark(nb::handle kept, stream_ref stream) {
-  const auto enqueue = [&] {
-    const detail::bound_stream bound = detail::driver::get().bind(stream);
-    // Work that is being captured runs at times that nothing here can know.
-    if (detail::driver::get().capturing(bound)) return transfer();
-    const auto end = detail::mark_end(bound);
-    detail::track(end, bound, {});
-    return transfer(end);
-  };
-  return without_gil(enqueue, kept);
+  return without_gil([&] { return detail::track_stream(stream); }, kept);
 }
 
 }  // namespace

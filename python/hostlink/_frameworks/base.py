@@ -32,6 +32,32 @@ class Framework:
     writable = True
     """Whether its arrays can change after they are made."""
 
+    saved_as: str | None = None
+    """What a checkpoint calls it, if a checkpoint can give its arrays back."""
+
+    has_views = False
+    """Whether it has `view_within`."""
+
+    def comes_back_as(self, array: Any) -> bool:
+        """Whether a checkpoint would give back an array of the same class."""
+        return self.saved_as is not None and self.is_whole(array)
+
+    def traits_of(self, array: Any) -> dict[str, Any]:
+        """What a checkpoint keeps of an array beyond its elements, as JSON."""
+        return {}
+
+    def template_with(self, like: _core.View, traits: dict[str, Any]) -> Any:
+        return self.template(like)
+
+    def with_traits(self, array: Any, traits: dict[str, Any]) -> Any:
+        """What a checkpoint gives back for an array that `new_on_host` or `new_on_device` made."""
+        return array
+
+    def view_within(self, memory: Any, offset: int, like: _core.View) -> Any:
+        """An array with the layout of `like`, which begins `offset` bytes into a new one."""
+        raw = memory.reshape(-1).view(np.uint8)
+        return np.ndarray(like.shape, _dtypes.on_host(like.dtype), raw, offset, like.strides)
+
     def device_of(self, array: Any) -> int:
         return HOST
 

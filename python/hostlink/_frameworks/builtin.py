@@ -13,6 +13,20 @@ from .base import Framework
 
 
 class Numpy(Framework):
+    saved_as = "numpy"
+    has_views = True
+
+    def comes_back_as(self, array: Any) -> bool:
+        return type(array) is np.ndarray
+
+    def traits_of(self, array: Any) -> dict[str, Any]:
+        return {} if array.dtype.isnative else {"swapped": True}
+
+    def with_traits(self, array: Any, traits: dict[str, Any]) -> Any:
+        if traits.get("swapped"):
+            return array.byteswap().view(array.dtype.newbyteorder())
+        return array
+
     def recognises(self, leaf: Any) -> bool:
         if isinstance(leaf, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
             raise TypeError("A masked array would lose its mask. Copy its data and mask apart.")
@@ -40,6 +54,7 @@ class Buffers(Framework):
 
 
 class Own(Framework):
+    saved_as = "hostlink"
     keeps_device_arrays = True
 
     def device_of(self, array: Array) -> int:

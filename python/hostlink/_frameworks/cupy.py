@@ -38,8 +38,8 @@ def _over(address: int, size: int, owner: Any, device: int, shape: Any, dtype: A
 
 
 class Cupy(Framework):
-    name = "cupy"
-    keeps_device_arrays = True
+    name = saved_as = "cupy"
+    keeps_device_arrays = has_views = True
 
     def __init__(self) -> None:
         self._leases: weakref.WeakValueDictionary[int, _Lease] = weakref.WeakValueDictionary()
@@ -88,6 +88,15 @@ class Cupy(Framework):
                 lease = self._leases[array.data.ptr] = _Lease(array.data)
                 array = _over(array.data.ptr, array.nbytes, lease, device, like.shape, array.dtype)
         return array, self.view(array, order)
+
+    def comes_back_as(self, array: Any) -> bool:
+        return type(array) is cupy.ndarray
+
+    def view_within(self, memory: Any, offset: int, like: _core.View) -> Any:
+        if not isinstance(memory, cupy.ndarray):
+            return super().view_within(memory, offset, like)
+        dtype = _dtypes.to_numpy(like.dtype)
+        return cupy.ndarray(like.shape, dtype, memory.data + offset, tuple(like.strides))
 
     def reserve(self, size: int, stream: Stream) -> None:
         with cupy.cuda.Device(stream.device):

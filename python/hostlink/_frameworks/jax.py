@@ -47,7 +47,7 @@ def _allocator(shape: tuple[int, ...], dtype: Any, device: int) -> Any:
 
 
 class Jax(Framework):
-    name = "jax"
+    name = saved_as = "jax"
     keeps_device_arrays = True
     writable = False
 
@@ -79,6 +79,12 @@ class Jax(Framework):
         _only_device(array)
         exported = view_through_dlpack(array, order.stream.handle)
         return array, _core.view_like(exported, array.unsafe_buffer_pointer(), like)
+
+    def with_traits(self, array: Any, traits: dict[str, Any]) -> Any:
+        if isinstance(array, jax.Array):
+            return array
+        _supported(_dtypes.from_numpy(array.dtype))
+        return jax.device_put(array, jax.local_devices(backend="cpu")[0])
 
     def is_out_of_memory(self, failure: Exception) -> bool:
         return "RESOURCE_EXHAUSTED" in str(failure) or super().is_out_of_memory(failure)

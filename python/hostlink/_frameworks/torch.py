@@ -117,8 +117,8 @@ class _Moved(torch.autograd.Function):  # type: ignore[misc]
 
 
 class Torch(Framework):
-    name = "torch"
-    keeps_device_arrays = True
+    name = saved_as = "torch"
+    keeps_device_arrays = has_views = True
 
     def __init__(self) -> None:
         self._host_storages = HostStorages()
@@ -207,6 +207,32 @@ class Torch(Framework):
         if source is not None:
             return torch.empty_like(source, dtype=to_torch(like.dtype), device="meta")
         return torch.empty(like.shape, dtype=to_torch(like.dtype), device="meta")
+
+    def traits_of(self, array: Any) -> dict[str, Any]:
+        traits: dict[str, Any] = {}
+        if type(array) is torch.nn.Parameter:
+            traits["parameter"] = True
+        if array.requires_grad:
+            traits["requires_grad"] = True
+        if not array.is_contiguous():
+            traits["dim_order"] = array.dim_order()
+        return traits
+
+    def template_with(self, like: _core.View, traits: dict[str, Any]) -> Any:
+        axes = traits.get("dim_order", list(range(len(like.shape))))
+        return torch.empty_permuted(like.shape, axes, dtype=to_torch(like.dtype), device="meta")
+
+    def with_traits(self, array: Any, traits: dict[str, Any]) -> Any:
+        tracks = bool(traits.get("requires_grad"))
+        if traits.get("parameter"):
+            return torch.nn.Parameter(array, tracks)
+        return array.detach().requires_grad_(tracks)
+
+    def view_within(self, memory: Any, offset: int, like: _core.View) -> Any:
+        size = _dtypes.SIZES[like.dtype]
+        empty = torch.empty(0, dtype=to_torch(like.dtype), device=memory.device)
+        strides = [each // size for each in like.strides]
+        return empty.set_(memory.untyped_storage(), offset // size, like.shape, strides)
 
     def reserve(self, size: int, stream: Stream) -> None:
         torch.empty(size, dtype=torch.uint8, device=_gpu(stream.device))

@@ -1,12 +1,11 @@
 """Decides which of a model's weights stay on the device."""
 
-import operator
 from typing import Any, NamedTuple
 
 from .. import _core
 from .._error import Error
 from .._frameworks.torch import FRAMEWORK
-from .._messages import shown
+from .._saving import parse_bytes
 from ._slots import Slot, groups_of, listed, size_of
 
 
@@ -21,13 +20,7 @@ def size_text(size: int) -> str:
 
 
 def parse_budget(budget: Any) -> int | None:
-    if budget is None:
-        return None
-    if isinstance(budget, str):
-        return _core.parse_size(budget, "device_budget")
-    if isinstance(budget, bool) or not hasattr(budget, "__index__"):
-        raise TypeError(f'device_budget is {shown(budget)}. Give bytes, or text such as "4GiB".')
-    return operator.index(budget)
+    return None if budget is None else parse_bytes(budget, "device_budget")
 
 
 def layout_for(slots: list[Slot], budget: int | None, device: int) -> Layout:

@@ -1,0 +1,93 @@
+"""Checkpoints of nested state: safetensors for its arrays, and JSON for the rest."""
+
+import json
+import os
+from typing import Any
+
+from .. import _core
+from .._file import Path, Progress, checked_progress
+from .._saving import Saving, parse_shard_size, parse_size
+from .._streams import Order
+from .decoding import Decoder
+from .encoding import Encoder
+from .loaded_arrays import LoadedArrays
+from .saved_arrays import describe_arrays
+
+
+def _described(state: Any, stream: Any) -> tuple[dict[str, _core.View], str, Order]:
+    _core.enter()
+    encoder = Encoder()
+    tree = encoder.encode(state, None, 0)
+    views, arrays, order = describe_arrays(encoder.arrays, stream)
+    return views, json.dumps({"python": tree, "arrays": arrays}, check_circular=False), order
+
+
+def save_checkpoint(
+    folder: Path,
+    state: Any,
+    *,
+    shard_size: int | str | None = None,
+    stream: Any = None,
+    progress: Progress = None,
+) -> None:
+    """Replaces a folder's checkpoint, and returns when the new one is on the disk.
+
+    Whatever fails, the folder holds the old checkpoint or the new one, whole. Nothing is pickled.
+
+    Args:
+        state: Arrays of any framework, on the host or a GPU, None, bools, numbers, text and bytes,
+            in lists, tuples, and dicts whose keys are text or integers.
+        shard_size: As for `save`. None is a size that keeps every writer busy.
+        stream: As for `copy`.
+        progress: As for `save`.
+
+    Raises:
+        TypeError, ValueError: The state has something else, at the path in the message. Nothing has
+            been written.
+        OSError: A file cannot be written, or the last background save failed unnoticed.
+    """
+    size, progress = parse_shard_size(shard_size), checked_progress(progress)
+    views, text, order = _described(state, stream)
+    _core.save_checkpoint(os.fsencode(folder), views, text, size, None, *order.ready(), progress)
+
+
+def save_checkpoint_async(
+    folder: Path,
+    state: Any,
+    *,
+    shard_size: int | str | None = None,
+    device_budget: int | str = 0,
+    stream: Any = None,
+) -> Saving:
+    """Takes a snapshot of the state as `save_async` does, for threads to write as a checkpoint.
+
+    You may change the state at once. The arguments and errors are those of `save_checkpoint` and
+    `save_async`.
+    """
+    size, budget = parse_shard_size(shard_size), parse_size(device_budget, "device_budget")
+    views, text, order = _described(state, stream)
+    path = os.fsencode(folder)
+    started = _core.save_checkpoint(path, views, text, size, budget, *order.ready(), None)
+    return Saving(started, order)
+
+
+def load_checkpoint(folder: Path, *, device: Any = None, into: Any = None) -> Any:
+    """Gives a checkpoint's state back, with its types, frameworks and sharing.
+
+    Args:
+        device: Where the arrays that were on a GPU go, as for `to_device`, or "cpu". None is the
+            GPU that each was on. Those that were on the host stay there.
+        into: Arrays to fill in place of new ones, at the same paths as in the state. It may leave
+            any out. All are checked before any is written, and the result holds them.
+
+    Raises:
+        ValueError: The checkpoint is damaged or from a later hostlink, or `into` does not match it.
+        TypeError: An array of `into` has another type.
+        OSError: A file is missing or cannot be read.
+    """
+    entries, text = _core.open_checkpoint(os.fsencode(folder))
+    _core.enter()
+    decoder = Decoder(folder, text, entries)
+    arrays = LoadedArrays(decoder.records, device)
+    arrays.fill_existing(into, decoder.state(decoder.records))
+    return decoder.state(arrays.all())

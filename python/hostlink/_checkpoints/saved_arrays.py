@@ -1,0 +1,140 @@
+"""Which tensors hold a state's arrays. Arrays that share memory share a tensor."""
+
+from typing import Any
+
+from .. import _core, _dtypes
+from .._frameworks.base import Framework
+from .._frameworks.builtin import NUMPY
+from .._messages import TreePath, name_path
+from .._order import choose_order
+from .._stashed_tree import elements_of
+from .._streams import Order
+from .records import PAIRS
+
+Found = tuple[Any, Framework, TreePath]
+Record = dict[str, Any]
+_LONGEST_NAME = 200
+_BYTE = _dtypes.named("uint8")
+_PAIRED = {_dtypes.named(kind): _dtypes.named(part) for kind, part in PAIRS.items()}
+_UNPORTABLE = {_dtypes.named("longdouble"), _dtypes.named("clongdouble")}
+
+
+class _Tensors(dict[str, _core.View]):
+    """Tensors under the names of their paths, such as "optimizer.state.0.exp_avg"."""
+
+    def __init__(self) -> None:
+        self._prefixes = {id(None): ""}
+
+    def _text_of(self, path: TreePath) -> str:
+        if path is None:
+            return ""
+        container, key = path
+        if (prefix := self._prefixes.get(id(container))) is None:
+            prefix = self._prefixes[id(container)] = self._text_of(container) + "."
+        if not isinstance(key, str):
+            key = str(key) if abs(key) < 2**64 else "_"
+        elif not key.isascii():
+            key = key.encode(errors="replace").decode()
+        name: str = prefix + key
+        return name[:_LONGEST_NAME]
+
+    def add(self, path: TreePath, view: _core.View, record: Record) -> None:
+        name = self._text_of(path)
+        while name in self or name == "__metadata__":
+            name = f"{name}#{len(self)}"
+        if view.dtype in _PAIRED:
+            record["dtype"], view = _dtypes.NAMES[view.dtype], _as_pairs(view)
+        self[name], record["tensor"] = view, name
+
+
+def _sharers(views: list[_core.View], places: list[Any]) -> dict[int, list[int]]:
+    """For each array that is tied to others of its framework or overlaps them, all of those."""
+    groups: dict[int, list[int]] = {}
+    for a, b in _core.overlaps(views):
+        viewable = places[a][0].has_views and not (views[a].swapped or views[b].swapped)
+        tied = elements_of(views[a]) == elements_of(views[b])
+        if places[a] != places[b] or not (viewable or tied):
+            continue
+        small, large = sorted((groups.setdefault(a, [a]), groups.setdefault(b, [b])), key=len)
+        if small is not large:
+            large += small
+            groups.update(dict.fromkeys(small, large))
+    return groups
+
+
+def _bytes_under(views: list[_core.View], framework: Framework) -> _core.View:
+    begins, ends = [], []
+    for view in views:
+        reaches = [(n - 1) * stride for n, stride in zip(view.shape, view.strides, strict=True)]
+        begins.append(view.address + sum(min(each, 0) for each in reaches))
+        ends.append(view.address + sum(max(each, 0) for each in reaches) + view.nbytes // view.size)
+    begin = min(begins)
+    if framework is not NUMPY:  # Their arrays are aligned, and must be again.
+        begin -= begin % max(_dtypes.SIZES[view.dtype] for view in views)
+    return _core.view_of_address(views, begin, _BYTE, (max(ends) - begin,), (), False, True)
+
+
+def _is_row_major(view: _core.View) -> bool:
+    dense = _core.view_like(view, view.address, view)
+    return list(view.strides) == list(dense.strides)
+
+
+def _holder_of(views: list[_core.View], framework: Framework) -> _core.View:
+    """One of the views, if it has all of their bytes as a tensor would, or else those bytes."""
+    under, largest = _bytes_under(views, framework), max(views, key=lambda each: each.nbytes)
+    covers = (largest.address, largest.nbytes) == (under.address, under.nbytes)
+    return largest if covers and _is_row_major(largest) and largest.dtype not in _PAIRED else under
+
+
+def _as_pairs(view: _core.View) -> _core.View:
+    part = _PAIRED[view.dtype]
+    layout = (*view.shape, 2), (*view.strides, _dtypes.SIZES[part])
+    return _core.view_of_address(view, view.address, part, *layout, view.swapped, True)
+
+
+def _viewed(found: list[Found], stream: Any) -> tuple[list[_core.View], list[Any], Order]:
+    places, views, path = [], [], None
+    try:
+        for array, framework, path in found:  # noqa: B007
+            places.append((framework, framework.device_of(array)))
+        order = choose_order(None, places, stream)
+        for array, framework, path in found:  # noqa: B007
+            views.append(framework.view(array, order))
+            if views[-1].dtype in _UNPORTABLE:
+                raise TypeError("Its type differs between machines, and safetensors lacks it.")
+    except (TypeError, ValueError) as failure:
+        name_path(failure, path)
+        raise
+    return views, places, order
+
+
+def _add_sharers(
+    members: list[tuple[_core.View, Record]], framework: Framework, path: TreePath, into: _Tensors
+) -> None:
+    views, shared = [view for view, _ in members], Record()
+    all_tied = len({elements_of(view) for view in views}) == 1
+    holder = views[0] if all_tied else _holder_of(views, framework)
+    into.add(path, holder, shared)
+    for view, record in members:
+        record |= shared
+        if not all_tied:
+            record |= {"offset": view.address - holder.address, "shape": view.shape}
+            record |= {"dtype": _dtypes.NAMES[view.dtype], "strides": view.strides}
+
+
+def describe_arrays(
+    found: list[Found], stream: Any
+) -> tuple[dict[str, _core.View], list[Record], Order]:
+    """The tensors by name, a record for each array, and the stream to read them in."""
+    views, places, order = _viewed(found, stream)
+    groups, tensors = _sharers(views, places), _Tensors()
+    records = [{"framework": each.saved_as, "device": device} for each, device in places]
+    for index, (array, framework, path) in enumerate(found):
+        if traits := framework.traits_of(array):
+            records[index]["traits"] = traits
+        if index not in groups:
+            tensors.add(path, views[index], records[index])
+        elif "tensor" not in records[index]:
+            members = [(views[each], records[each]) for each in groups[index]]
+            _add_sharers(members, framework, path, tensors)
+    return tensors, records, order

@@ -1,0 +1,140 @@
+// Saves of many files, saves in the background, and checkpoints.
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "api/front_end.hpp"
+#include "bindings.hpp"
+
+namespace hostlink::python {
+namespace {
+
+using shard_size = std::optional<std::size_t>;
+using held_update = dropped_without_gil<std::unique_ptr<detail::folder_update>>;
+using held_snapshot = dropped_without_gil<std::shared_ptr<detail::snapshot>>;
+
+/// Each save runs in the background if it has a `budget`.
+std::optional<saving> save_tensors(const nb::bytes& encoded, const nb::dict& views,
+                                   file_metadata metadata, shard_size size,
+                                   std::optional<std::size_t> budget, int device,
+                                   std::uintptr_t handle, nb::handle progress) {
+  const std::filesystem::path path = path_of(encoded);
+  const named_arrays tensors = named_arrays_in(views);
+  const save_options options{std::move(metadata), stream_of(device, handle), reporting_to(progress),
+                             size, budget.value_or(0)};
+  if (budget) return without_gil([&] { return save_async(path, tensors, options); }, views);
+  without_gil([&] { save(path, tensors, options); }, views);
+  return std::nullopt;
+}
+
+std::optional<saving> save_state(const nb::bytes& encoded, const nb::dict& views, std::string state,
+                                 shard_size size, std::optional<std::size_t> budget, int device,
+                                 std::uintptr_t handle, nb::handle progress) {
+  const std::filesystem::path folder = path_of(encoded);
+  const checkpoint saved{named_arrays_in(views), std::move(state)};
+  const checkpoint_options options{size, budget.value_or(0), stream_of(device, handle),
+                                   reporting_to(progress)};
+  if (budget) {
+    return without_gil([&] { return save_checkpoint_async(folder, saved, options); }, views);
+  }
+  without_gil([&] { save_checkpoint(folder, saved, options); }, views);
+  return std::nullopt;
+}
+
+std::pair<std::map<std::string, view>, std::string> open_state(const nb::bytes& encoded) {
+  const std::filesystem::path folder = path_of(encoded);
+  checkpoint opened = without_gil([&] { return open_checkpoint(folder); });
+  std::map<std::string, view> entries;
+  for (auto& [name, array] : opened.tensors) entries.emplace(name, view{array, nb::none()});
+  return {std::move(entries), std::move(opened.state)};
+}
+
+using placed_views = std::vector<std::pair<std::uint64_t, view>>;
+
+detail::file_plan plan_of(const placed_views& parts) {
+  detail::file_plan plan;
+  for (const auto& [offset, each] : parts) plan.add(offset, each.array, "to save");
+  return plan;
+}
+
+void write_files(const nb::bytes& encoded, const std::map<std::string, placed_views>& files,
+                 bool in_background, int device, std::uintptr_t handle) {
+  const std::filesystem::path folder = path_of(encoded);
+  without_gil([&] {
+    std::map<std::string, detail::file_plan> plans;
+    for (const auto& [name, parts] : files) plans.emplace(name, plan_of(parts));
+    detail::write_new_files(folder, std::move(plans), in_background, stream_of(device, handle));
+  });
+}
+
+/// Returns the snapshot, its memory, and each view's place in that.
+nb::tuple take_snapshot(const nb::list& views, int device, std::uintptr_t handle) {
+  const std::vector<array_ref> arrays = arrays_in(views);
+  std::vector<std::size_t> places;
+  std::shared_ptr<detail::snapshot> taken = without_gil(
+      [&] { return detail::snapshot_on_host(arrays, stream_of(device, handle), places); }, views);
+  const std::shared_ptr<detail::held_memory> memory = taken->host_memory();
+  auto both = std::pair(taken, memory);
+  const byte_array bytes = adopt(std::make_shared<dropped_without_gil<decltype(both)>>(both),
+                                 memory->data(), memory->size());
+  return nb::make_tuple(
+      nb::cast(new held_snapshot(std::move(taken)), nb::rv_policy::take_ownership), bytes, places);
+}
+
+void bind_folder_update(nb::module_& module) {
+  nb::class_<held_update>(module, "FolderUpdate")
+      .def("__init__",
+           [](held_update* self, const nb::bytes& encoded, const std::string& commit_name,
+              bool in_background) {
+             const std::filesystem::path folder = path_of(encoded);
+             new (self) held_update(without_gil([&] {
+               return std::make_unique<detail::folder_update>(folder, commit_name,
+                                                              detail::writers_for(in_background));
+             }));
+           })
+      .def_prop_ro("old_commit",
+                   [](const held_update& self) {
+                     const std::string old = (*self)->old_commit().value_or("");
+                     return nb::bytes(old.data(), old.size());
+                   })
+      .def("announce",
+           [](const held_update& self, const std::vector<std::string>& created,
+              const std::vector<std::string>& retired) {
+             without_gil([&] { (*self)->announce(created, retired); });
+           })
+      .def("commit", [](const held_update& self, const nb::bytes& contents) {
+        const std::string_view bytes(contents.c_str(), contents.size());
+        without_gil([&] { (*self)->commit(bytes); });
+      });
+}
+
+}  // namespace
+
+void bind_saving(nb::module_& module) {
+  const auto any = nb::arg();
+  const auto optional = nb::arg().none();
+  nb::class_<saving>(module, "Saving")
+      .def_prop_ro("snapshot", &saving::snapshot)
+      .def("wait_for", [](const saving& self, double seconds) {
+        return without_gil([&] { return self.wait_for(duration_of(seconds)); });
+      });
+  module.def("save", save_tensors, any, any, any, optional, optional, any, any, optional);
+  module.def("save_checkpoint", save_state, any, any, any, optional, optional, any, any, optional);
+  module.def("open_checkpoint", open_state);
+  module.def("finish_saving", [] { without_gil([] { detail::finish_background_save(""); }); });
+
+  module.def("overlaps",
+             [](const nb::list& views) { return detail::overlaps_among(arrays_in(views)); });
+
+  bind_folder_update(module);
+  module.def("usual_shard_size", detail::usual_shard_size);
+  module.def("write_files", write_files);
+  nb::class_<held_snapshot>(module, "Snapshot")
+      .def_prop_ro("taking", [](const held_snapshot& self) { return (*self)->taking(); })
+      .def("finish", [](const held_snapshot& self) { without_gil([&] { (*self)->finish(); }); })
+      .def("release", [](const held_snapshot& self) { without_gil([&] { (*self)->release(); }); });
+  module.def("take_snapshot", take_snapshot);
+}
+
+}  // namespace hostlink::python
