@@ -17,6 +17,7 @@ from hostlink import _core
 EMULATED = _core.emulated()
 LEGACY = 1
 ROOT = Path(__file__).parents[2]
+ON_LOOPBACK = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
 
 needs_gpu = pytest.mark.skipif(EMULATED, reason="needs a GPU")
 
@@ -128,6 +129,27 @@ def run_python(code, **variables):
     )
     assert (result.returncode, result.stderr) == (0, ""), result.stderr
     return result.stdout
+
+
+def run_ranks(script, job, ranks, folder):
+    """Runs a script that is beside this one as several ranks, each of which must pass."""
+    program = [sys.executable, Path(__file__).with_name(script), job]
+    started = [
+        subprocess.Popen(
+            [*program, str(rank), str(ranks), folder],
+            env=ON_LOOPBACK,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        for rank in range(ranks)
+    ]
+    try:
+        outputs = [each.communicate(timeout=200)[0] for each in started]
+    finally:
+        for each in started:
+            each.kill()
+    assert all("passed" in each.splitlines() for each in outputs), "\n".join(outputs)
 
 
 def is_on_device(tensor):

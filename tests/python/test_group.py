@@ -1,18 +1,14 @@
-import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
-from support import EMULATED, ROOT, needs_gpu, random_array
+from support import EMULATED, ON_LOOPBACK, ROOT, needs_gpu, random_array, run_ranks
 
 import hostlink
 
 pytest.importorskip("torch")
-
-ON_LOOPBACK = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
 
 
 @pytest.fixture
@@ -29,23 +25,7 @@ def weights(tmp_path):
     ("backend", "ranks"), [("gloo", 2), ("gloo", 4), pytest.param("nccl", 1, marks=needs_gpu)]
 )
 def test_ranks_read_each_byte_once_and_all_hear_of_a_failure(weights, backend, ranks):
-    program = [sys.executable, Path(__file__).with_name("group_rank.py"), backend]
-    started = [
-        subprocess.Popen(
-            [*program, str(rank), str(ranks), weights.parent],
-            env=ON_LOOPBACK,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
-        for rank in range(ranks)
-    ]
-    try:
-        outputs = [each.communicate(timeout=200)[0] for each in started]
-    finally:
-        for each in started:
-            each.kill()
-    assert all("passed" in each.splitlines() for each in outputs), "\n".join(outputs)
+    run_ranks("group_rank.py", backend, ranks, weights.parent)
 
 
 def test_a_group_must_be_one(weights):

@@ -13,7 +13,7 @@ from support import ROOT, framework
 import hostlink
 
 FIXTURES = sorted((ROOT / "tests/fixtures").iterdir())
-PROMISED_CONSTRUCTORS = {"Error"}
+PROMISED_CONSTRUCTORS = {"Error", *(f"torch.Checkpoint{x}" for x in ("Reader", "Stager", "Writer"))}
 
 
 def arguments_of(name, function):
@@ -35,7 +35,13 @@ def current_interface():
             yield from arguments_of(name, value)
         if inspect.isclass(value):
             members = {*dir(value), *getattr(value, "__dataclass_fields__", ())} - {
-                *dir(RuntimeError)
+                *dir(RuntimeError),
+                *(
+                    each
+                    for base in value.__bases__
+                    if "torch" in base.__module__
+                    for each in dir(base)
+                ),
             }
             for member in sorted(each for each in members if not each.startswith("_")):
                 yield f"{name}.{member}"

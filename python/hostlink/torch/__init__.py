@@ -1,10 +1,36 @@
 """Whole jobs on PyTorch's models.
 
 `park(model)` frees a model's GPU memory until `resume()`. `offload(model)` runs one that does not
-fit.
+fit. `CheckpointWriter` and `CheckpointReader` plug into `torch.distributed.checkpoint`.
 """
+
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from ._offload import Offloaded, OffloadReport, offload
 from ._park import Parked, park
 
-__all__ = ["OffloadReport", "Offloaded", "Parked", "offload", "park"]
+if TYPE_CHECKING:
+    from ._reader import CheckpointReader
+    from ._stager import CheckpointStager
+    from ._writer import CheckpointWriter
+
+__all__ = [
+    "CheckpointReader",
+    "CheckpointStager",
+    "CheckpointWriter",
+    "OffloadReport",
+    "Offloaded",
+    "Parked",
+    "offload",
+    "park",
+]
+
+_DISTRIBUTED = {f"Checkpoint{role}": f"._{role.lower()}" for role in ("Reader", "Stager", "Writer")}
+
+
+def __getattr__(name: str) -> Any:
+    """torch.distributed.checkpoint is slow to import, and some builds of PyTorch lack it."""
+    if name not in _DISTRIBUTED:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_DISTRIBUTED[name], __name__), name)
