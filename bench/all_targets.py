@@ -70,6 +70,7 @@ def steps_of(build: Path, disk: Path) -> dict[str, tuple[list[Any], Callable[[st
         "stash-native": [build / "bench/hostlink_stash"],
         "stash-eight-cores": [build / "bench/hostlink_stash", "--cpus", "8"],
         "offloading": [python, BENCH / "offload_targets.py", disk],
+        "saving": [python, BENCH / "checkpoint_targets.py", disk],
         "scatter": [python, BENCH / "scatter_targets.py"],
         "tmpfs": [*files, "--only", "tmpfs"],
         "disk": [*files, "--only", "cache", "disk", "save", "--peers", "safetensors"],

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 from llama import causal_llama, size_of
-from python_harness import GIB, Link, in_fresh_process, seconds_of
+from python_harness import GIB, Link, in_fresh_process, private_bytes, seconds_of
 from reporting import finish, report, section, start
 
 import hostlink
@@ -61,12 +61,6 @@ WAYS = {
     "fastest": Way("diffusers' group offloading, fastest", by_diffusers(False)),
     "leanest": Way("diffusers' group offloading, leanest", by_diffusers(True)),
 }
-
-
-def private_bytes() -> int:
-    """Pinned memory counts, and the page cache does not."""
-    fields = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
-    return sum(int(fields[name].split()[0]) * 1024 for name in ("RssAnon", "RssShmem"))
 
 
 def logits_of(model: Any, tokens: str) -> Any:

@@ -6,6 +6,7 @@ import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,12 +65,18 @@ def seconds_of(action: Callable[[], Any]) -> float:
 
 
 class Link:
-    def __init__(self) -> None:
-        self._host = torch.empty(GIB, dtype=torch.uint8, pin_memory=True)
-        self._device = self._host.cuda()
+    def __init__(self, download: bool = False) -> None:
+        host = torch.empty(GIB, dtype=torch.uint8, pin_memory=True)
+        self._dst, self._src = (host, host.cuda()) if download else (host.cuda(), host)
 
     def speed(self) -> float:
-        return GIB / seconds_of(lambda: self._device.copy_(self._host, non_blocking=True)) / 1e9
+        return GIB / seconds_of(lambda: self._dst.copy_(self._src, non_blocking=True)) / 1e9
+
+
+def private_bytes() -> int:
+    """Pinned memory counts, and the page cache does not."""
+    fields = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
+    return sum(int(fields[name].split()[0]) * 1024 for name in ("RssAnon", "RssShmem"))
 
 
 def in_fresh_process(call: Callable[..., Any], *arguments: Any) -> Any:
