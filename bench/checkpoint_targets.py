@@ -1,6 +1,7 @@
 """Measures saving in shards and in the background, beside PyTorch's and safetensors' ways."""
 
 import argparse
+import functools
 import mmap
 import os
 import statistics
@@ -15,6 +16,7 @@ from typing import Any
 
 import torch
 import torch.distributed.checkpoint as dcp
+from llama import llama, size_of
 from python_harness import GIB, Link, in_fresh_process, private_bytes, seconds_of
 from reporting import finish, report, section, start
 from safetensors.torch import load_file, save_file
@@ -25,15 +27,18 @@ from hostlink.torch import CheckpointReader, CheckpointWriter
 State = dict[str, Any]
 Done = Callable[[], bool]
 Saver = Callable[[State], Done]
-TENSORS, ELEMENTS = 1000, 3_300_000
-SIZE = TENSORS * ELEMENTS * 2
-SHARDS = 16
+SIZE = size_of(llama("meta"))
+SHARD_SIZE = "450MB"
 
 
 def new_state() -> State:
-    torch.manual_seed(0)
-    options = {"device": "cuda", "dtype": torch.bfloat16}
-    return {f"w{index}": torch.randn(ELEMENTS, **options) for index in range(TENSORS)}
+    return dict(llama("cuda").state_dict())
+
+
+def in_1000_tensors(state: State) -> State:
+    large = [each for each in state.values() if each.ndim > 1]
+    parts = [part for each in large for part in each.chunk(1000 // len(large))]
+    return {f"w{index}": each for index, each in enumerate(parts)}
 
 
 def require_same(found: State, state: State) -> None:
@@ -131,9 +136,9 @@ def save_while_training(way: str, rounds: int) -> list[dict[str, float]]:
     usual = statistics.median([step() for _ in range(15)][5:])
     ram = private_bytes()
 
-    def one_round() -> dict[str, float]:
+    def one_round(saved: State) -> dict[str, float]:
         speed, begin = link.speed(), time.perf_counter()
-        done = save(state)
+        done = save(saved)
         call = time.perf_counter() - begin
         torch.cuda.current_stream().synchronize()
         stall, steps = time.perf_counter() - begin, []
@@ -149,37 +154,43 @@ def save_while_training(way: str, rounds: int) -> list[dict[str, float]]:
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         save = saver(Path(folder))
         link.speed()
-        for _ in range(rounds):
-            state["w0"].add_(1)
-            figures, peak = peak_ram_during(one_round)
+        for number in range(rounds):
+            state["head.weight"].add_(1)
+            saved = state if number < 4 else in_1000_tensors(state)
+            figures, peak = peak_ram_during(functools.partial(one_round, saved))
             found.append(figures | {"ram": peak - ram})
-        require_same(read(Path(folder)), state)
+        require_same(read(Path(folder)), saved)
     return found
+
+
+def medians_of(rounds: list[dict[str, float]]) -> dict[str, float]:
+    return {key: statistics.median(each[key] for each in rounds) for key in rounds[0]}
 
 
 def report_background(way: str) -> None:
     name, _, _, targets = WAYS[way]
-    rounds = {"torch": 1, "safetensors": 1, "dcp": 2}.get(way, 4)
+    rounds = {"torch": 1, "safetensors": 1, "dcp": 2, "writer": 4}.get(way, 7)
     first, *rest = in_fresh_process(save_while_training, way, rounds)
     ram = f"RAM {max(each['ram'] for each in [first, *rest]) / 1e9:.2f} GB"
     if not rest:
         report(f"{name}: stall", f"{first['stall']:.0f} link times, {first['total']:.1f} s; {ram}")
         return
-    later = {key: statistics.median(each[key] for each in rest) for key in first}
+    later = medians_of(rest[:3])
     stalls = later["stall"], first["stall"]
     met = all(stall <= most for stall, most in zip(stalls, targets, strict=False))
-    text = f"{stalls[0]:.2f} link times, and {stalls[1]:.2f} for the first save"
+    text = f"{stalls[0]:.2f} link times, and {stalls[1]:.2f} for the first save; {ram}"
     report(f"{name}: stall", text, "; ".join(map(str, targets)), met)
-    text = f"the call takes {later['call'] * 1e3:.0f} ms, the save {later['total']:.2f} s; {ram}"
-    report(
-        f"{name}: later saves", text, "30 ms" * bool(targets), later["call"] <= 0.03 or not targets
-    )
-    text = f"{later['step']:.2f} x its time; {first['step']:.2f} x during the first save"
-    met = later["step"] <= 1.05 or not targets
-    report(f"{name}: a training step meanwhile", text, "1.05 x" * bool(targets), met)
+    text = f"{later['step']:.2f} x its time for {later['total']:.1f} s, and {first['step']:.2f} x"
+    met = max(later["step"], first["step"]) <= 1.05 or not targets
+    work = f"{name}: a training step meanwhile"
+    report(work, f"{text} in the first save", "1.05 x" * bool(targets), met)
+    if rest[3:]:
+        many = medians_of(rest[3:])
+        text = f"{many['call'] * 1e3:.0f} ms, with a stall of {many['stall']:.2f} link times"
+        report(f"{name}: the call, for 1,000 tensors", text, "30 ms", many["call"] <= 0.03)
 
 
-def save_speed(parent: Path, shard_size: int | None) -> float:
+def save_speed(parent: Path, shard_size: str | None) -> float:
     state = new_state()
     with tempfile.TemporaryDirectory(dir=parent) as folder:
         path = Path(folder) / "model"
@@ -208,10 +219,10 @@ def bare_write_speed(parent: Path, files: int, flags: int) -> float:
 
 
 def report_tmpfs() -> None:
-    sizes = None, SIZE // SHARDS + 2 * ELEMENTS
+    sizes = None, SHARD_SIZE
     one, many = (in_fresh_process(save_speed, Path("/dev/shm"), size) for size in sizes)
     text = f"{many:.1f} GB/s, {many / one:.1f} x one file's {one:.1f}"
-    report(f"`save` in {SHARDS} shards to tmpfs", text, "6 x", many >= 6 * one)
+    report("`save` in shards of 450 MB to tmpfs", text, "6 x", many >= 6 * one)
 
 
 def report_disk(disk: Path) -> None:
@@ -222,9 +233,9 @@ def report_disk(disk: Path) -> None:
     }
     bare_write_speed(disk, 16, os.O_DIRECT)  # A thin disk is slower where it has not been written.
     best, name = max((bare_write_speed(disk, *way), name) for name, way in ways.items())
-    mine = in_fresh_process(save_speed, disk, SIZE // SHARDS + 2 * ELEMENTS)
+    mine = in_fresh_process(save_speed, disk, SHARD_SIZE)
     text = f"{mine:.2f} GB/s, {mine / best:.2f} x the disk's best of {best:.2f} ({name})"
-    report(f"`save` in {SHARDS} shards to the disk", text, "0.9 x", mine >= 0.9 * best)
+    report("`save` in shards of 450 MB to the disk", text, "0.9 x", mine >= 0.9 * best)
 
 
 def main() -> None:

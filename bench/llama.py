@@ -44,7 +44,9 @@ def causal_llama(device: str, layers: int = 14) -> Any:
 
 def _filled(model: Any, device: str) -> Any:
     model = model.bfloat16().to_empty(device=device).requires_grad_(False)
-    for seed, each in enumerate(model.parameters() if device != "meta" else ()):
+    if device == "meta":
+        return model
+    for seed, each in enumerate(model.parameters()):
         each.zero_().view(-1).copy_(_values(each.numel(), seed))
     torch.cuda.synchronize()
     torch.cuda.empty_cache()
