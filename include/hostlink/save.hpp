@@ -37,7 +37,7 @@ HOSTLINK_API void save(const std::filesystem::path& path, const named_arrays& te
 
 /// Takes a snapshot of the arrays, which threads then write as `save` would. Host arrays are copied
 /// before it returns. The others are copied before later work in the stream, and must live until
-/// then. The first large snapshot blocks until it has been taken.
+/// then. The first call also pins the snapshot's memory.
 HOSTLINK_API saving save_async(const std::filesystem::path& path, const named_arrays& tensors,
                                const save_options& options = {});
 

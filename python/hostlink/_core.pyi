@@ -406,7 +406,6 @@ def write_files(
 class Snapshot:
     @property
     def taking(self) -> Transfer: ...
-    def finish(self) -> None: ...
     def release(self) -> None:
         """Lets the next snapshot overwrite this one."""
 

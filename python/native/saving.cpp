@@ -132,7 +132,6 @@ void bind_saving(nb::module_& module) {
   module.def("write_files", write_files);
   nb::class_<held_snapshot>(module, "Snapshot")
       .def_prop_ro("taking", [](const held_snapshot& self) { return (*self)->taking(); })
-      .def("finish", [](const held_snapshot& self) { without_gil([&] { (*self)->finish(); }); })
       .def("release", [](const held_snapshot& self) { without_gil([&] { (*self)->release(); }); });
   module.def("take_snapshot", take_snapshot);
 }

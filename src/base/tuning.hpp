@@ -205,8 +205,8 @@ inline constexpr std::size_t max_shard_bytes = 2 * GiB;
 inline constexpr std::size_t background_thread_share = 4;
 /// A snapshot's memory is larger by one part in this many, so that it serves a state that grows.
 inline constexpr std::size_t snapshot_slack_share = 128;
-/// From this size a snapshot into new memory blocks: a shorter stall, against the caller's time.
-inline constexpr std::size_t awaited_snapshot_bytes = 64 * MiB;
+/// A snapshot's memory is pinned in pieces of this size: starting the link sooner, against calls.
+inline constexpr std::size_t snapshot_piece_bytes = 128 * MiB;
 
 // Modules
 

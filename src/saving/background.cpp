@@ -88,7 +88,7 @@ std::shared_ptr<background_save> start_save(save_plan plan, bound_stream stream,
       [plan = std::make_shared<save_plan>(std::move(plan)), copies, device = stream.device] {
         const memory_owner releasing = on_release([&] { copies->release(); });
         const check_scope naps([] {});  // A thread with no check would spin in the driver.
-        copies->finish();
+        copies->taking().wait();
         const save_plan own = std::move(*plan);
         own.run(device);
       });

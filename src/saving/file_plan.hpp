@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "memory/classify.hpp"
@@ -29,6 +30,8 @@ class file_plan {
  public:
   /// The offset is past the earlier parts, and aligned for the type. `name` is for errors.
   void add(std::uint64_t offset, const array_ref& array, std::string_view name);
+  /// Appends a part that has been checked.
+  void add(file_part part) { parts_.push_back(std::move(part)); }
   /// Appends some bytes, which the plan keeps.
   void add(std::string bytes);
 

@@ -5,13 +5,17 @@
 
 #include <algorithm>
 #include <mutex>
+#include <optional>
+#include <system_error>
 #include <utility>
 #include <vector>
 
 #include "array/array_file.hpp"
 #include "array/overlap.hpp"
 #include "base/process.hpp"
+#include "base/waiting.hpp"
 #include "memory/device_frees.hpp"
+#include "memory/host_pages.hpp"
 #include "transfer/submit.hpp"
 
 namespace hostlink::detail {
@@ -46,19 +50,14 @@ class arrangement {
     return true;
   }
 
-  struct copies {
-    std::vector<array_ref> dst;
-    std::vector<array_ref> src;
-  };
-
-  /// Points the parts into the block, and lists the copies that fill it.
-  void move_to(std::byte* block, copies& from_host, copies& from_device) const {
-    if (placed_.empty()) return;
-    const endpoint where = classify(block, bytes_, "snapshot");
+  /// Points the parts into the block. What they were goes to one of the images, at its place there.
+  void move_to(std::byte* block, endpoint where, file_plan& from_host,
+               file_plan& from_device) const {
     for (const auto& [part, place] : placed_) {
-      copies& list = std::exchange(part->where, where).on_host() ? from_host : from_device;
-      list.dst.push_back(as_in_file(part->array, block + place));
-      list.src.push_back(std::exchange(part->array, list.dst.back()));
+      array_ref copy = as_in_file(part->array, block + place);
+      (part->where.on_host() ? from_host : from_device)
+          .add({place, std::exchange(part->array, std::move(copy)), part->where});
+      part->where = where;
     }
   }
 
@@ -73,17 +72,25 @@ struct arrangements {
     for (file_plan& file : files) {
       for (file_part& each : file.parts()) {
         const bool near = each.where.kind == memory_kind::device && each.where.device == own_device;
-        if (near && device.add(each, device_budget)) continue;
-        host.add(each);
-        downloads = downloads || !each.where.on_host();
+        if (!near || !device.add(each, device_budget)) host.add(each);
       }
     }
   }
 
   arrangement host{array_file::block_bytes};
   arrangement device{16};  // The widest word of a copy.
-  bool downloads = false;
 };
+
+/// Copies the parts of an image to their places in a block.
+batch filling(std::byte* block, std::span<const file_part> parts) {
+  std::vector<array_ref> dst;
+  std::vector<array_ref> src;
+  for (const file_part& each : parts) {
+    dst.push_back(as_in_file(each.array, block + each.offset));
+    src.push_back(each.array);
+  }
+  return make_batch(dst, src);
+}
 
 /// Allocating takes longer than the copy does. The memory is null if the device has no room.
 device_share take_device_memory(std::size_t bytes, int device, std::size_t budget) {
@@ -103,18 +110,14 @@ device_share take_device_memory(std::size_t bytes, int device, std::size_t budge
   }
 }
 
-/// Returns whether the memory is new.
-bool take_host_memory(std::size_t bytes, int device, host_share& memory) {
-  memory = exchange_spare(host_share());
-  if (memory && memory->size() >= bytes) {
-    // A snapshot that was interrupted may still be arriving.
-    wait_for_copies(address_range::of(memory->data(), memory->size()));
-    return false;
+host_share take_host_memory(std::size_t bytes, int device) {
+  if (host_share spare = exchange_spare(host_share()); spare && spare->size() >= bytes) {
+    // A snapshot that was dropped early may still be arriving.
+    wait_for_copies(address_range::of(spare->data(), spare->size()));
+    return spare;
   }
-  memory = nullptr;
-  memory = std::make_shared<held_memory>(bytes + (bytes / tuning::snapshot_slack_share), device,
-                                         false, held_memory::purpose::snapshot);
-  return true;
+  return std::make_shared<held_memory>(bytes + (bytes / tuning::snapshot_slack_share), device,
+                                       false, held_memory::purpose::snapshot);
 }
 
 }  // namespace
@@ -123,29 +126,43 @@ snapshot::snapshot(std::span<file_plan> files, bound_stream stream, std::size_t 
   arrangements places(files, stream.device, device_budget);
   on_device_ = take_device_memory(places.device.bytes(), stream.device, device_budget);
   if (places.device.bytes() > on_device_.bytes) places = arrangements(files, stream.device, 0);
-  const bool is_new = take_host_memory(places.host.bytes(), stream.device, host_);
-  downloads_ = places.downloads;
-  arrangement::copies now;
-  arrangement::copies in_order;
-  places.host.move_to(host_->data(), now, in_order);
-  places.device.move_to(on_device_.memory.get(), now, in_order);
-  batch of_host = make_batch(now.dst, now.src);
-  batch of_device = make_batch(in_order.dst, in_order.src);
-  of_device.held.owners.push_back(on_device_.memory);
+  host_ = take_host_memory(places.host.bytes(), stream.device);
+  file_plan within_host;
+  file_plan within_device;
+  file_plan downloaded;
+  places.host.move_to(host_->data(), {}, within_host, downloaded);
+  places.device.move_to(on_device_.memory.get(), {memory_kind::device, stream.device},
+                        within_device, within_device);
 
-  for (const array_ref& each : now.src) {
-    if (any_in_flight()) wait_for_copies(addresses_of(each));
+  for (const file_part& each : within_host.parts()) {
+    if (any_in_flight()) wait_for_copies(addresses_of(each.array));
   }
   const hostlink::stream idle({.device = stream.device});
-  run(std::move(of_host), idle);
-  // Only a caller that waits has threads fault memory in ahead of the download.
-  const bool waits = is_new && downloads_ && host_->size() >= tuning::awaited_snapshot_bytes;
-  taking_ = start(std::move(of_device), stream.ref(), {waits ? caller::waits : caller::goes_on});
+  run(filling(host_->data(), within_host.parts()), idle);
+  batch kept_near = filling(on_device_.memory.get(), within_device.parts());
+  kept_near.held.owners.push_back(on_device_.memory);
+  taking_ = start(std::move(kept_near), stream.ref());
+  download(downloaded, stream);
 }
 
-void snapshot::finish() {
-  taking_.wait();
-  if (downloads_ && host_) host_->pin_if_allowed();
+// Pinning holds up every thread's kernels for twice the link's time. Done later it would stall the
+// program a second time, so it runs beside the download, and threads fault pages in ahead of it.
+void snapshot::download(const file_plan& image, bound_stream stream) {
+  constexpr std::size_t piece = tuning::snapshot_piece_bytes;
+  std::optional<background_task> faulting;
+  if (const std::size_t from = host_->unpinned_from(); from + piece < image.size()) {
+    const auto rest = address_range::of(host_->data() + from, image.size() - from);
+    fault_in_parallel({rest.begin, rest.begin + piece});
+    try {
+      faulting.emplace("hostlink-helper", [rest] { fault_in_parallel(rest); });
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): pinning faults them in.
+    }
+  }
+  for (std::size_t begin = 0; begin < image.size(); begin += piece) {
+    if (host_->unpinned_from() == begin) host_->pin_next_piece(piece);
+    batch some = filling(host_->data(), image.between(begin, begin + piece));
+    if (!some.segments.empty()) taking_ = start(std::move(some), stream.ref());
+  }
 }
 
 void snapshot::release() noexcept {

@@ -24,7 +24,7 @@ class snapshot {
  public:
   /// Points the files' parts at the copies. Host arrays are copied now, and the others after the
   /// work now in `stream` and before later work: on its device, as far as `device_budget` and its
-  /// free memory allow, and otherwise to the host. Filling new memory may block.
+  /// free memory allow, and otherwise to the host. New host memory is pinned during the call.
   snapshot(std::span<file_plan> files, bound_stream stream, std::size_t device_budget);
   snapshot(const snapshot&) = delete;
   snapshot& operator=(const snapshot&) = delete;
@@ -33,16 +33,15 @@ class snapshot {
   [[nodiscard]] const transfer& taking() const { return taking_; }
   [[nodiscard]] const std::shared_ptr<held_memory>& host_memory() const { return host_; }
 
-  /// Waits for the copies, and pins new host memory for the next snapshot.
-  void finish();
   /// Lets the next snapshot overwrite this one.
   void release() noexcept;
 
  private:
+  void download(const file_plan& image, bound_stream stream);
+
   std::shared_ptr<held_memory> host_;
   device_share on_device_;
   transfer taking_;
-  bool downloads_ = false;
 };
 
 /// Frees the memory that is kept for the next snapshot, and returns the host bytes among it.

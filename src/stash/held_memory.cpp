@@ -3,9 +3,11 @@
 #include <hostlink/error.hpp>
 #include <hostlink/pin_guard.hpp>
 
+#include <algorithm>
 #include <atomic>
 #include <new>
 #include <optional>
+#include <vector>
 
 #include "base/machine.hpp"
 #include "base/process.hpp"
@@ -29,11 +31,22 @@ error host_memory_error(std::size_t bytes, held_memory::purpose use) {
                stash ? "stash fewer arrays" : "use the blocking save, which takes none")};
 }
 
+template <class Pin>
+bool pinned_unless_refused(const Pin& pin) {
+  try {
+    pin();
+    return true;
+  } catch (const error& failure) {
+    if (failure.code() != errc::out_of_pinned_memory && failure.code() != errc::unsupported) throw;
+    return false;
+  }
+}
+
 }  // namespace
 
 struct held_memory::owner {
   std::optional<host_pages> pages;
-  pin_guard guard;
+  std::vector<pin_guard> guards;
   std::optional<pinned_region> region;  // In place of both, where memory cannot be registered.
 };
 
@@ -65,16 +78,21 @@ held_memory::held_memory(std::size_t bytes, int device, bool will_be_pinned, pur
 
 void held_memory::pin() {
   if (size() == 0 || kind() == memory_kind::pinned) return;
-  driver::get().with_device(device_, [&] { owner_->guard = pin_guard(data(), size()); });
+  driver::get().with_device(device_, [&] { owner_->guards.emplace_back(data(), size()); });
   end_ = classify(data(), size(), "stash");
 }
 
 void held_memory::pin_if_allowed() {
-  try {
-    pin();
-  } catch (const error& failure) {
-    if (failure.code() != errc::out_of_pinned_memory && failure.code() != errc::unsupported) throw;
-  }
+  pinned_unless_refused([&] { pin(); });
+}
+
+void held_memory::pin_next_piece(std::size_t bytes) {
+  bytes = std::min(bytes, size() - unpinned_from_);
+  const bool pinned = pinned_unless_refused([&] {
+    driver::get().with_device(device_,
+                              [&] { owner_->guards.emplace_back(data() + unpinned_from_, bytes); });
+  });
+  unpinned_from_ = pinned ? unpinned_from_ + bytes : size();
 }
 
 held_memory::~held_memory() {
@@ -83,7 +101,7 @@ held_memory::~held_memory() {
   process::clean_up([&] {
     std::shared_ptr<owner> dropped(abandoned);
     const auto range = address_range::of(data(), size());
-    if (kind() == memory_kind::pinned) {
+    if (kind() == memory_kind::pinned || !dropped->guards.empty()) {
       free_after_copies(range, [last = std::move(dropped)]() mutable { last.reset(); });
     } else {
       hold_for_copies(range, memory_kind::pageable, std::move(dropped));

@@ -27,6 +27,11 @@ class held_memory {
   void pin();
   /// Leaves the memory pageable if the limit, the system or the device refuses.
   void pin_if_allowed();
+  /// In place of those: pins the next `bytes`, apart from the earlier ones, so that the device may
+  /// fill one piece while the next is pinned. After a refusal it pins no more.
+  void pin_next_piece(std::size_t bytes);
+  /// Where `pin_next_piece` would begin. It is `size()` after a refusal.
+  [[nodiscard]] std::size_t unpinned_from() const { return unpinned_from_; }
 
   [[nodiscard]] std::byte* data() const { return bytes_.data(); }
   [[nodiscard]] std::size_t size() const { return bytes_.size(); }
@@ -41,6 +46,7 @@ class held_memory {
   std::unique_ptr<owner> owner_;
   std::span<std::byte> bytes_;
   endpoint end_;
+  std::size_t unpinned_from_ = 0;
 };
 
 }  // namespace hostlink::detail

@@ -51,6 +51,23 @@ TEST(background_saves, share_one_snapshot_which_trim_frees) {
   EXPECT_EQ(pool_stats().registered, 0U);
 }
 
+TEST(background_saves, cut_an_array_where_the_snapshot_is_pinned_apart_or_not_at_all) {
+  REQUIRE_NO_SANITIZER();
+  IN_NEW_PROCESS("HOSTLINK_PINNED_LIMIT=360MiB");
+  const scratch_folder folder("/dev/shm");
+  const on_device row(dtype::int32, pattern(MiB + 4, 1));
+  const std::int64_t rows = (3 * detail::tuning::snapshot_piece_bytes / MiB) - 100;
+  const array_ref repeated(row.array.data(), dtype::int32, {rows, row.array.shape()[0]}, {{0, 4}});
+  save_async(folder.path() / "w", {{"w", repeated}}).wait();
+  EXPECT_EQ(pool_stats().registered, 2 * detail::tuning::snapshot_piece_bytes);
+  const array_ref saved = open(folder.path() / "w")["w"];
+  bytes found(row.values.size());
+  for (std::int64_t index = 0; index < rows; ++index) {
+    copy(array_ref(found.data(), dtype::int32, {saved.shape()[1]}), saved.select(0, index));
+    ASSERT_TRUE(same(found, row.values)) << index;
+  }
+}
+
 TEST(background_saves, take_device_memory_within_their_budget_and_give_it_back) {
   REQUIRE_EMULATED();
   const scratch_folder folder;

@@ -85,7 +85,7 @@ class StagedState:
 
     def finished(self) -> dict[str, Any]:
         self._cloned.wait()
-        self.snapshot.finish()
+        self.snapshot.taking.wait()
         return self.state_dict
 
 
