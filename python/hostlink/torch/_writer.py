@@ -16,6 +16,7 @@ from torch.distributed.checkpoint.filesystem import _StorageInfo
 from torch.distributed.checkpoint.storage import WriteResult
 
 from .. import _core
+from .._frameworks.torch import FRAMEWORK
 from .._operands import Operands
 from .._saving import parse_shard_size, parse_size
 from ._item_format import FILE_PREFIX, FILE_SUFFIX, header_for
@@ -65,12 +66,20 @@ class CheckpointWriter(FileSystemWriter):  # type: ignore[misc]
     ) -> None:
         super().__init__(Path(path).absolute())
         self._shard_size = parse_shard_size(shard_size)
+        if self._shard_size == 0:
+            raise ValueError("shard_size is 0, but must be at least one byte.")
         self._device_budget = parse_size(device_budget, "device_budget")
         self._staged: list[StagedState] = []
         self._update: _core.FolderUpdate | None = None
         self._thread = threading.current_thread()
+        self._note_device()
+
+    def _note_device(self) -> None:
+        """PyTorch writes on a new thread, whose current device would be 0 on every rank."""
+        self._device = FRAMEWORK.current_device() if FRAMEWORK.has_streams() else None
 
     def stage(self, state_dict: dict[str, Any]) -> dict[str, Any]:
+        self._note_device()
         staged = StagedState(state_dict, self._device_budget)
         self._staged.append(staged)
         return staged.state_dict
@@ -88,17 +97,17 @@ class CheckpointWriter(FileSystemWriter):  # type: ignore[misc]
         for writer in list(_coordinators):
             if writer._thread is threading.current_thread() or not writer._thread.is_alive():
                 writer._update = None
-        update = _core.FolderUpdate(os.fsencode(self.path), ".metadata", bool(self._staged))
-        stem, old = f"{FILE_PREFIX}{secrets.token_hex(4)}", update.old_commit
+        self._update = _core.FolderUpdate(os.fsencode(self.path), ".metadata", bool(self._staged))
+        self._thread = threading.current_thread()
+        _coordinators.add(self)
+        stem, old = f"{FILE_PREFIX}{secrets.token_hex(4)}", self._update.old_commit
         files = [
             _files_for(plan.items, f"{stem}-{rank}", self._shard_size)
             for rank, plan in enumerate(plans)
         ]
         there = [name for name in os.listdir(self.path) if name.endswith(FILE_SUFFIX)]
         retired = [name for name in there if name.isascii() and name.encode() in old]
-        update.announce(sorted({name for each in files for name in each.values()}), retired)
-        self._update, self._thread = update, threading.current_thread()
-        _coordinators.add(self)
+        self._update.announce(sorted({name for each in files for name in each.values()}), retired)
         pairs = zip(plans, files, strict=True)
         return [dataclasses.replace(plan, storage_data=own) for plan, own in pairs]
 
@@ -138,7 +147,7 @@ class CheckpointWriter(FileSystemWriter):  # type: ignore[misc]
             places += (name, start - len(header)), (name, start)
             stored = _StorageInfo(name, start - len(header), length)
             results.append(WriteResult(item.index, length, stored))
-        operands = Operands(arrays, None)
+        operands = Operands(arrays, None, device=self._device)
         files: dict[str, list[tuple[int, _core.View]]] = {name: [] for name in ends}
         for index, (name, offset) in enumerate(places):
             files[name].append((offset, operands.view(index)))
