@@ -117,14 +117,14 @@ std::shared_ptr<background_save> save_in_background(save_plan plan, bound_stream
                                                     std::size_t device_budget) {
   process::before_exit(finish_at_exit);
   wait_for_turn(true, not_begun);
-  std::shared_ptr<background_save> made;
-  const memory_owner turn = on_release([&] {
+  const memory_owner turn = on_release([] {
     const std::lock_guard lock(saves().mutex);
-    saves().last = made;
     saves().starting = {};
   });
-  made = start_save(std::move(plan), stream, device_budget);
-  return std::shared_ptr(made);  // A copy, since the turn's end still needs it.
+  auto made = start_save(std::move(plan), stream, device_budget);
+  const std::lock_guard lock(saves().mutex);
+  saves().last = made;
+  return made;
 }
 
 void finish_background_save(std::string_view consequence) {

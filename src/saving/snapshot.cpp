@@ -4,6 +4,7 @@
 #include <hostlink/stream.hpp>
 
 #include <algorithm>
+#include <atomic>
 #include <mutex>
 #include <optional>
 #include <system_error>
@@ -12,6 +13,7 @@
 
 #include "array/array_file.hpp"
 #include "array/overlap.hpp"
+#include "base/parallel.hpp"
 #include "base/process.hpp"
 #include "base/waiting.hpp"
 #include "memory/device_frees.hpp"
@@ -29,6 +31,8 @@ Memory exchange_spare(Memory other) {
   const std::lock_guard lock(*mutex);
   return std::exchange(*kept, std::move(other));
 }
+
+constexpr std::size_t piece_bytes = tuning::snapshot_piece_bytes;
 
 using host_share = std::shared_ptr<held_memory>;
 
@@ -92,6 +96,37 @@ batch filling(std::byte* block, std::span<const file_part> parts) {
   return make_batch(dst, src);
 }
 
+/// Faults new memory in on other threads, in order.
+class faulting_ahead {
+ public:
+  faulting_ahead(std::byte* memory, std::size_t bytes)
+      : bytes_(bytes), present_(ceil_div(bytes, piece_bytes)) {
+    const auto fault_all = [this, memory] {
+      in_parallel(bytes_, [&](std::size_t offset, std::size_t count) {
+        fault_in(address_range::of(memory + offset, count));
+        present_[offset / piece_bytes] += count;
+      });
+    };
+    try {
+      if (bytes > piece_bytes) task_.emplace("hostlink-helper", fault_all);
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): this thread will do it.
+    }
+    if (!task_) fault_all();
+  }
+
+  void wait_for_piece(std::size_t index) const {
+    const std::size_t whole = std::min(piece_bytes, bytes_ - (index * piece_bytes));
+    wait_until([&](const backoff&) {
+      return present_[index].load() == whole ? poll_result::finished : poll_result::stalled;
+    });
+  }
+
+ private:
+  std::size_t bytes_;
+  std::vector<std::atomic<std::size_t>> present_;
+  std::optional<background_task> task_;
+};
+
 /// Allocating takes longer than the copy does. The memory is null if the device has no room.
 device_share take_device_memory(std::size_t bytes, int device, std::size_t budget) {
   device_share spare = exchange_spare(device_share());
@@ -148,19 +183,12 @@ snapshot::snapshot(std::span<file_plan> files, bound_stream stream, std::size_t 
 // Pinning holds up every thread's kernels for twice the link's time. Done later it would stall the
 // program a second time, so it runs beside the download, and threads fault pages in ahead of it.
 void snapshot::download(const file_plan& image, bound_stream stream) {
-  constexpr std::size_t piece = tuning::snapshot_piece_bytes;
-  std::optional<background_task> faulting;
-  if (const std::size_t from = host_->unpinned_from(); from + piece < image.size()) {
-    const auto rest = address_range::of(host_->data() + from, image.size() - from);
-    fault_in_parallel({rest.begin, rest.begin + piece});
-    try {
-      faulting.emplace("hostlink-helper", [rest] { fault_in_parallel(rest); });
-    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): pinning faults them in.
-    }
-  }
-  for (std::size_t begin = 0; begin < image.size(); begin += piece) {
-    if (host_->unpinned_from() == begin) host_->pin_next_piece(piece);
-    batch some = filling(host_->data(), image.between(begin, begin + piece));
+  const std::size_t from = std::min<std::size_t>(host_->unpinned_from(), image.size());
+  const faulting_ahead faulting(host_->data() + from, image.size() - from);
+  for (std::size_t begin = 0; begin < image.size(); begin += piece_bytes) {
+    if (begin >= from) faulting.wait_for_piece((begin - from) / piece_bytes);
+    if (host_->unpinned_from() == begin) host_->pin_next_piece(piece_bytes);
+    batch some = filling(host_->data(), image.between(begin, begin + piece_bytes));
     if (!some.segments.empty()) taking_ = start(std::move(some), stream.ref());
   }
 }

@@ -42,7 +42,7 @@ std::byte* window_reader::buffer(bool for_device) {
       pinned_.emplace();
     }
   }
-  if (pinned_ && pinned_->size() > 0) {
+  if (pinned_ && !pinned_->empty()) {
     const std::uintptr_t start = address_of(pinned_->data());
     return pinned_->data() + (round_up(start, array_file::block_bytes) - start);
   }

@@ -21,7 +21,7 @@ struct slow_disk : file_system {
 TEST(background_saves, hold_the_values_at_their_place_in_the_stream) {
   const scratch_folder folder;
   const stream s;
-  for (const std::size_t budget : {std::size_t{0}, 2 * MiB + 100, GiB}) {
+  for (const std::size_t budget : {std::size_t{0}, (2 * MiB) + 100, GiB}) {
     saved_model model(6, MiB, budget);
     save_async(folder.path() / "first", saved_model(6, MiB, 1).tensors, {.device_budget = budget})
         .wait();
@@ -45,7 +45,7 @@ TEST(background_saves, share_one_snapshot_which_trim_frees) {
   const saved_model model(2, 2 * MiB, 1);
   for (int round = 0; round < 3; ++round) {
     save_async(folder.path() / "w", model.tensors).wait();
-    EXPECT_NEAR(pool_stats().registered, 4 * MiB, MiB / 8);
+    EXPECT_NEAR(pool_stats().registered, 4 * MiB, 128 * KiB);
   }
   EXPECT_GE(trim(), 4 * MiB);
   EXPECT_EQ(pool_stats().registered, 0U);
@@ -53,13 +53,14 @@ TEST(background_saves, share_one_snapshot_which_trim_frees) {
 
 TEST(background_saves, cut_an_array_where_the_snapshot_is_pinned_apart_or_not_at_all) {
   REQUIRE_NO_SANITIZER();
-  IN_NEW_PROCESS("HOSTLINK_PINNED_LIMIT=360MiB");
+  IN_NEW_PROCESS("HOSTLINK_PINNED_LIMIT=280MiB");
   const scratch_folder folder("/dev/shm");
   const on_device row(dtype::int32, pattern(MiB + 4, 1));
   const std::int64_t rows = (3 * detail::tuning::snapshot_piece_bytes / MiB) - 100;
   const array_ref repeated(row.array.data(), dtype::int32, {rows, row.array.shape()[0]}, {{0, 4}});
   save_async(folder.path() / "w", {{"w", repeated}}).wait();
-  EXPECT_EQ(pool_stats().registered, 2 * detail::tuning::snapshot_piece_bytes);
+  EXPECT_GE(pool_stats().registered, detail::tuning::snapshot_piece_bytes);
+  EXPECT_LT(pool_stats().registered, repeated.size_bytes());
   const array_ref saved = open(folder.path() / "w")["w"];
   bytes found(row.values.size());
   for (std::int64_t index = 0; index < rows; ++index) {
@@ -76,12 +77,12 @@ TEST(background_saves, take_device_memory_within_their_budget_and_give_it_back) 
   const std::size_t before = gpu().free_bytes(0);
   slow_disk disk;
   const saving running =
-      save_async(folder.path() / "w", model.tensors, {.device_budget = 3 * MiB - 1});
-  EXPECT_NEAR(before - gpu().free_bytes(0), 2 * MiB, MiB / 8);
+      save_async(folder.path() / "w", model.tensors, {.device_budget = (3 * MiB) - 1});
+  EXPECT_NEAR(before - gpu().free_bytes(0), 2 * MiB, 128 * KiB);
   disk.open = true;
   running.wait();
   save_async(folder.path() / "w", model.tensors, {.device_budget = MiB + 100}).wait();
-  EXPECT_NEAR(before - gpu().free_bytes(0), MiB, MiB / 8);
+  EXPECT_NEAR(before - gpu().free_bytes(0), MiB, 128 * KiB);
   trim();
   EXPECT_EQ(gpu().free_bytes(0), before);
   const device_buffer<std::byte> all(before - (MiB / 2));

@@ -93,7 +93,7 @@ TEST(shards, hold_what_one_file_would_of_any_strides_across_windows) {
 
 TEST(shards, are_written_through_the_cache_where_a_direct_write_is_refused) {
   const scratch_folder folder(std::filesystem::current_path());
-  const saved_model model(3, 3 * MiB + 1, 1);
+  const saved_model model(3, (3 * MiB) + 1, 1);
   std::atomic<int> refusals{0};
   {
     file_system disk;
