@@ -165,9 +165,14 @@ TEST(background_saves, take_arrays_of_several_devices) {
   IN_NEW_PROCESS("HOSTLINK_DEVICE=emulated:2");
   const scratch_folder folder;
   const on_device near = trained(5000, 1, 0);
-  const on_device far = trained(5000, 2, 1);
+  on_device far = trained(5000, 2, 1);
+  const on_device late = trained(5000, 2, 1);
   const checkpoint both{{{"near", near.array}, {"far", far.array}}};
   for (const bool blocking : {false, true}) {
+    far.spoil();
+    const detail::bound_stream other = gpu().bind(stream_ref().on(1));
+    emulator().launch(other, [] { std::this_thread::sleep_for(100ms); });
+    gpu().copy(other, far.where.data(), late.where.data(), late.values.size());
     blocking ? save_checkpoint(folder.path(), both)
              : save_checkpoint_async(folder.path(), both, {.device_budget = GiB}).wait();
     const auto loaded = load_checkpoint(folder.path()).tensors;
