@@ -167,7 +167,7 @@ TEST(background_saves, take_arrays_of_several_devices) {
   const on_device near = trained(5000, 1, 0);
   on_device far = trained(5000, 2, 1);
   const on_device late = trained(5000, 2, 1);
-  const checkpoint both{{{"near", near.array}, {"far", far.array}}};
+  const checkpoint both{{{"a", near.array}, {"b", far.array}}};
   for (const bool blocking : {false, true}) {
     far.spoil();
     const detail::bound_stream other = gpu().bind(stream_ref().on(1));
@@ -176,8 +176,8 @@ TEST(background_saves, take_arrays_of_several_devices) {
     blocking ? save_checkpoint(folder.path(), both)
              : save_checkpoint_async(folder.path(), both, {.device_budget = GiB}).wait();
     const auto loaded = load_checkpoint(folder.path()).tensors;
-    EXPECT_TRUE(same(read(loaded.at("near").data(), 10000), near.values));
-    EXPECT_TRUE(same(read(loaded.at("far").data(), 10000), far.values));
+    EXPECT_TRUE(same(read(loaded.at("a").data(), 10000), near.values));
+    EXPECT_TRUE(same(read(loaded.at("b").data(), 10000), far.values));
   }
 }
 
