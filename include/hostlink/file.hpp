@@ -29,6 +29,8 @@ struct open_options {
   /// Whether large reads bypass the page cache, where the file system allows it. Left empty, those
   /// do that would have to wait for a local disk anyway.
   std::optional<bool> direct = std::nullopt;
+  /// Chooses among the sets of weights in a folder, as "fp16" does `model.fp16.safetensors`.
+  std::string variant = {};
 };
 
 /// The arrays in a file, or in a model's shards, none of which has been read. Thread-safe.
@@ -39,12 +41,22 @@ class HOSTLINK_API tensor_file {
     array_ref array;  ///< Slice it, then give it to `copy` or a pipeline.
   };
 
-  tensor_file(std::filesystem::path path, std::vector<entry> entries, file_metadata metadata);
+  /// Weights that lie beside the entries, and are not among them.
+  struct omission {
+    std::filesystem::path file;
+    std::string tensor = {};  ///< Empty where the whole file was passed over.
+    std::string cause = {};   ///< Empty unless hostlink cannot read the tensor.
+  };
+
+  tensor_file(std::filesystem::path path, std::vector<entry> entries, file_metadata metadata,
+              std::vector<omission> passed_over = {});
 
   [[nodiscard]] const std::filesystem::path& path() const noexcept { return path_; }
   [[nodiscard]] const file_metadata& metadata() const noexcept { return metadata_; }
   /// In the order in which they are stored.
   [[nodiscard]] std::span<const entry> entries() const noexcept { return entries_; }
+  /// A folder's other files of weights, and the tensors of shards that their index omits.
+  [[nodiscard]] std::span<const omission> passed_over() const noexcept { return passed_over_; }
   /// Null if there is none.
   [[nodiscard]] const array_ref* find(std::string_view name) const;
   /// Throws if there is none.
@@ -55,6 +67,7 @@ class HOSTLINK_API tensor_file {
   std::vector<entry> entries_;
   std::vector<std::pair<std::size_t, std::size_t>> by_hash_;  // With the index of its entry.
   file_metadata metadata_;
+  std::vector<omission> passed_over_;
 };
 
 /// Reads and checks the headers of a safetensors file, a shard index or a model's folder; or of an

@@ -33,6 +33,8 @@ struct load_options {
   bool convert = false;
   /// A large load begins to read while its later arrays are still being allocated.
   device_allocator allocator = nullptr;
+  /// As for `open`.
+  std::string variant = {};
 };
 
 /// The tensors of a safetensors file, a shard index or a model's folder, as new device arrays.

@@ -6,7 +6,7 @@ from typing import Any
 
 from . import _core
 from ._entry import Entry
-from ._messages import shown
+from ._messages import quoted, shown, some_of, warn
 
 Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Progress = Callable[[int, int], object] | None
@@ -29,6 +29,34 @@ def checked_text(value: Any, what: str) -> str:
         raise TypeError(f"{what} must be a str, and {shown(value)} is {type(value).__name__}.")
     value.encode()  # Raises on half of a surrogate pair.
     return value
+
+
+def _checked_variant(variant: Any) -> str:
+    return "" if variant is None else checked_text(variant, "variant")
+
+
+def _warn_of_omissions(file: _core.TensorFile) -> None:
+    files, tensors = [], []
+    for path, tensor, _ in file.passed_over():
+        name = quoted(os.path.relpath(path, os.path.dirname(file.path) or "."))
+        if tensor:
+            tensors.append(f"{quoted(tensor)} in {name}")
+        else:
+            files.append(name)
+    if files:
+        warn(
+            f"hostlink opened {shown(file.path)}, and passed over {some_of(files)} in its folder. "
+            "Give the path of a file or an index to choose."
+        )
+    if tensors:
+        warn(f"hostlink passed over {some_of(tensors)}, which {shown(file.path)} does not list.")
+
+
+def open_tensors(path: Path, direct: Any = None, variant: Any = None) -> _core.TensorFile:
+    """Opens named tensors, and warns of any other weights that were passed over."""
+    file = _core.open_tensors(os.fsencode(path), checked_direct(direct), _checked_variant(variant))
+    _warn_of_omissions(file)
+    return file
 
 
 class File(Mapping[str, Entry]):
@@ -79,7 +107,7 @@ class File(Mapping[str, Entry]):
         return f"<hostlink.File {self.path!r}, {state}>"
 
 
-def open(path: Path, *, direct: bool | None = None) -> File:
+def open(path: Path, *, direct: bool | None = None, variant: str | None = None) -> File:
     """Reads and checks a file's header, and none of its arrays. It needs no GPU.
 
     Args:
@@ -87,9 +115,13 @@ def open(path: Path, *, direct: bool | None = None) -> File:
             entry is "array". A file's content tells its format.
         direct: Whether large reads bypass the page cache, where the file system allows it. With
             None, those do that would have to wait for a local disk anyway.
+        variant: Chooses among the sets of weights in a folder, as "fp16" does
+            `model.fp16.safetensors`. A warning names any other weights that were passed over.
 
     Raises:
         ValueError: The file is malformed. The message names it and the cause.
         OSError: It cannot be read, or a shard is missing.
     """
-    return File(_core.open_any(os.fsencode(path), checked_direct(direct)))
+    file = _core.open_any(os.fsencode(path), checked_direct(direct), _checked_variant(variant))
+    _warn_of_omissions(file)
+    return File(file)

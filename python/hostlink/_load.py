@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from . import _core, _dtypes, _frameworks
-from ._file import Path, Progress, checked_direct, checked_progress, checked_text
+from ._file import Path, Progress, checked_direct, checked_progress, checked_text, open_tensors
 from ._frameworks.builtin import OWN
 from ._messages import shown
 from ._operands import Operands, frameworks_by_name
@@ -59,6 +59,7 @@ def load(
     progress: Progress = None,
     direct: bool | None = None,
     group: Any = None,
+    variant: str | None = None,
 ) -> dict[str, Any]:
     """Reads safetensors onto a GPU as one transfer, and returns when they have arrived.
 
@@ -79,6 +80,7 @@ def load(
         group: A `torch.distributed` process group, all of whose ranks make this call for the same
             tensors. Each reads a part, which `progress` counts, and gets the rest from the others.
             If one fails, all raise.
+        variant: As for `open`.
 
     Returns:
         The arrays by name: new ones in the file's order, or those of `into` that were filled.
@@ -91,7 +93,7 @@ def load(
     """
     with _together(group, device) as together:
         wanted, progress = _listed(names), checked_progress(progress)
-        file = _core.open_tensors(os.fsencode(path), checked_direct(direct))
+        file = open_tensors(path, direct, variant)
         _core.enter()
         if into is None:
             loaded = _load_new(file, wanted, device, framework, dtype, stream, progress, together)

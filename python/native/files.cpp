@@ -12,9 +12,17 @@ namespace fs = std::filesystem;
 using name_list = std::vector<std::string>;
 
 template <auto Open>
-auto opened(const nb::bytes& encoded, std::optional<bool> direct) {
+auto opened(const nb::bytes& encoded, std::optional<bool> direct, std::string variant) {
   const fs::path path = path_of(encoded);
-  return without_gil([&] { return Open(path, {direct}); });
+  return without_gil([&] { return Open(path, {direct, std::move(variant)}); });
+}
+
+nb::list omissions_of(const tensor_file& file) {
+  nb::list omissions;
+  for (const tensor_file::omission& each : file.passed_over()) {
+    omissions.append(nb::make_tuple(decoded_path(each.file), each.tensor, each.cause));
+  }
+  return omissions;
 }
 
 std::optional<view> find(const tensor_file& file, const nb::bytes& name) {
@@ -129,14 +137,15 @@ void bind_files(nb::module_& module) {
       .def_prop_ro("path", [](const tensor_file& self) { return decoded_path(self.path()); })
       .def_prop_ro("metadata", &tensor_file::metadata)
       .def_prop_ro("count", [](const tensor_file& self) { return self.entries().size(); })
+      .def("passed_over", omissions_of)
       .def("names", names_in)
       .def("find", find);
-  module.def("open_any", opened<&hostlink::open>, any, optional);
-  module.def("open_tensors", opened<&detail::open_tensors>, any, optional);
+  module.def("open_any", opened<&hostlink::open>, any, optional, any);
+  module.def("open_tensors", opened<&detail::open_tensors>, any, optional, any);
   module.def(
       "open_array",
       [](const nb::bytes& path, std::optional<bool> direct) {
-        return view{opened<&detail::open_array>(path, direct), nb::none()};
+        return view{opened<&detail::open_array>(path, direct, {}), nb::none()};
       },
       any, optional);
   module.def("load_new", load_new, any, optional, optional, any, any, optional, any, optional);

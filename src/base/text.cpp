@@ -58,6 +58,14 @@ std::string_view trimmed(std::string_view input) {
   return input;
 }
 
+std::string some_of(const std::vector<std::string>& names, std::size_t most) {
+  std::string list;
+  for (std::size_t index = 0; index < std::min(most, names.size()); ++index) {
+    list += text("{}{}", index > 0 ? ", " : "", excerpt(names[index]));
+  }
+  return names.size() > most ? text("{} and {} more", list, names.size() - most) : list;
+}
+
 std::string lower_case(std::string_view input) {
   std::string result(input);
   for (char& c : result) {

@@ -29,6 +29,9 @@ std::string escaped(std::string_view untrusted, std::size_t longest);
 /// A name in quotes, short and plain enough for a message.
 std::string excerpt(std::string_view untrusted);
 
+/// Such as `"a", "b", "c" and 5 more`.
+std::string some_of(const std::vector<std::string>& names, std::size_t most = 3);
+
 /// `input` without the white space around it, no-break spaces included, and without the quotes that
 /// an environment file leaves on a value.
 std::string_view trimmed(std::string_view input);

@@ -17,18 +17,8 @@
 namespace hostlink::detail {
 namespace {
 
-/// Such as `"a", "b", "c" and 5 more`.
-std::string some_of(const name_list& names) {
-  constexpr std::size_t most = 3;
-  std::string list;
-  for (std::size_t index = 0; index < std::min(most, names.size()); ++index) {
-    list += text("{}{}", index > 0 ? ", " : "", excerpt(names[index]));
-  }
-  return names.size() > most ? text("{} and {} more", list, names.size() - most) : list;
-}
-
-[[noreturn]] void refuse(const tensor_file& file, const std::string& cause) {
-  detail::refuse(text("{}: {}", file.path().native(), cause));
+[[noreturn]] void refuse_load(const tensor_file& file, const std::string& cause) {
+  refuse(text("{}: {}", file.path().native(), cause));
 }
 
 name_list present_among(const tensor_file& file, const std::optional<name_list>& names) {
@@ -85,7 +75,7 @@ class written_arrays {
 name_list select_names(const tensor_file& file, const std::optional<name_list>& names) {
   name_list missing = names.value_or(name_list());
   std::erase_if(missing, [&](const std::string& name) { return file.find(name) != nullptr; });
-  if (!missing.empty()) refuse(file, text("It has no tensor {}.", some_of(missing)));
+  if (!missing.empty()) refuse_load(file, text("It has no tensor {}.", some_of(missing)));
   return present_among(file, names);
 }
 
@@ -107,9 +97,10 @@ name_list match_names(const tensor_file& file, const named_arrays& into,
       written.add(*found);
       to_read.push_back(name);
     } else if (!same_bytes(file[name], file[twin->first])) {
-      refuse(file, text("Its tensors {} and {} differ, but are tied to one array. Untie them, or "
-                        "choose one with names.",
-                        excerpt(twin->first), excerpt(name)));
+      refuse_load(file,
+                  text("Its tensors {} and {} differ, but are tied to one array. Untie them, or "
+                       "choose one with names.",
+                       excerpt(twin->first), excerpt(name)));
     }
   }
 
@@ -125,11 +116,11 @@ name_list match_names(const tensor_file& file, const named_arrays& into,
     for (const auto& each : into) check_filled(each.first);
   }
   if (missing.empty() && unexpected.empty()) return to_read;
-  refuse(file, text("{}{}To load only some tensors, list them in names.",
-                    missing.empty() ? "" : text("It has no tensor {}. ", some_of(missing)),
-                    unexpected.empty()
-                        ? ""
-                        : text("The destination has no array for its {}. ", some_of(unexpected))));
+  refuse_load(file, text("{}{}To load only some tensors, list them in names.",
+                         missing.empty() ? "" : text("It has no tensor {}. ", some_of(missing)),
+                         unexpected.empty() ? ""
+                                            : text("The destination has no array for its {}. ",
+                                                   some_of(unexpected))));
 }
 
 }  // namespace hostlink::detail

@@ -56,10 +56,15 @@ class source {
   const file_format* format_;
 };
 
-source open_source(const fs::path& path, const open_options& options) {
+/// The file that a path stands for, and for a folder its other files of weights.
+folder_weights resolve(const fs::path& path, const open_options& options) {
   require_whole_path(path);
   std::error_code ignored;  // Opening it will say.
-  return {fs::is_directory(path, ignored) ? weights_in(path) : path, options};
+  if (fs::is_directory(path, ignored)) return weights_in(path, options.variant);
+  if (!options.variant.empty() && fs::exists(path, ignored)) {
+    refuse(text("{} is a file, and a variant chooses among those of a folder.", path.native()));
+  }
+  return {path, {}};
 }
 
 source open_shard(const fs::path& index, const std::string& name, const open_options& options) {
@@ -75,8 +80,13 @@ source open_shard(const fs::path& index, const std::string& name, const open_opt
   }
 }
 
-tensor_file list(const source& file, const open_options& options) {
+tensor_file list(const source& file, const open_options& options,
+                 const std::vector<std::string>& neighbours = {}) {
   file_contents own = file.contents();
+  std::vector<tensor_file::omission> passed_over;
+  for (const std::string& name : neighbours) {
+    if (!own.shards.contains(name)) passed_over.push_back({file.path().parent_path() / name});
+  }
   entries found;
   found.reserve(own.arrays.size());
   for (stored_array& each : own.arrays) found.push_back(file.entry_of(std::move(each)));
@@ -85,7 +95,11 @@ tensor_file list(const source& file, const open_options& options) {
     file_contents contents = shard.contents();
     std::unordered_set<std::string_view> wanted(tensors.begin(), tensors.end());
     for (stored_array& each : contents.arrays) {
-      if (wanted.erase(each.name) > 0) found.push_back(shard.entry_of(std::move(each)));
+      if (wanted.erase(each.name) > 0) {
+        found.push_back(shard.entry_of(std::move(each)));
+      } else {
+        passed_over.push_back({shard.path(), std::move(each.name)});
+      }
     }
     if (!wanted.empty()) {
       throw file_error(shard.path(),
@@ -94,7 +108,7 @@ tensor_file list(const source& file, const open_options& options) {
     }
     own.metadata.merge(contents.metadata);
   }
-  return {file.path(), std::move(found), std::move(own.metadata)};
+  return {file.path(), std::move(found), std::move(own.metadata), std::move(passed_over)};
 }
 
 std::string state_file_in(const file_bytes& manifest) {
@@ -148,8 +162,9 @@ array_ref entry_within(const array_ref& whole, std::uint64_t offset, const array
 }
 
 tensor_file open_tensors(const fs::path& path, const open_options& options) {
-  const source file = open_source(path, options);
-  tensor_file listed = list(file, options);
+  const folder_weights weights = resolve(path, options);
+  const source file(weights.chosen, options);
+  tensor_file listed = list(file, options, weights.others);
   if (file.format().has_names) return listed;
   throw file_error(file.path(), "It is an .npy file, with one array and no names. Use load_array.");
 }
@@ -165,7 +180,8 @@ array_ref open_array(const fs::path& path, const open_options& options) {
 }  // namespace detail
 
 tensor_file open(const std::filesystem::path& path, const open_options& options) {
-  return detail::list(detail::open_source(path, options), options);
+  const detail::folder_weights weights = detail::resolve(path, options);
+  return detail::list({weights.chosen, options}, options, weights.others);
 }
 
 }  // namespace hostlink

@@ -10,8 +10,11 @@
 namespace hostlink {
 
 tensor_file::tensor_file(std::filesystem::path path, std::vector<entry> entries,
-                         file_metadata metadata)
-    : path_(std::move(path)), entries_(std::move(entries)), metadata_(std::move(metadata)) {
+                         file_metadata metadata, std::vector<omission> passed_over)
+    : path_(std::move(path)),
+      entries_(std::move(entries)),
+      metadata_(std::move(metadata)),
+      passed_over_(std::move(passed_over)) {
   by_hash_.reserve(entries_.size());
   for (const entry& each : entries_) {
     by_hash_.emplace_back(std::hash<std::string_view>()(each.name), by_hash_.size());

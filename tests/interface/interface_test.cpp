@@ -122,11 +122,14 @@ void use(const Values&...) {}
                              .stream = {},
                              .progress = progress,
                              .type = {},
-                             .convert = true};
+                             .convert = true,
+                             .variant = "fp16"};
   const save_options saving{.metadata = file_metadata(), .stream = {}, .progress = progress};
   const byte_range_options range{.offset = 0, .stream = {}, .progress = progress};
   const named_arrays named{{"a", array}};
-  const tensor_file f = hostlink::open(path, open_options{.direct = true});
+  const tensor_file f = hostlink::open(path, open_options{.direct = true, .variant = "fp16"});
+  const tensor_file::omission& omitted = f.passed_over()[0];
+  use(omitted.file, omitted.tensor, omitted.cause);
   use(load(path, loading).at("a"), load_array(path, loading), f.path(), f.metadata(),
       f.entries()[0].name, f.entries()[0].array, f.find("a"), f["a"]);
   load(named, path, loading);

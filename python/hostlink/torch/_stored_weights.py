@@ -1,9 +1,7 @@
 """Matches a model with the file that it is to stream from."""
 
-import os
-
 from .. import _core, _dtypes
-from .._file import Path
+from .._file import Path, open_tensors
 from .._frameworks.torch import from_torch
 from .._messages import quoted, shown, some_of, warn
 from ._slots import Slot, is_plain, listed
@@ -30,7 +28,7 @@ def _check(slot: Slot, name: str, entry: _core.View, path: str) -> None:
 
 def entries_for(slots: list[Slot], weights: Path) -> dict[Slot, _core.View]:
     """The file's entry for each slot that takes its values from there. Nothing is read."""
-    file = _core.open_tensors(os.fsencode(weights), None)
+    file = open_tensors(weights)
     path, unused = shown(file.path), dict.fromkeys(file.names())
     entries: dict[Slot, _core.View] = {}
     for slot in slots:
