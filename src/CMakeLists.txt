@@ -86,6 +86,7 @@ add_library(hostlink_core OBJECT
   io/matching.cpp
   io/model_folder.cpp
   io/npy.cpp
+  io/npy_types.cpp
   io/open.cpp
   io/output_file.cpp
   io/safetensors.cpp

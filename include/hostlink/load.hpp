@@ -27,7 +27,7 @@ struct load_options {
   stream_ref stream = {};
   progress_function progress = nullptr;
   /// Converts new arrays to this. `load` converts floats only if it is a float type, and integers
-  /// only if it is an integer type.
+  /// only if it is an integer type. It is also the type of an array that NumPy saved as void.
   std::optional<dtype> type = std::nullopt;
   /// Lets existing arrays differ from the file in type, as in `copy_options`.
   bool convert = false;

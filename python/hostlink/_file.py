@@ -52,9 +52,13 @@ def _warn_of_omissions(file: _core.TensorFile) -> None:
         warn(f"hostlink passed over {some_of(tensors)}, which {shown(file.path)} does not list.")
 
 
-def open_tensors(path: Path, direct: Any = None, variant: Any = None) -> _core.TensorFile:
+def open_tensors(
+    path: Path, direct: Any = None, variant: Any = None, dtype: int | None = None
+) -> _core.TensorFile:
     """Opens named tensors, and warns of any other weights that were passed over."""
-    file = _core.open_tensors(os.fsencode(path), checked_direct(direct), _checked_variant(variant))
+    file = _core.open_tensors(
+        os.fsencode(path), checked_direct(direct), _checked_variant(variant), dtype
+    )
     _warn_of_omissions(file)
     return file
 

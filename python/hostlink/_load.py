@@ -93,7 +93,7 @@ def load(
     """
     with _together(group, device) as together:
         wanted, progress = _listed(names), checked_progress(progress)
-        file = open_tensors(path, direct, variant)
+        file = open_tensors(path, direct, variant, _dtypes.wanted(dtype))
         _core.enter()
         if into is None:
             loaded = _load_new(file, wanted, device, framework, dtype, stream, progress, together)
@@ -127,10 +127,11 @@ def load_array(
 ) -> Any:
     """Reads an .npy file into a new device array, row-major and in the device's byte order.
 
-    The arguments and errors are those of `load`, but `dtype` is as for `to_device`.
+    The arguments and errors are those of `load`, but `dtype` is as for `to_device`. NumPy saves
+    bfloat16 and float8 without their type, so such a file needs it as `dtype`.
     """
     progress = checked_progress(progress)
-    source = _core.open_array(os.fsencode(path), checked_direct(direct))
+    source = _core.open_array(os.fsencode(path), checked_direct(direct), _dtypes.wanted(dtype))
     _core.enter()
     _, (array,) = _load_new(source, None, device, framework, dtype, stream, progress)
     return array

@@ -11,10 +11,22 @@ namespace {
 namespace fs = std::filesystem;
 using name_list = std::vector<std::string>;
 
-template <auto Open>
-auto opened(const nb::bytes& encoded, std::optional<bool> direct, std::string variant) {
+tensor_file open_any(const nb::bytes& encoded, std::optional<bool> direct, std::string variant) {
   const fs::path path = path_of(encoded);
-  return without_gil([&] { return Open(path, {direct, std::move(variant)}); });
+  return without_gil([&] { return hostlink::open(path, {direct, std::move(variant)}); });
+}
+
+tensor_file open_named(const nb::bytes& encoded, std::optional<bool> direct, std::string variant,
+                       std::optional<int> type) {
+  const fs::path path = path_of(encoded);
+  return without_gil(
+      [&] { return detail::open_tensors(path, {direct, std::move(variant)}, type_of(type)); });
+}
+
+view open_unnamed(const nb::bytes& encoded, std::optional<bool> direct, std::optional<int> type) {
+  const fs::path path = path_of(encoded);
+  return {without_gil([&] { return detail::open_array(path, {direct}, type_of(type)); }),
+          nb::none()};
 }
 
 nb::list omissions_of(const tensor_file& file) {
@@ -140,14 +152,9 @@ void bind_files(nb::module_& module) {
       .def("passed_over", omissions_of)
       .def("names", names_in)
       .def("find", find);
-  module.def("open_any", opened<&hostlink::open>, any, optional, any);
-  module.def("open_tensors", opened<&detail::open_tensors>, any, optional, any);
-  module.def(
-      "open_array",
-      [](const nb::bytes& path, std::optional<bool> direct) {
-        return view{opened<&detail::open_array>(path, direct, {}), nb::none()};
-      },
-      any, optional);
+  module.def("open_any", open_any, any, optional, any);
+  module.def("open_tensors", open_named, any, optional, any, optional);
+  module.def("open_array", open_unnamed, any, optional, optional);
   module.def("load_new", load_new, any, optional, optional, any, any, optional, any, optional);
   module.def("load_into", load_into, any, any, optional, any, any, any, optional, any, optional);
   module.def("open_bytes", [](const nb::bytes& encoded) {

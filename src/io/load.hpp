@@ -5,6 +5,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -21,9 +22,12 @@ struct load_hooks {
   std::function<void()> release_cache = nullptr;
 };
 
-/// Opens a file for a caller who can use only named tensors, or only one array.
-tensor_file open_tensors(const std::filesystem::path& path, const open_options& options);
-array_ref open_array(const std::filesystem::path& path, const open_options& options);
+/// Opens a file for a caller who can use only named tensors, or only one array. `void_type` is
+/// what an array holds whose header gives only the size of its elements.
+tensor_file open_tensors(const std::filesystem::path& path, const open_options& options,
+                         std::optional<dtype> void_type);
+array_ref open_array(const std::filesystem::path& path, const open_options& options,
+                     std::optional<dtype> void_type);
 
 /// A checkpoint's tensors and its state, both of one save even while others replace it.
 std::pair<tensor_file, std::string> open_checkpoint_files(const std::filesystem::path& folder,

@@ -3,7 +3,6 @@
 #include <hostlink/error.hpp>
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <charconv>
 #include <optional>
@@ -11,37 +10,12 @@
 
 #include "array/geometry.hpp"
 #include "base/refuse.hpp"
+#include "io/npy_types.hpp"
 
 namespace hostlink::detail {
 namespace {
 
 constexpr std::size_t version_end = npy_magic.size() + 2;
-
-struct npy_type {
-  char kind;
-  dtype type;
-
-  [[nodiscard]] std::string code() const { return text("{}{}", kind, size_of(type)); }
-};
-
-constexpr auto npy_types = std::to_array<npy_type>({
-    {'b', dtype::boolean},
-    {'i', dtype::int8},
-    {'i', dtype::int16},
-    {'i', dtype::int32},
-    {'i', dtype::int64},
-    {'u', dtype::uint8},
-    {'u', dtype::uint16},
-    {'u', dtype::uint32},
-    {'u', dtype::uint64},
-    {'f', dtype::float16},
-    {'f', dtype::float32},
-    {'f', dtype::float64},
-    {'f', dtype::longdouble},
-    {'c', dtype::complex64},
-    {'c', dtype::complex128},
-    {'c', dtype::clongdouble},
-});
 
 /// Reads the Python literals that a header is made of.
 class literal_reader {
@@ -139,7 +113,8 @@ header_fields read_fields(std::string_view header) {
     const std::string_view key = reader.string();
     reader.expect(":");
     if (key == "descr" && !fields.descr) {
-      if (reader.accept("[")) throw malformed("It holds a structured array, not plain numbers.");
+      if (reader.accept("["))
+        throw unreadable_type("It holds a structured array, not plain numbers.");
       fields.descr = reader.string();
     } else if (key == "fortran_order" && !fields.fortran_order) {
       fields.fortran_order = reader.boolean();
@@ -153,25 +128,11 @@ header_fields read_fields(std::string_view header) {
   return fields;
 }
 
-std::pair<dtype, std::endian> type_of(std::string_view descr) {
-  std::string_view code = descr;
-  std::endian order = std::endian::native;
-  if (code.starts_with('<')) order = std::endian::little;
-  if (code.starts_with('>')) order = std::endian::big;
-  if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
-  if (code.starts_with('O')) {
-    throw malformed("It holds pickled Python objects, which hostlink never runs.");
-  }
-  const auto* found = std::ranges::find(npy_types, code, &npy_type::code);
-  if (found == npy_types.end()) throw malformed("Its type {} is not numeric.", excerpt(descr));
-  return {found->type, order};
-}
-
-array_ref describe(const header_fields& fields) {
+array_ref describe(const header_fields& fields, std::optional<dtype> void_type) {
   if (!fields.descr || !fields.fortran_order || !fields.shape) {
     throw malformed("Its header lacks one of descr, fortran_order and shape.");
   }
-  const auto [type, order] = type_of(*fields.descr);
+  const auto [type, order] = npy_type_of(*fields.descr, void_type);
   const array_ref packed = form_of(type, *fields.shape, "its array");
   array_options options{.byte_order = order};
   auto stride = static_cast<std::int64_t>(size_of(type));
@@ -204,7 +165,7 @@ file_contents parse_npy(const file_bytes& file) {
     throw malformed("Its header would take {} bytes, over the limit of 100 MB.", length);
   }
   const std::string header = take(version_end + length_bytes, length);
-  array_ref form = describe(read_fields(header));
+  array_ref form = describe(read_fields(header), file.void_type);
   // NumPy allows more after the array, such as a second one.
   const std::uint64_t offset = version_end + length_bytes + length;
   if (form.size_bytes() > file.size - offset) {
@@ -217,8 +178,8 @@ file_contents parse_npy(const file_bytes& file) {
 file_layout lay_out_npy(const array_ref& array) {
   constexpr std::size_t length_bytes = 2;
   constexpr std::size_t alignment = 64;
-  const auto* found = std::ranges::find(npy_types, array.type(), &npy_type::type);
-  if (found == npy_types.end()) {
+  const std::optional<std::string> code = npy_code_of(array.type());
+  if (!code) {
     refuse(text("The .npy format has no type for {}. Use save, which writes safetensors.",
                 to_string(array.type())));
   }
@@ -227,7 +188,7 @@ file_layout lay_out_npy(const array_ref& array) {
   }
   std::string fields =
       text("{{'descr': '{}{}', 'fortran_order': False, 'shape': {}, }}",
-           size_of(array.type()) == 1 ? '|' : '<', found->code(), shape_text(array.shape()));
+           size_of(array.type()) == 1 ? '|' : '<', *code, shape_text(array.shape()));
   const std::size_t before = version_end + length_bytes;
   fields.resize(round_up(before + fields.size() + 1, alignment) - before, ' ');
   fields.back() = '\n';

@@ -25,8 +25,10 @@ using entries = std::vector<tensor_file::entry>;
 /// An open file whose format is known.
 class source {
  public:
-  source(const fs::path& path, const open_options& options)
-      : file_(std::make_shared<input_file>(path, options.direct)), format_(&parsed(format_of)) {}
+  source(const fs::path& path, const open_options& options, std::optional<dtype> void_type = {})
+      : file_(std::make_shared<input_file>(path, options.direct)),
+        void_type_(void_type),
+        format_(&parsed(format_of)) {}
 
   [[nodiscard]] const fs::path& path() const { return file_->path(); }
   [[nodiscard]] const file_format& format() const { return *format_; }
@@ -40,7 +42,7 @@ class source {
       return bytes;
     };
     try {
-      return parse({file_->size(), read});
+      return parse({file_->size(), read, void_type_});
     } catch (const malformed& cause) {
       throw file_error(path(), cause.what());
     }
@@ -53,6 +55,7 @@ class source {
 
  private:
   std::shared_ptr<const input_file> file_;
+  std::optional<dtype> void_type_;
   const file_format* format_;
 };
 
@@ -161,16 +164,18 @@ array_ref entry_within(const array_ref& whole, std::uint64_t offset, const array
                                       shape_text(form.shape()), offset));
 }
 
-tensor_file open_tensors(const fs::path& path, const open_options& options) {
+tensor_file open_tensors(const fs::path& path, const open_options& options,
+                         std::optional<dtype> void_type) {
   const folder_weights weights = resolve(path, options);
-  const source file(weights.chosen, options);
+  const source file(weights.chosen, options, void_type);
   tensor_file listed = list(file, options, weights.others);
   if (file.format().has_names) return listed;
   throw file_error(file.path(), "It is an .npy file, with one array and no names. Use load_array.");
 }
 
-array_ref open_array(const fs::path& path, const open_options& options) {
-  const source file(path, options);
+array_ref open_array(const fs::path& path, const open_options& options,
+                     std::optional<dtype> void_type) {
+  const source file(path, options, void_type);
   if (!file.format().has_names) return list(file, options)[npy_entry];
   throw file_error(file.path(),
                    "It is not an .npy file, or is cut off before its header. If it "

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -25,10 +26,18 @@ class malformed : public std::runtime_error {
       : std::runtime_error(text(format, arguments...)) {}
 };
 
+/// The reason that an array, which may be valid, is not one of numbers that hostlink can read.
+class unreadable_type : public malformed {
+ public:
+  using malformed::malformed;
+};
+
 struct file_bytes {
   std::uint64_t size = 0;
   /// Given an offset and a count within `size`.
   std::function<std::string(std::uint64_t, std::size_t)> read;
+  /// What the caller says an array holds whose header gives only the size of its elements.
+  std::optional<dtype> void_type = std::nullopt;
 };
 
 struct stored_array {

@@ -3,6 +3,7 @@ import json
 import os
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -72,6 +73,32 @@ def test_npy_headers_of_other_writers(tmp_path, header):
     start = b"\x93NUMPY\1\0" + len(header).to_bytes(2, "little")
     (tmp_path / "a").write_bytes(start + header.encode() + bytes(range(12)) + b"and more")
     check_array(tmp_path / "a")
+
+
+def test_every_spelling_of_a_type_that_numpy_reads(tmp_path):
+    letters = [order + letter for letter in "?bBhHiIlLqQpPefdgFDG" for order in ("", "<", ">")]
+    own = [name for name, kind in np.sctypeDict.items() if kind.__module__ == "numpy"]
+    for descr in letters + [name for name in own if np.dtype(name).kind in "biufc"]:
+        with (tmp_path / "a").open("wb") as file:
+            header = {"descr": descr, "fortran_order": False, "shape": (3,)}
+            np.lib.format.write_array_header_1_0(file, header)
+            file.write(random_array(3, descr).tobytes())
+        check_array(tmp_path / "a")
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2"])
+def test_a_type_that_numpy_saves_as_void_is_read_when_dtype_says_so(tmp_path, name):
+    array = random_array((3, 5), getattr(ml_dtypes, name))
+    np.save(tmp_path / "a.npy", array)
+    assert described({"": hostlink.load_array(tmp_path / "a.npy", dtype=name)}) == described(
+        {"": array}
+    )
+    other_size = "bfloat16" if array.itemsize == 1 else "float8_e5m2"
+    for dtype in (None, "float16", "uint8", "float32", other_size):
+        with pytest.raises(
+            ValueError, match=r"only the size.*Give the type that it holds as dtype"
+        ):
+            hostlink.load_array(tmp_path / "a.npy", dtype=dtype)
 
 
 def test_the_sample_arrays_equal_numpy_load():
