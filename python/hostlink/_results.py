@@ -27,9 +27,11 @@ class Results:
             raise
         return views
 
-    def release(self) -> None:
+    def release(self) -> tuple[int, str] | None:
+        """Drops the arrays that did not fit, and returns any limit that the framework has."""
         self._arrays.clear()
         self._target.release_cache()
+        return self._target.own_limit(self._order.stream.device)
 
     @contextlib.contextmanager
     def filling(self) -> Iterator[list[Any]]:

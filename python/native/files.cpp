@@ -52,10 +52,13 @@ name_list names_in(const tensor_file& file) {
 detail::load_hooks hooks_of(nb::handle read, nb::handle owner, nb::handle release) {
   detail::load_hooks hooks;
   hooks.release_cache = [=] {
+    std::optional<detail::allocator_limit> limit;
     with_gil([&] {
       drop_released();
-      call_python(release, nb::tuple());
+      const nb::object told = call_python(release, nb::tuple());
+      if (!told.is_none()) limit = {nb::cast<std::size_t>(told[0]), nb::cast<std::string>(told[1])};
     });
+    return limit;
   };
   if (read.is_none()) return hooks;
   hooks.read = [=](auto dst, auto src, auto names) {

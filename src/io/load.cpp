@@ -112,13 +112,17 @@ void load_or_explain(new_load& load, const std::filesystem::path& path, const lo
     const auto* own = dynamic_cast<const error*>(&failure);
     if (own == nullptr || own->code() != errc::out_of_device_memory || !allocating) throw;
   }
-  if (hooks.release_cache) hooks.release_cache();
+  const auto limit = hooks.release_cache ? hooks.release_cache() : std::nullopt;
   trim_recycled_device();
+  const std::size_t free = driver::get().free_bytes(device);
+  const std::string cause =
+      limit && limit->room < free
+          ? text("where {} leaves {}. Raise that", limit->setting, size_text(limit->room))
+          : text("which has {} free. Free some", size_text(free));
   throw error(errc::out_of_device_memory,
-              text("Loading {} needs {} on device {}, which has {} free. Free some, or load fewer "
-                   "tensors with names.",
-                   path.native(), size_text(bytes_in(load.forms)), device,
-                   size_text(driver::get().free_bytes(device))),
+              text("Loading {} needs {} on device {}, {}{}.", path.native(),
+                   size_text(bytes_in(load.forms)), device, cause,
+                   load.forms.size() > 1 ? ", or load fewer tensors with names" : ""),
               status::out_of_memory);
 }
 

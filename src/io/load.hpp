@@ -13,13 +13,19 @@
 
 namespace hostlink::detail {
 
+struct allocator_limit {
+  std::size_t room = 0;  ///< What it leaves for new arrays.
+  std::string setting;   ///< What a user would raise.
+};
+
 struct load_hooks {
   /// Fills destinations from their entries in place of hostlink, once all have been checked.
   std::function<void(std::span<const array_ref> dst, std::span<const array_ref> src,
                      std::span<const std::string> names)>
       read = nullptr;
   /// Called when the arrays did not fit and are dropped, before the error says what is free.
-  std::function<void()> release_cache = nullptr;
+  /// Returns any limit that the allocator has of its own.
+  std::function<std::optional<allocator_limit>()> release_cache = nullptr;
 };
 
 /// Opens a file for a caller who can use only named tensors, or only one array. `void_type` is

@@ -70,6 +70,33 @@ class written_arrays {
   std::map<std::uintptr_t, const item*> by_address_;
 };
 
+/// The file's only matrix of an array's shape, as an embedding is for the head that is tied to it.
+const std::string* likely_twin(const tensor_file& file, const array_ref& array) {
+  const auto alike = [&](const tensor_file::entry& each) {
+    return array.shape().size() == 2 && std::ranges::equal(each.array.shape(), array.shape());
+  };
+  if (std::ranges::count_if(file.entries(), alike) != 1) return nullptr;
+  return &std::ranges::find_if(file.entries(), alike)->name;
+}
+
+std::string mismatch_text(const tensor_file& file, const named_arrays& into,
+                          const name_list& missing, const name_list& unexpected, bool listed) {
+  std::string cause;
+  if (!missing.empty()) cause += text("It has no tensor {}. ", some_of(missing));
+  if (!unexpected.empty()) {
+    cause += text("The destination has no array for its {}. ", some_of(unexpected));
+  }
+  const auto lone = missing.size() == 1 && unexpected.empty() ? into.find(missing[0]) : into.end();
+  if (const std::string* twin = lone != into.end() ? likely_twin(file, lone->second) : nullptr) {
+    return text(
+        "{}A file holds one of two tied weights: if that one is tied to {}, tie them before "
+        "loading, as a model's tie_weights() does.",
+        cause, excerpt(*twin));
+  }
+  return cause + (listed ? "Both must have each name that is listed."
+                         : "To load only some tensors, list them in names.");
+}
+
 }  // namespace
 
 name_list select_names(const tensor_file& file, const std::optional<name_list>& names) {
@@ -116,11 +143,7 @@ name_list match_names(const tensor_file& file, const named_arrays& into,
     for (const auto& each : into) check_filled(each.first);
   }
   if (missing.empty() && unexpected.empty()) return to_read;
-  refuse_load(file, text("{}{}To load only some tensors, list them in names.",
-                         missing.empty() ? "" : text("It has no tensor {}. ", some_of(missing)),
-                         unexpected.empty() ? ""
-                                            : text("The destination has no array for its {}. ",
-                                                   some_of(unexpected))));
+  refuse_load(file, mismatch_text(file, into, missing, unexpected, names.has_value()));
 }
 
 }  // namespace hostlink::detail

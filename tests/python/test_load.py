@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import os
 import signal
@@ -157,6 +158,37 @@ def test_into_with_names_leaves_the_rest(path, arrays):
     assert not any(device_bytes(into["wide"]))
 
 
+def test_a_mismatch_gets_the_remedy_that_applies(path, arrays):
+    into = zeros_like(arrays) | {"extra": np.zeros(2)}
+    for names in (["odd", "extra"], ["odd", "absent"]):
+        with pytest.raises(ValueError, match=r"no tensor .*\. Both must have each name [\w ]*\.$"):
+            hostlink.load(path, into=into, names=names)
+    into = zeros_like(arrays) | {"head": np.zeros_like(arrays["big"])}
+    with pytest.raises(ValueError, match=r'"head".*tied to "big", tie them') as failure:
+        hostlink.load(path, into=into)
+    assert "names" not in str(failure.value).removeprefix(str(path))
+
+
+def test_a_load_past_pytorchs_memory_fraction_names_that(tmp_path, monkeypatch):
+    torch = pytest.importorskip("torch")
+    from hostlink._frameworks import torch as glue
+
+    np.lib.format.open_memmap(
+        tmp_path / "a.npy", "w+", np.uint8, (1 << 40 if EMULATED else 4 << 30,)
+    )
+    with contextlib.ExitStack() as undo:
+        if EMULATED:
+            monkeypatch.setattr(glue, "_memory_fraction", lambda device: 0.01)
+            monkeypatch.setattr(glue.FRAMEWORK, "free_bytes", lambda device: 1 << 20)
+        else:
+            torch.cuda.set_per_process_memory_fraction(0.01)
+            undo.callback(torch.cuda.set_per_process_memory_fraction, 1.0)
+        with pytest.raises(
+            hostlink.Error, match=r"memory_fraction\(0.01\) leaves .* Raise that\.$"
+        ):
+            hostlink.load_array(tmp_path / "a.npy", framework="torch")
+
+
 def test_tied_weights_need_only_one_name_in_the_file(path, arrays):
     into = {name: np.zeros_like(each) for name, each in arrays.items()}
     into |= {"head": into["big"], "a row": into["big"][3], "turned": into["wide"].T}
@@ -225,8 +257,9 @@ def test_a_load_that_does_not_fit_says_so_and_leaks_nothing(tmp_path, framework)
     with (tmp_path / "sparse").open("wb") as file:
         file.truncate(file.write(with_header(header)) + small + large)
     messages = []
+    remedy = "(has .* free|MEM_FRACTION)" if framework == "jax" else "has .* free"
     for _ in range(3):
-        with pytest.raises(hostlink.Error, match=r"sparse needs 1 TiB.*has .* free") as failure:
+        with pytest.raises(hostlink.Error, match=f"sparse needs 1 TiB.*{remedy}") as failure:
             hostlink.load(tmp_path / "sparse", framework=framework)
         assert failure.value.code == "out_of_device_memory"
         messages.append(failure)  # With their tracebacks

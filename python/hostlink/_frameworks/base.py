@@ -151,6 +151,10 @@ class Framework:
     def release_cache(self) -> None:
         """Gives the device back what its pool does not use."""
 
+    def own_limit(self, device: int) -> tuple[int, str] | None:
+        """The room that a cap on its pool leaves, and the setting that raises the cap."""
+        return None
+
     def recycled_host_bytes(self) -> int:
         """What it keeps of dropped host results, beside what the library keeps."""
         return 0

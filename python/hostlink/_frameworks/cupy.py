@@ -108,6 +108,12 @@ class Cupy(Framework):
     def release_cache(self) -> None:
         cupy.get_default_memory_pool().free_all_blocks()
 
+    def own_limit(self, device: int) -> tuple[int, str] | None:
+        pool = cupy.get_default_memory_pool()
+        with cupy.cuda.Device(device):
+            limit, used = pool.get_limit(), pool.used_bytes()
+        return (max(0, limit - used), "the set_limit of CuPy's memory pool") if limit else None
+
     def adopt(self, array: Array) -> Any:
         address = array._memory.address
         return _over(address, array.nbytes, array, array.device, array.shape, array.dtype)

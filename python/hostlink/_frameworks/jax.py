@@ -89,6 +89,14 @@ class Jax(Framework):
     def is_out_of_memory(self, failure: Exception) -> bool:
         return "RESOURCE_EXHAUSTED" in str(failure) or super().is_out_of_memory(failure)
 
+    def own_limit(self, device: int) -> tuple[int, str] | None:
+        for each in jax.local_devices():
+            stats = each.memory_stats() if each.local_hardware_id == device else None
+            if stats and stats.get("bytes_limit"):
+                room = stats["bytes_limit"] - stats["bytes_in_use"]
+                return max(0, room), "XLA_PYTHON_CLIENT_MEM_FRACTION"
+        return None
+
 
 class EmulatedJax(Jax):
     """On the emulated device, a device array is a CPU array over that device's memory."""

@@ -98,6 +98,11 @@ _current_handle = getattr(
 )
 
 
+def _memory_fraction(device: int) -> float:
+    getter = getattr(torch.cuda, "get_per_process_memory_fraction", None)
+    return float(getter(device)) if getter and torch.cuda.is_initialized() else 1
+
+
 class _Moved(torch.autograd.Function):  # type: ignore[misc]
     """Joins a finished copy to the graph of its source."""
 
@@ -253,9 +258,14 @@ class Torch(Framework):
     def free_bytes(self, device: int) -> int:
         """What new tensors can take, within any cap on the process."""
         free, total = torch.cuda.mem_get_info(device)
-        share = getattr(torch.cuda, "get_per_process_memory_fraction", lambda _: 1)(device)
-        room = min(free + torch.cuda.memory_reserved(device), int(share * total))
+        room = min(free + torch.cuda.memory_reserved(device), int(_memory_fraction(device) * total))
         return int(room - torch.cuda.memory_allocated(device))
+
+    def own_limit(self, device: int) -> tuple[int, str] | None:
+        if (fraction := _memory_fraction(device)) >= 1:
+            return None
+        setting = f"torch.cuda.set_per_process_memory_fraction({fraction:.3g})"
+        return max(0, self.free_bytes(device)), setting
 
     def before_kernels(self, stream: Stream) -> None:
         """Makes PyTorch's next operations follow the work that is now in its current stream."""
