@@ -91,6 +91,7 @@ add_library(hostlink_core OBJECT
   io/output_file.cpp
   io/safetensors.cpp
   io/shard_index.cpp
+  io/shared_views.cpp
   io/stored_array.cpp
   io/tensor_file.cpp
   memory/advice.cpp

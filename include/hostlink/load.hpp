@@ -44,7 +44,8 @@ struct load_options {
 
 /// Loads into existing arrays, in any memory. Every name, shape and type is checked before any
 /// is written. The file and `into` must have the same names, or both have all of `options.names`;
-/// but the file may lack an array that is tied to one that it has.
+/// but the file may lack an array that is tied to one that it has. Arrays may be views of one
+/// another if the file gives their shared bytes the same values.
 HOSTLINK_API void load(const named_arrays& into, const std::filesystem::path& path,
                        const load_options& options = {});
 

@@ -13,6 +13,7 @@
 #include "driver/status.hpp"
 #include "io/head_start.hpp"
 #include "io/matching.hpp"
+#include "io/shared_views.hpp"
 #include "memory/array_memory.hpp"
 
 namespace hostlink::detail {
@@ -165,20 +166,23 @@ void load_into(const named_arrays& into, const tensor_file& file, const load_opt
                const load_hooks& hooks) {
   const profiler_range range("hostlink load");
   if (options.type) refuse("Existing arrays have their types. Set convert.");
-  const name_list names = match_names(file, into, options.names);
-  std::vector<array_ref> dst;
-  std::vector<array_ref> src;
-  for (const std::string& name : names) {
-    dst.push_back(into.at(name));
-    src.push_back(file[name]);
+  named_pairs all;
+  for (const std::string& name : match_names(file, into, options.names)) {
+    all.add(into.at(name), file[name], name);
   }
-  batch work = make_batch(dst, src, {options.convert, names});
+  const std::vector rounds = apart_from_one_another(std::move(all), file.path(), options);
+  std::vector<batch> work;
+  work.reserve(rounds.size());
+  for (const named_pairs& each : rounds) {
+    work.push_back(make_batch(each.dst, each.src, {options.convert, each.names}));
+  }
   if (hooks.read) {
     call_scope::note_begun();
-    hooks.read(dst, src, names);
+    hooks.read(rounds[0].dst, rounds[0].src, rounds[0].names);
   } else {
-    run(std::move(work), options.stream, options.progress);
+    run(std::move(work[0]), options.stream, options.progress);
   }
+  for (batch& each : std::span(work).subspan(1)) run(std::move(each), options.stream);
 }
 
 }  // namespace hostlink::detail

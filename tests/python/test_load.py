@@ -1,5 +1,6 @@
 import contextlib
 import gc
+import itertools
 import os
 import signal
 import struct
@@ -209,6 +210,48 @@ def test_tied_weights_that_the_file_has_twice_must_agree(tmp_path, arrays):
     assert not any(device_bytes(tied))
     hostlink.load(tmp_path / "same", into={"a": tied, "b": tied})
     assert device_bytes(tied) == arrays["big"].tobytes()
+
+
+def views_of(base):
+    return {
+        "row": base[2],
+        "top": base[:4],
+        "bottom": base[3:],
+        "turned": base.T,
+        "columns": base[:, 1::2],
+        "whole": base,
+        "bytes": base.view(-1).view(pytest.importorskip("torch").uint8)[3:9],
+        "repeated": base[0].expand(3, -1),
+    }
+
+
+@pytest.mark.parametrize("move", [hostlink.to_device, lambda tensor: tensor])
+def test_a_dict_of_views_loads_back_into_one_of_its_form(tmp_path, move):
+    torch = pytest.importorskip("torch")
+    source = torch.arange(42, dtype=torch.int32).reshape(6, 7)
+    for chosen in [*itertools.combinations(views_of(source), 2), views_of(source)]:
+        saved, views = views_of(source), views_of(move(torch.zeros_like(source)))
+        hostlink.save(tmp_path / "f", {name: saved[name] for name in chosen})
+        hostlink.load(tmp_path / "f", into={name: views[name] for name in chosen})
+        assert all(hostlink.to_host(views[name]).equal(saved[name]) for name in chosen), chosen
+
+
+@pytest.mark.parametrize(
+    ("chosen", "message"),
+    [
+        (("top", "bottom"), '"(top|bottom)" overlaps "(top|bottom)"'),
+        (("repeated",), "overlaps itself"),
+    ],
+)
+def test_views_to_which_the_file_gives_different_values_are_refused(tmp_path, chosen, message):
+    torch = pytest.importorskip("torch")
+    base = hostlink.to_device(torch.zeros(6, 7, dtype=torch.int32))
+    saved = {name: views_of(torch.ones(6, 7, dtype=torch.int32))[name].clone() for name in chosen}
+    saved[chosen[0]][-1, -1] = 2
+    hostlink.save(tmp_path / "f", saved)
+    with pytest.raises(ValueError, match=f"{message}, and the file's values differ"):
+        hostlink.load(tmp_path / "f", into={name: views_of(base)[name] for name in chosen})
+    assert not any(device_bytes(base))
 
 
 def test_a_load_follows_earlier_work_in_its_stream(path, arrays):
