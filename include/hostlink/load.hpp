@@ -38,7 +38,7 @@ struct load_options {
 };
 
 /// The tensors of a safetensors file, a shard index or a model's folder, as new device arrays.
-/// Neighbours share an allocation, which is freed with the last of them.
+/// Arrays of a similar size share an allocation, which is freed with the last of them.
 [[nodiscard]] HOSTLINK_API std::map<std::string, device_array> load(
     const std::filesystem::path& path, const load_options& options = {});
 

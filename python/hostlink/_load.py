@@ -97,7 +97,8 @@ def load(
         _core.enter()
         if into is None:
             loaded = _load_new(file, wanted, device, framework, dtype, stream, progress, together)
-            return dict(zip(*loaded, strict=True))
+            arrays = dict(zip(*loaded, strict=True))
+            return {name: arrays[name] for name in file.names() if name in arrays}
         if device is not None or framework is not None or dtype is not None:
             raise ValueError("The arrays of into have their own device, framework and dtype.")
         if not isinstance(into, Mapping):

@@ -1,6 +1,7 @@
 #include "io/load.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 #include <optional>
 #include <system_error>
@@ -24,12 +25,23 @@ std::size_t bytes_in(std::span<const array_ref> arrays) {
                                std::mem_fn(&array_ref::size_bytes));
 }
 
-/// Entries on their way into new arrays.
+/// Entries on their way into new arrays, in the order in which those are allocated.
 struct new_load {
   std::vector<array_ref> entries;
   std::vector<array_ref> forms;
-  name_list names;  ///< Empty for an array that has none.
+  name_list names;                     ///< Empty for an array that has none.
+  std::vector<std::size_t> places{0};  ///< Of each entry, in the file's order.
   std::vector<device_array> arrays{};
+
+  [[nodiscard]] named_pairs in_file_order() const {
+    std::vector<std::size_t> order(places.size());
+    for (std::size_t index = 0; index < order.size(); ++index) order[places[index]] = index;
+    named_pairs pairs;
+    for (const std::size_t index : order) {
+      pairs.add(arrays[index], entries[index], names.empty() ? "" : names[index]);
+    }
+    return pairs;
+  }
 
   /// The batch for the arrays that have been made, from `first` on.
   [[nodiscard]] batch batch_from(std::size_t first) const {
@@ -89,8 +101,8 @@ void allocate_and_read(new_load& load, int device, const load_options& options,
   }
   batch rest = load.batch_from(in_head);
   if (hooks.read) {
-    hooks.read(std::vector<array_ref>(load.arrays.begin(), load.arrays.end()), load.entries,
-               load.names);
+    const named_pairs pairs = load.in_file_order();
+    hooks.read(pairs.dst, pairs.src, pairs.names);
   } else if (head && stream) {
     // The allocator may have promised the later arrays to work that the caller's stream has now.
     const shareable_stream again(driver::get().bind(options.stream.on(device)));
@@ -136,15 +148,35 @@ dtype loaded_type(dtype stored, std::optional<dtype> wanted) {
   return converts(stored, *wanted) && converts(*wanted, stored) ? *wanted : stored;
 }
 
+/// The order in which to allocate arrays. Those of a similar size come together and share slabs, so
+/// that a caller who keeps only the small ones does not hold the room of the large.
+std::vector<std::size_t> allocation_order(std::span<const array_ref> forms) {
+  std::vector<std::size_t> order(forms.size());
+  std::iota(order.begin(), order.end(), std::size_t{0});
+  if (bytes_in(forms) > tuning::min_slab_bytes) {
+    std::ranges::stable_sort(order, std::greater(), [&](std::size_t index) {
+      return std::bit_width(forms[index].size_bytes());
+    });
+  }
+  return order;
+}
+
 }  // namespace
 
 std::vector<std::pair<std::string, device_array>> load_new(const tensor_file& file,
                                                            const load_options& options,
                                                            const load_hooks& hooks) {
-  new_load load{{}, {}, select_names(file, options.names)};
-  for (const std::string& name : load.names) {
-    const array_ref& entry = load.entries.emplace_back(file[name]);
-    load.forms.push_back(converted_form(entry, loaded_type(entry.type(), options.type)));
+  name_list names = select_names(file, options.names);
+  std::vector<array_ref> forms;
+  for (const std::string& name : names) {
+    const array_ref& entry = file[name];
+    forms.push_back(converted_form(entry, loaded_type(entry.type(), options.type)));
+  }
+  new_load load{{}, {}, {}, allocation_order(forms)};
+  for (const std::size_t place : load.places) {
+    load.entries.push_back(file[names[place]]);
+    load.forms.push_back(std::move(forms[place]));
+    load.names.push_back(std::move(names[place]));
   }
   load_or_explain(load, file.path(), options, hooks);
   std::vector<std::pair<std::string, device_array>> tensors;

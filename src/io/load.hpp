@@ -44,7 +44,7 @@ array_ref open_bytes(const std::filesystem::path& path);
 /// An array of that form, `offset` bytes into a row-major entry. Throws unless it lies within it.
 array_ref entry_within(const array_ref& whole, std::uint64_t offset, const array_ref& form);
 
-/// Returns the tensors in the file's order, which is also that of the allocator's calls.
+/// Returns the tensors in the order of the allocator's calls.
 std::vector<std::pair<std::string, device_array>> load_new(const tensor_file& file,
                                                            const load_options& options,
                                                            const load_hooks& hooks = {});

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from file_support import described
-from support import new_stream, occupy, random_array, trim_when_idle
+from file_support import described, entry, with_header
+from support import EMULATED, new_stream, occupy, random_array, trim_when_idle
 
 import hostlink
+from hostlink import _core
 from hostlink._frameworks.builtin import Own
 
 
@@ -105,6 +106,38 @@ def test_a_failure_to_allocate_stops_the_reading(path, monkeypatch):
     before_later_slabs(monkeypatch, refuse)
     with pytest.raises(hostlink.Error, match="needs 136 MiB"):
         hostlink.load(path)
+
+
+@pytest.mark.parametrize("framework", [None] if EMULATED else [None, "torch"])
+def test_keeping_the_small_tensors_does_not_hold_the_room_of_the_large(tmp_path, framework):
+    def free_bytes():
+        trim_when_idle()
+        if framework:
+            pytest.importorskip(framework).cuda.empty_cache()
+        return _core.free_bytes(0)
+
+    header, end = {}, 0
+    for layer in range(32):
+        for name, size in (("large", 60 << 20), ("small", 4 << 20)):
+            header[f"{layer}.{name}"] = entry("U8", [size], end, end + size)
+            end += size
+    with (tmp_path / "sparse").open("wb") as file:
+        file.truncate(file.write(with_header(header)) + end)
+    hostlink.load(tmp_path / "sparse", framework=framework, names=["0.large"])
+    before = free_bytes()
+    loaded = hostlink.load(tmp_path / "sparse", framework=framework)
+    assert list(loaded) == list(header)
+    loaded = {name: each for name, each in loaded.items() if "small" in name}
+    assert 128 << 20 <= before - free_bytes() < 300 << 20
+
+
+def test_each_name_gets_its_own_array_whatever_order_they_are_allocated_in(tmp_path):
+    sizes = {"a": 5, "b": 40 << 20, "c": 0, "d": 1 << 20, "e": 33 << 20, "f": 5}
+    arrays = {name: random_array(size, np.uint8, ord(name)) for name, size in sizes.items()}
+    hostlink.save(tmp_path / "f", arrays)
+    assert list(described(hostlink.load(tmp_path / "f")).items()) == [
+        (name, described(arrays)[name]) for name in hostlink.open(tmp_path / "f")
+    ]
 
 
 def test_ctrl_c_stops_both_parts(path):
