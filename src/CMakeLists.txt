@@ -79,6 +79,7 @@ add_library(hostlink_core OBJECT
   driver/status.cpp
   driver/stream.cpp
   io/formats.cpp
+  io/host_read.cpp
   io/input_file.cpp
   io/json.cpp
   io/load.cpp

@@ -330,7 +330,10 @@ def load_new(
     read: _Read,
     /,
 ) -> list[str]:
-    """Returns the names in the order in which their arrays were allocated."""
+    """Returns the names in the order in which their arrays were allocated.
+
+    Device -1 is the host, which needs no GPU.
+    """
 
 def load_into(
     into: dict[str, View],

@@ -4,14 +4,11 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from . import _core, _dtypes, _frameworks
+from . import _core, _dtypes
 from ._file import Path, Progress, checked_direct, checked_progress, checked_text, open_tensors
-from ._frameworks.builtin import OWN
 from ._messages import shown
+from ._new_arrays import NewArrays
 from ._operands import Operands, frameworks_by_name
-from ._order import choose_order
-from ._results import Results
-from ._streams import parse_device
 
 
 def _together(group: Any, device: Any) -> contextlib.AbstractContextManager[Any]:
@@ -26,24 +23,6 @@ def _listed(names: Iterable[str] | None) -> list[str] | None:
     if isinstance(names, str | bytes):
         raise TypeError(f"names is the one string {shown(names)}. Give a list of them.")
     return None if names is None else [checked_text(name, "A name") for name in names]
-
-
-def _load_new(
-    source: _core.TensorFile | _core.View,
-    names: list[str] | None,
-    device: Any,
-    framework: str | None,
-    dtype: Any,
-    stream: Any,
-    progress: Progress,
-    together: Any = None,
-) -> tuple[list[str], list[Any]]:
-    target = OWN if framework is None else _frameworks.named(framework)
-    order = choose_order(target, (), stream, parse_device(device))
-    results, wanted = Results(target, order), _dtypes.wanted(dtype)
-    read = together and functools.partial(together.run, order.stream, progress)
-    with results.filling() as arrays:
-        return _core.load_new(source, names, wanted, *order.stream, progress, results, read), arrays
 
 
 def load(
@@ -65,13 +44,13 @@ def load(
 
     Args:
         path: A safetensors file, a shard index or a model's folder.
-        device: As for `to_device`.
+        device: As for `to_device`, or "cpu" for arrays on the host, which needs no GPU.
         names: The tensors to read. None is all of them.
         into: Arrays in any memory to fill in place of new ones, such as `model.state_dict()`.
             Every name, shape and type is checked before any is written. It and the file must have
             the same names, or both have all of `names`; but the file may lack an array that is
             tied to one that it has.
-        framework: "torch", "cupy" or "jax". None gives `hostlink.Array`s.
+        framework: "torch", "cupy" or "jax". None gives `hostlink.Array`s, or NumPy's on the host.
         dtype: A float type converts the floats to it, and an integer type the integers.
         convert: Lets the arrays of `into` differ from the file in type, as for `copy`.
         stream: As for `to_device`.
@@ -94,11 +73,10 @@ def load(
     with _together(group, device) as together:
         wanted, progress = _listed(names), checked_progress(progress)
         file = open_tensors(path, direct, variant, _dtypes.wanted(dtype))
-        _core.enter()
         if into is None:
-            loaded = _load_new(file, wanted, device, framework, dtype, stream, progress, together)
-            arrays = dict(zip(*loaded, strict=True))
-            return {name: arrays[name] for name in file.names() if name in arrays}
+            new = NewArrays(device, framework, stream)
+            return new.tensors(file, wanted, _dtypes.wanted(dtype), progress, together)
+        _core.enter()
         if device is not None or framework is not None or dtype is not None:
             raise ValueError("The arrays of into have their own device, framework and dtype.")
         if not isinstance(into, Mapping):
@@ -126,13 +104,11 @@ def load_array(
     progress: Progress = None,
     direct: bool | None = None,
 ) -> Any:
-    """Reads an .npy file into a new device array, row-major and in the device's byte order.
+    """Reads an .npy file into a new array, row-major and little-endian.
 
     The arguments and errors are those of `load`, but `dtype` is as for `to_device`. NumPy saves
     bfloat16 and float8 without their type, so such a file needs it as `dtype`.
     """
     progress = checked_progress(progress)
     source = _core.open_array(os.fsencode(path), checked_direct(direct), _dtypes.wanted(dtype))
-    _core.enter()
-    _, (array,) = _load_new(source, None, device, framework, dtype, stream, progress)
-    return array
+    return NewArrays(device, framework, stream).array(source, _dtypes.wanted(dtype), progress)

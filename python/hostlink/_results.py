@@ -4,7 +4,7 @@ from typing import Any
 
 from . import _core
 from ._frameworks.base import Framework
-from ._streams import Order
+from ._streams import HOST, LEGACY, Order, Stream
 
 
 class Results:
@@ -43,3 +43,15 @@ class Results:
             raise
         for array in self._arrays if self._order.explicit else ():
             self._target.record_stream(array)
+
+
+class HostResults(Results):
+    """The arrays of a load into host memory."""
+
+    def __init__(self, target: Framework) -> None:
+        super().__init__(target, Order(Stream(HOST, LEGACY), target, explicit=False))
+
+    def allocate(self, forms: list[_core.View]) -> list[_core.View]:
+        made = [self._target.new_on_host(each, self._target.template(each)) for each in forms]
+        self._arrays += [array for array, _ in made]
+        return [view for _, view in made]

@@ -93,6 +93,13 @@ def parse_stream(stream: Any) -> tuple[int, int | None]:
     return handle or LEGACY, getattr(getattr(stream, "device", None), "index", None)
 
 
+def names_host(device: Any) -> bool:
+    """Whether a `device` argument is "cpu", or a framework's device for that."""
+    name = device if isinstance(device, str) else getattr(device, "type", None)
+    name = getattr(device, "platform", name)
+    return isinstance(name, str) and re.fullmatch(r"cpu(:0)?", name.strip().lower()) is not None
+
+
 def parse_device(device: Any) -> int | None:
     """A device's number, checked; None for the current one."""
     if device is None:

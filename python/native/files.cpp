@@ -78,11 +78,12 @@ name_list load_new(nb::handle source, std::optional<name_list> names, std::optio
   const nb::object release = results.attr("release");
   const load_options options{.device = device,
                              .names = std::move(names),
-                             .stream = stream_of(device, handle),
+                             .stream = device < 0 ? stream_ref() : stream_of(device, handle),
                              .progress = reporting_to(progress),
                              .type = type_of(type),
                              .allocator = allocating_by(allocate)};
-  const detail::load_hooks hooks = hooks_of(read, results, release);
+  detail::load_hooks hooks = hooks_of(read, results, release);
+  hooks.on_host = device < 0;
   name_list loaded;
   if (const view* entry = nullptr; nb::try_cast(source, entry)) {
     without_gil([&] { detail::load_new(entry->array, options, hooks); });

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <optional>
 #include <system_error>
 #include <thread>
 #include <vector>
@@ -10,6 +11,7 @@
 #include "base/process.hpp"
 #include "base/settings.hpp"
 #include "base/tuning.hpp"
+#include "base/waiting.hpp"
 
 namespace hostlink::detail {
 namespace {
@@ -51,6 +53,40 @@ void in_parallel(std::size_t total, const std::function<void(std::size_t, std::s
 void for_each_in_parallel(std::size_t count, const std::function<void(std::size_t)>& action,
                           std::size_t threads) {
   if (count > 0) share_out(count, action, std::min(count, threads) - 1, no_node);
+}
+
+void try_each_in_parallel(std::size_t count, const std::function<void(std::size_t)>& action,
+                          std::size_t threads) {
+  std::atomic<bool> stopping{false};
+  std::exception_ptr failure;
+  const auto try_one = [&](std::size_t index) {
+    try {
+      const check_scope stoppable([&] {
+        if (stopping.load()) throw interrupted{};
+      });
+      if (!stopping.load()) action(index);
+    } catch (...) {
+      if (!stopping.exchange(true)) failure = std::current_exception();
+    }
+  };
+  std::optional<background_task> task;
+  try {
+    if (std::min(count, threads) > 1) {
+      task.emplace("hostlink-helper", [&] { for_each_in_parallel(count, try_one, threads); });
+    }
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): this thread does it all.
+  }
+  for (std::size_t index = 0; !task && index < count; ++index) {
+    check_scope::run_if_due();
+    action(index);
+  }
+  try {
+    if (task) task->wait();
+  } catch (...) {
+    stopping = true;
+    throw;
+  }
+  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace hostlink::detail

@@ -17,4 +17,9 @@ void in_parallel(std::size_t total, const std::function<void(std::size_t, std::s
 void for_each_in_parallel(std::size_t count, const std::function<void(std::size_t)>& action,
                           std::size_t threads = SIZE_MAX);
 
+/// `for_each_in_parallel` for an action that may throw, or take long. The first exception, or one
+/// from this thread's checks, stops the other actions at their next `check_scope::run_if_due`.
+void try_each_in_parallel(std::size_t count, const std::function<void(std::size_t)>& action,
+                          std::size_t threads);
+
 }  // namespace hostlink::detail

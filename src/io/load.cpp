@@ -112,9 +112,21 @@ void allocate_and_read(new_load& load, int device, const load_options& options,
   }
 }
 
+void load_on_host(new_load& load, const load_options& options, const load_hooks& hooks) {
+  if (!load.forms.empty()) load.allocate(SIZE_MAX, 0, options.allocator);
+  const named_pairs pairs = load.in_file_order();
+  const auto names = std::span(pairs.names).first(load.names.size());
+  hooks.read ? hooks.read(pairs.dst, pairs.src, names)
+             : read_on_host(pairs.dst, pairs.src, names, options.progress);
+}
+
 void load_or_explain(new_load& load, const std::filesystem::path& path, const load_options& options,
                      const load_hooks& hooks) {
   const profiler_range range("hostlink load");
+  if (hooks.on_host) {
+    load_on_host(load, options, hooks);
+    return;
+  }
   const int device = driver::get().choose_device(options.device, options.stream);
   try {
     allocate_and_read(load, device, options, hooks);

@@ -26,6 +26,8 @@ struct load_hooks {
   /// Called when the arrays did not fit and are dropped, before the error says what is free.
   /// Returns any limit that the allocator has of its own.
   std::function<std::optional<allocator_limit>()> release_cache = nullptr;
+  /// Whether the options' allocator gives host memory, which is filled with no use of a GPU.
+  bool on_host = false;
 };
 
 /// Opens a file for a caller who can use only named tensors, or only one array. `void_type` is
@@ -50,6 +52,10 @@ std::vector<std::pair<std::string, device_array>> load_new(const tensor_file& fi
                                                            const load_hooks& hooks = {});
 device_array load_new(const array_ref& entry, const load_options& options,
                       const load_hooks& hooks = {});
+
+/// Reads entries into host memory that no stream uses, converting them if need be. Needs no GPU.
+void read_on_host(std::span<const array_ref> dst, std::span<const array_ref> src,
+                  std::span<const std::string> names, const progress_function& progress);
 
 void load_into(const named_arrays& into, const tensor_file& file, const load_options& options,
                const load_hooks& hooks = {});

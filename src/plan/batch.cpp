@@ -62,12 +62,13 @@ endpoint classify_array(const array_ref& array, std::string_view name, batch& in
   return where;
 }
 
-void add_segment(const array_ref& dst, const array_ref& src, const std::optional<row_choice>& rows,
+void add_segment(const array_ref& dst, const array_ref& src, const batch_options& options,
                  batch& into) {
+  const std::optional<row_choice>& rows = options.rows;
   segment next{.dst = static_cast<std::byte*>(const_cast<void*>(dst.data())),
                .src = static_cast<const std::byte*>(src.data()),
                .bytes = dst.size_bytes(),
-               .to = classify_array(dst, "destination", into),
+               .to = options.into_pageable ? endpoint{} : classify_array(dst, "destination", into),
                .from = classify_array(src, "source", into)};
   if (rows || !dst.is_row_major() || !src.is_row_major() || dst.byte_order() != src.byte_order() ||
       dst.type() != src.type()) {
@@ -147,7 +148,7 @@ batch make_batch(std::span<const array_ref> dst, std::span<const array_ref> src,
     naming_pair(index, dst.size(), options, [&] {
       check_pair(dst[index], src[index], options);
       if (dst[index].size() == 0 || (options.rows && options.rows->count == 0)) return;
-      add_segment(dst[index], src[index], options.rows, result);
+      add_segment(dst[index], src[index], options, result);
       if (!dst[index].in_file()) in_memory[2 * index] = &dst[index];
       if (!src[index].in_file()) in_memory[(2 * index) + 1] = &src[index];
     });

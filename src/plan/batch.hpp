@@ -48,6 +48,8 @@ struct batch_options {
   std::span<const std::string> names = {};
   /// Copies only these rows of each pair.
   std::optional<row_choice> rows = std::nullopt;
+  /// Takes the destinations for pageable memory, so that the driver is not asked.
+  bool into_pageable = false;
 };
 
 /// Checks and classifies one range, which is not empty. Allocates nothing.

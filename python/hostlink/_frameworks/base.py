@@ -169,6 +169,10 @@ class Framework:
     def record_stream(self, array: Any) -> None:
         """Tells the allocator that an array made for another stream now serves the current one."""
 
+    def of_host(self, array: Any) -> Any:
+        """Its own array on the host, for one that `new_on_host` made."""
+        return array
+
     def is_host_result(self, array: Any) -> bool:
         """Whether `to_host` has nothing to do."""
         return False

@@ -81,8 +81,9 @@ class Jax(Framework):
         return array, _core.view_like(exported, array.unsafe_buffer_pointer(), like)
 
     def with_traits(self, array: Any, traits: dict[str, Any]) -> Any:
-        if isinstance(array, jax.Array):
-            return array
+        return array if isinstance(array, jax.Array) else self.of_host(array)
+
+    def of_host(self, array: Any) -> Any:
         _supported(_dtypes.from_numpy(array.dtype))
         return jax.device_put(array, jax.local_devices(backend="cpu")[0])
 

@@ -1,0 +1,59 @@
+"""Loads into new arrays, on a GPU or on the host."""
+
+import functools
+from typing import Any
+
+from . import _core, _frameworks
+from ._file import Progress
+from ._frameworks.base import Framework
+from ._frameworks.builtin import NUMPY, OWN
+from ._order import choose_order
+from ._results import HostResults, Results
+from ._streams import HOST, LEGACY, names_host, parse_device
+
+
+class NewArrays:
+    """Where a load's arrays go, and which framework makes them."""
+
+    def __init__(self, device: Any, framework: str | None, stream: Any = None) -> None:
+        self._on_host = names_host(device)
+        if self._on_host and framework == "cupy":
+            raise ValueError("CuPy has no arrays on the host. Leave framework out to get NumPy's.")
+        if not self._on_host:
+            _core.enter()
+        plain: Framework = NUMPY if self._on_host else OWN
+        self._target = plain if framework is None else _frameworks.named(framework)
+        self._device, self._stream = None if self._on_host else parse_device(device), stream
+
+    def _load(
+        self,
+        source: _core.TensorFile | _core.View,
+        names: list[str] | None,
+        dtype: int | None,
+        progress: Progress,
+        together: Any,
+    ) -> tuple[list[str], list[Any]]:
+        read = None
+        if together or not self._on_host:
+            order = choose_order(self._target, (), self._stream, self._device)
+            read = together and functools.partial(together.run, order.stream, progress)
+        results = HostResults(self._target) if self._on_host else Results(self._target, order)
+        stream = (HOST, LEGACY) if self._on_host else order.stream
+        with results.filling() as arrays:
+            loaded = _core.load_new(source, names, dtype, *stream, progress, results, read)
+        return loaded, list(map(self._target.of_host, arrays)) if self._on_host else arrays
+
+    def tensors(
+        self,
+        file: _core.TensorFile,
+        names: list[str] | None = None,
+        dtype: int | None = None,
+        progress: Progress = None,
+        together: Any = None,
+    ) -> dict[str, Any]:
+        """The arrays by name, in the file's order."""
+        arrays = dict(zip(*self._load(file, names, dtype, progress, together), strict=True))
+        return {name: arrays[name] for name in file.names() if name in arrays}
+
+    def array(self, entry: _core.View, dtype: int | None = None, progress: Progress = None) -> Any:
+        return self._load(entry, None, dtype, progress, None)[1][0]
