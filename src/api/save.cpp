@@ -8,6 +8,7 @@
 
 #include "base/profiler_range.hpp"
 #include "base/refuse.hpp"
+#include "base/waiting.hpp"
 #include "io/npy.hpp"
 #include "io/output_file.hpp"
 #include "io/safetensors.hpp"
