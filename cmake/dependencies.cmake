@@ -19,3 +19,15 @@ hostlink_require(hwy libhwy-dev CONFIG)
 hostlink_require(fmt libfmt-dev CONFIG)
 hostlink_require(CLI11 libcli11-dev CONFIG)
 hostlink_require(nlohmann_json nlohmann-json3-dev CONFIG)
+hostlink_require(ZLIB zlib1g-dev)
+
+# zlib's minizip comes with no CMake package.
+find_library(HOSTLINK_MINIZIP minizip)
+find_path(HOSTLINK_MINIZIP_INCLUDE minizip/unzip.h)
+if(NOT HOSTLINK_MINIZIP OR NOT HOSTLINK_MINIZIP_INCLUDE)
+  message(FATAL_ERROR "hostlink needs minizip, which was not found. "
+                      "On Debian or Ubuntu: sudo apt-get install libminizip-dev")
+endif()
+add_library(minizip UNKNOWN IMPORTED)
+set_target_properties(minizip PROPERTIES IMPORTED_LOCATION ${HOSTLINK_MINIZIP}
+                      INTERFACE_INCLUDE_DIRECTORIES ${HOSTLINK_MINIZIP_INCLUDE})

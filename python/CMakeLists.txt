@@ -47,7 +47,7 @@ target_link_libraries(_core PRIVATE hostlink_core)
 file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/exports.map "{ global: PyInit__core; local: *; };")
 target_link_options(_core PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map)
 
-# The wheel carries the command, and Highway where the system has it only as a shared library.
+# The wheel carries the command, and Highway and minizip where they are shared libraries.
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/lib)
 set_target_properties(hostlink_cli PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
 install(TARGETS _core DESTINATION hostlink)
@@ -56,4 +56,8 @@ get_target_property(highway_type hwy::hwy TYPE)
 if(highway_type STREQUAL SHARED_LIBRARY)
   install(FILES $<TARGET_FILE:hwy::hwy> DESTINATION hostlink/lib
           RENAME $<TARGET_SONAME_FILE_NAME:hwy::hwy>)
+endif()
+file(REAL_PATH ${HOSTLINK_MINIZIP} minizip_file)
+if(minizip_file MATCHES "libminizip\\.so\\.[0-9]+")
+  install(FILES ${minizip_file} DESTINATION hostlink/lib RENAME ${CMAKE_MATCH_0})
 endif()

@@ -1,20 +1,21 @@
 #!/usr/bin/env bash
 # Fuzzes the parsers of files under ASan and UBSan. A finding is written to build/fuzz/.
-# Usage: fuzz.sh SECONDS [safetensors] [npy]
+# Usage: fuzz.sh SECONDS [safetensors] [npy] [zip]
 set -euo pipefail
 cd "$(dirname "$0")/.."
 seconds=$1
 shift
-(($# > 0)) || set -- safetensors npy
+(($# > 0)) || set -- safetensors npy zip
 
 flags=(-std=c++20 -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
   -DFMT_HEADER_ONLY -Iinclude -Isrc -Itests)
 sources=(src/array/{array_ref,conversion,dtype,geometry,overlap,strided}.cpp src/base/{error,text}.cpp
-  src/io/{formats,json,npy,npy_types,safetensors,shard_index,stored_array}.cpp)
+  src/io/{archives,formats,inflate,json,npy,npy_types,safetensors,shard_index,stored_array,zip}.cpp)
 for format in "$@"; do
   work=build/fuzz/$format
   mkdir -p "$work/corpus"
-  clang++-22 "${flags[@]}" "tests/fuzz/${format}_fuzz.cpp" "${sources[@]}" -o "$work/fuzzer"
+  clang++-22 "${flags[@]}" "tests/fuzz/${format}_fuzz.cpp" "${sources[@]}" -lminizip -lz \
+    -o "$work/fuzzer"
   "$work/fuzzer" -max_total_time="$seconds" -timeout=10 -artifact_prefix="$work/" \
     "$work/corpus" tests/fuzz/seeds
 done

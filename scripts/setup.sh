@@ -4,7 +4,8 @@ set -euo pipefail
 
 # Formatting and checks differ between versions, so the linters' is fixed.
 declare -A packages=(
-  [build]="g++ ccache cmake ninja-build libhwy-dev libfmt-dev libcli11-dev nlohmann-json3-dev"
+  [build]="g++ ccache cmake ninja-build libhwy-dev libfmt-dev libcli11-dev nlohmann-json3-dev
+    libminizip-dev zlib1g-dev"
   [test]="libgtest-dev librapidcheck-dev"
   [python]="git python3-dev python3-venv"
   [lint]="git clang-format-22 clang-tidy-22"

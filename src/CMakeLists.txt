@@ -78,8 +78,11 @@ add_library(hostlink_core OBJECT
   driver/pooled_event.cpp
   driver/status.cpp
   driver/stream.cpp
+  io/archives.cpp
   io/formats.cpp
   io/host_read.cpp
+  io/inflate.cpp
+  io/inflated_member.cpp
   io/input_file.cpp
   io/json.cpp
   io/load.cpp
@@ -95,6 +98,7 @@ add_library(hostlink_core OBJECT
   io/shared_views.cpp
   io/stored_array.cpp
   io/tensor_file.cpp
+  io/zip.cpp
   memory/advice.cpp
   memory/array_memory.cpp
   memory/block_list.cpp
@@ -178,7 +182,7 @@ endif()
 add_dependencies(hostlink_core hostlink_kernels)
 target_link_libraries(hostlink_core PUBLIC
   CUDA::cudart_static fmt::fmt-header-only hwy::hwy nlohmann_json::nlohmann_json
-  Threads::Threads ${CMAKE_DL_LIBS})
+  minizip ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(hostlink SHARED)
 add_library(hostlink::hostlink ALIAS hostlink)

@@ -19,6 +19,7 @@ add_executable(hostlink_tests
   interface/interface_test.cpp
   io/file_system.cpp
   io/folder_test.cpp
+  io/npz_test.cpp
   io/reading_test.cpp
   io/storage_route_test.cpp
   io/writing_test.cpp

@@ -55,7 +55,8 @@ class HOSTLINK_API tensor_file {
   [[nodiscard]] const file_metadata& metadata() const noexcept { return metadata_; }
   /// In the order in which they are stored.
   [[nodiscard]] std::span<const entry> entries() const noexcept { return entries_; }
-  /// A folder's other files of weights, and the tensors of shards that their index omits.
+  /// A folder's other files of weights, the tensors of shards that their index omits, and the
+  /// arrays of an .npz file that are not numeric.
   [[nodiscard]] std::span<const omission> passed_over() const noexcept { return passed_over_; }
   /// Null if there is none.
   [[nodiscard]] const array_ref* find(std::string_view name) const;
@@ -70,8 +71,9 @@ class HOSTLINK_API tensor_file {
   std::vector<omission> passed_over_;
 };
 
-/// Reads and checks the headers of a safetensors file, a shard index or a model's folder; or of an
-/// .npy file, whose one entry is "array". Needs no GPU. The files stay open while any entry lives.
+/// Reads and checks the headers of a safetensors file, a shard index, a model's folder or an .npz
+/// file; or of an .npy file, whose one entry is "array". Needs no GPU. The files stay open while
+/// any entry lives.
 [[nodiscard]] HOSTLINK_API tensor_file open(const std::filesystem::path& path,
                                             const open_options& options = {});
 

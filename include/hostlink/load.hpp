@@ -37,8 +37,9 @@ struct load_options {
   std::string variant = {};
 };
 
-/// The tensors of a safetensors file, a shard index or a model's folder, as new device arrays.
-/// Arrays of a similar size share an allocation, which is freed with the last of them.
+/// The tensors of a safetensors file, a shard index, a model's folder or an .npz file, as new
+/// device arrays. Arrays of a similar size share an allocation, which is freed with the last of
+/// them.
 [[nodiscard]] HOSTLINK_API std::map<std::string, device_array> load(
     const std::filesystem::path& path, const load_options& options = {});
 

@@ -384,6 +384,9 @@ def finish_saving() -> None:
 
 def overlaps(views: list[View], /) -> list[tuple[int, int]]: ...
 def open_bytes(path: bytes, /) -> View: ...
+def inflate(entry: View, /) -> None:
+    """Shows that a deflated entry has the bytes that it states. Others need nothing."""
+
 def entry_within(
     whole: View, offset: int, dtype: int, shape: Sequence[int], strides: Sequence[int], /
 ) -> View: ...

@@ -37,7 +37,9 @@ def _checked_variant(variant: Any) -> str:
 
 def _warn_of_omissions(file: _core.TensorFile) -> None:
     files, tensors = [], []
-    for path, tensor, _ in file.passed_over():
+    for path, tensor, cause in file.passed_over():
+        if cause:
+            continue
         name = quoted(os.path.relpath(path, os.path.dirname(file.path) or "."))
         if tensor:
             tensors.append(f"{quoted(tensor)} in {name}")
@@ -115,7 +117,7 @@ def open(path: Path, *, direct: bool | None = None, variant: str | None = None) 
     """Reads and checks a file's header, and none of its arrays. It needs no GPU.
 
     Args:
-        path: A safetensors file, a shard index or a model's folder; or an .npy file, whose one
+        path: A safetensors file, a shard index, a model's folder or an .npz file; or an .npy file, whose one
             entry is "array". A file's content tells its format.
         direct: Whether large reads bypass the page cache, where the file system allows it. With
             None, those do that would have to wait for a local disk anyway.
@@ -128,4 +130,7 @@ def open(path: Path, *, direct: bool | None = None, variant: str | None = None) 
     """
     file = _core.open_any(os.fsencode(path), checked_direct(direct), _checked_variant(variant))
     _warn_of_omissions(file)
+    for path, tensor, cause in file.passed_over():
+        if cause:
+            warn(f"hostlink passed over {quoted(tensor)} in {shown(path)}. {cause}")
     return File(file)

@@ -40,10 +40,10 @@ def load(
     group: Any = None,
     variant: str | None = None,
 ) -> dict[str, Any]:
-    """Reads safetensors onto a GPU as one transfer, and returns when they have arrived.
+    """Reads named arrays onto a GPU as one transfer, and returns when they have arrived.
 
     Args:
-        path: A safetensors file, a shard index or a model's folder.
+        path: A safetensors file, a shard index, a model's folder or an .npz file.
         device: As for `to_device`, or "cpu" for arrays on the host, which needs no GPU.
         names: The tensors to read. None is all of them.
         into: Arrays in any memory to fill in place of new ones, such as `model.state_dict()`.

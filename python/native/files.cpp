@@ -165,6 +165,9 @@ void bind_files(nb::module_& module) {
     const fs::path path = path_of(encoded);
     return view{without_gil([&] { return detail::open_bytes(path); }), nb::none()};
   });
+  module.def("inflate", [](const view& entry) {
+    without_gil([&] { detail::inflate_entries({&entry.array, 1}); });
+  });
   module.def("entry_within", entry_within);
   module.def("save_array", save_view, any, any, any, any, optional);
   module.def("move_bytes", move_bytes, any, any, any, any, any, optional, optional);

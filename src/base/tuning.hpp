@@ -166,6 +166,8 @@ inline constexpr std::size_t min_direct_bytes = 64 * KiB;
 inline constexpr std::size_t bridged_gap_bytes = 2 * KiB;
 /// A thread's buffer for packing a slice: fewer calls, against staying in the core's cache.
 inline constexpr std::size_t file_scratch_bytes = 256 * KiB;
+/// A deflated member's memory grows by this much at a time, and Ctrl-C is heard in between.
+inline constexpr std::size_t inflated_piece_bytes = 1 * MiB;
 /// A transfer of this many pieces or fewer is done before another thread would have woken.
 inline constexpr std::size_t unshared_file_pieces = 2;
 /// When other files keep every worker for this long, the caller reads its own.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "io/archives.hpp"
 #include "io/npy.hpp"
 #include "io/safetensors.hpp"
 #include "io/shard_index.hpp"
@@ -17,20 +18,11 @@ struct impostor {
   std::string_view cause;
 };
 
-constexpr std::string_view pickle =
-    "It is a pickle, which hostlink never runs. Convert it to safetensors.";
 constexpr std::string_view web_page = "It is a web page, perhaps from a failed download.";
 
 constexpr auto impostors = std::to_array<impostor>({
     {"version https://git-lfs",
      "It is a Git LFS pointer, not the weights. Run git lfs pull to fetch them."},
-    {"PK\x03\x04",
-     "It is a zip archive: a PyTorch pickle, which hostlink never runs, or an .npz file. Convert "
-     "it to safetensors, or unzip its .npy files."},
-    {"\x80\x02", pickle},
-    {"\x80\x03", pickle},
-    {"\x80\x04", pickle},
-    {"\x80\x05", pickle},
     {"GGUF", "It is a GGUF file, which hostlink does not read."},
     {"\x89HDF", "It is an HDF5 file, which hostlink does not read."},
     {"\x1F\x8B\x08", "It is compressed with gzip. Decompress it first."},
@@ -51,6 +43,14 @@ bool is_safetensors(std::string_view start) {
 
 bool is_npy(std::string_view start) { return start.starts_with(npy_magic); }
 
+bool is_zip(std::string_view start) {
+  return start.starts_with("PK\3\4") || start.starts_with("PK\5\6");
+}
+
+bool is_pickle(std::string_view start) {
+  return start.size() >= 2 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
+}
+
 bool is_shard_index(std::string_view start) {
   if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF")) {
     return start.find('{') != std::string_view::npos;
@@ -63,6 +63,7 @@ bool is_shard_index(std::string_view start) {
 constexpr auto formats = std::to_array<file_format>({
     {.recognises = is_safetensors, .parse = parse_safetensors, .may_be_shard = true},
     {.recognises = is_npy, .parse = parse_npy, .has_names = false},
+    {.recognises = is_zip, .parse = parse_npz},
     {.recognises = is_shard_index, .parse = parse_shard_index},
 });
 
@@ -75,6 +76,7 @@ const file_format& format_of(const file_bytes& file) {
   for (const file_format& each : formats) {
     if (each.recognises(start)) return each;
   }
+  if (is_pickle(start)) throw malformed("It is a pickle, {}", pickle_remedy);
   for (const impostor& each : impostors) {
     if (start.starts_with(each.magic)) throw malformed("{}", each.cause);
   }

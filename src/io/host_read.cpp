@@ -12,6 +12,7 @@ namespace hostlink::detail {
 void read_on_host(std::span<const array_ref> dst, std::span<const array_ref> src,
                   std::span<const std::string> names, const progress_function& progress) {
   batch work = make_batch(dst, src, {.convert = true, .names = names, .into_pageable = true});
+  inflate_entries(src);
   std::size_t total = 0;
   for (segment& each : work.segments) {
     each.host_converts = true;

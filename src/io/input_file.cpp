@@ -9,7 +9,6 @@
 
 #include "base/text.hpp"
 #include "base/tuning.hpp"
-#include "io/stored_array.hpp"
 #include "memory/host_pages.hpp"
 
 namespace hostlink::detail {
@@ -79,11 +78,17 @@ void input_file::read(std::uint64_t offset, std::span<std::byte> dst) const {
   }
 }
 
+file_bytes input_file::bytes() const {
+  return {size(), [this](std::uint64_t offset, std::size_t count) {
+            std::string bytes(count, '\0');
+            read(offset, std::as_writable_bytes(std::span(bytes)));
+            return bytes;
+          }};
+}
+
 std::string input_file::contents() const {
   if (size() > max_header_bytes) throw file_error(path_, "It is over the limit of 100 MB.");
-  std::string bytes(size(), '\0');
-  read(0, std::as_writable_bytes(std::span(bytes)));
-  return bytes;
+  return bytes().read(0, size());
 }
 
 void input_file::write(std::uint64_t /*offset*/, std::span<const std::byte> /*src*/) const {

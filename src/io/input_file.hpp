@@ -10,6 +10,7 @@
 
 #include "array/array_file.hpp"
 #include "base/descriptor.hpp"
+#include "io/stored_array.hpp"
 
 namespace hostlink::detail {
 
@@ -24,6 +25,8 @@ class input_file final : public array_file {
   [[nodiscard]] const descriptor& opened() const override { return buffered_; }
   [[nodiscard]] std::uint64_t size() const { return opened_.st_size; }
 
+  /// The file as a parser sees it. It must outlive the result.
+  [[nodiscard]] file_bytes bytes() const;
   /// The whole of a small file, such as an index.
   [[nodiscard]] std::string contents() const;
   void read(std::uint64_t offset, std::span<std::byte> dst) const override;

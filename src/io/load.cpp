@@ -123,6 +123,7 @@ void load_on_host(new_load& load, const load_options& options, const load_hooks&
 void load_or_explain(new_load& load, const std::filesystem::path& path, const load_options& options,
                      const load_hooks& hooks) {
   const profiler_range range("hostlink load");
+  inflate_entries(load.entries);
   if (hooks.on_host) {
     load_on_host(load, options, hooks);
     return;
@@ -214,6 +215,7 @@ void load_into(const named_arrays& into, const tensor_file& file, const load_opt
   for (const std::string& name : match_names(file, into, options.names)) {
     all.add(into.at(name), file[name], name);
   }
+  inflate_entries(all.src);
   const std::vector rounds = apart_from_one_another(std::move(all), file.path(), options);
   std::vector<batch> work;
   work.reserve(rounds.size());

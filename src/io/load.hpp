@@ -46,6 +46,10 @@ array_ref open_bytes(const std::filesystem::path& path);
 /// An array of that form, `offset` bytes into a row-major entry. Throws unless it lies within it.
 array_ref entry_within(const array_ref& whole, std::uint64_t offset, const array_ref& form);
 
+/// Inflates those of the arrays that are entries of deflated members, side by side. Call it before
+/// allocating or writing for them, since only this shows that they have the size that they state.
+void inflate_entries(std::span<const array_ref> arrays);
+
 /// Returns the tensors in the order of the allocator's calls.
 std::vector<std::pair<std::string, device_array>> load_new(const tensor_file& file,
                                                            const load_options& options,

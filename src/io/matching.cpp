@@ -24,11 +24,21 @@ namespace {
 name_list present_among(const tensor_file& file, const std::optional<name_list>& names) {
   std::unordered_set<std::string_view> wanted;
   if (names) wanted.insert(names->begin(), names->end());
+  for (const tensor_file::omission& each : file.passed_over()) {
+    if (each.cause.empty() || (names && !wanted.contains(each.tensor))) continue;
+    throw file_error(each.file, text("For {}: {}{}", excerpt(each.tensor), each.cause,
+                                     names ? "" : " To load only the others, list them in names."));
+  }
   name_list present;
   for (const tensor_file::entry& each : file.entries()) {
     if (!names || wanted.contains(each.name)) present.push_back(each.name);
   }
   return present;
+}
+
+bool same_layout(const array_ref& a, const array_ref& b) {
+  return same_form(a, b) && a.byte_order() == b.byte_order() &&
+         std::ranges::equal(a.strides(), b.strides());
 }
 
 /// Of two entries of one size, each without gaps.
@@ -100,10 +110,11 @@ std::string mismatch_text(const tensor_file& file, const named_arrays& into,
 }  // namespace
 
 name_list select_names(const tensor_file& file, const std::optional<name_list>& names) {
+  name_list present = present_among(file, names);
   name_list missing = names.value_or(name_list());
   std::erase_if(missing, [&](const std::string& name) { return file.find(name) != nullptr; });
   if (!missing.empty()) refuse_load(file, text("It has no tensor {}.", some_of(missing)));
-  return present_among(file, names);
+  return present;
 }
 
 name_list match_names(const tensor_file& file, const named_arrays& into,
@@ -119,7 +130,7 @@ name_list match_names(const tensor_file& file, const named_arrays& into,
     }
     const auto* twin = written.covering(found->second);
     const bool tied = twin != nullptr && same_view(twin->second, found->second) &&
-                      same_form(file[name], file[twin->first]);
+                      same_layout(file[name], file[twin->first]);
     if (!tied) {
       written.add(*found);
       to_read.push_back(name);

@@ -91,9 +91,8 @@ file_names weights_below(const fs::path& folder, const file_names& names) {
   }
   for (const std::string& name : names) {
     if (name.starts_with("pytorch_model") || name.starts_with("diffusion_pytorch_model")) {
-      throw file_error(folder, text("It holds no safetensors, but {}: a pickle, which hostlink "
-                                    "never runs. Convert it.",
-                                    excerpt(name)));
+      throw file_error(folder, text("It holds no safetensors, but {}: a pickle, {}", excerpt(name),
+                                    pickle_remedy));
     }
   }
   file_names subfolders;

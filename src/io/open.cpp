@@ -9,6 +9,7 @@
 #include "array/overlap.hpp"
 #include "base/refuse.hpp"
 #include "io/formats.hpp"
+#include "io/inflated_member.hpp"
 #include "io/input_file.hpp"
 #include "io/load.hpp"
 #include "io/manifest.hpp"
@@ -36,21 +37,21 @@ class source {
 
   template <class Result>
   Result parsed(Result (*parse)(const file_bytes&)) const {
-    const auto read = [&](std::uint64_t offset, std::size_t count) {
-      std::string bytes(count, '\0');
-      file_->read(offset, std::as_writable_bytes(std::span(bytes)));
-      return bytes;
-    };
+    file_bytes bytes = file_->bytes();
+    bytes.void_type = void_type_;
     try {
-      return parse({file_->size(), read, void_type_});
+      return parse(bytes);
     } catch (const malformed& cause) {
       throw file_error(path(), cause.what());
     }
   }
 
   [[nodiscard]] tensor_file::entry entry_of(stored_array stored) const {
+    std::shared_ptr<const array_file> home = file_;
+    if (stored.inflated_from)
+      home = std::make_shared<inflated_member>(file_, *stored.inflated_from);
     return {std::move(stored.name),
-            array_file::place(std::move(stored.form), file_, stored.offset, false)};
+            array_file::place(std::move(stored.form), std::move(home), stored.offset, false)};
   }
 
  private:
@@ -90,6 +91,8 @@ tensor_file list(const source& file, const open_options& options,
   for (const std::string& name : neighbours) {
     if (!own.shards.contains(name)) passed_over.push_back({file.path().parent_path() / name});
   }
+  for (const auto& [name, cause] : own.unreadable)
+    passed_over.push_back({file.path(), name, cause});
   entries found;
   found.reserve(own.arrays.size());
   for (stored_array& each : own.arrays) found.push_back(file.entry_of(std::move(each)));
@@ -179,7 +182,7 @@ array_ref open_array(const fs::path& path, const open_options& options,
   if (!file.format().has_names) return list(file, options)[npy_entry];
   throw file_error(file.path(),
                    "It is not an .npy file, or is cut off before its header. If it "
-                   "holds safetensors, use load.");
+                   "holds named arrays, use load.");
 }
 
 }  // namespace detail

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -40,10 +41,14 @@ struct file_bytes {
   std::optional<dtype> void_type = std::nullopt;
 };
 
+struct zip_member;
+
 struct stored_array {
   std::string name;
   array_ref form;  ///< It has no address.
   std::uint64_t offset = 0;
+  /// If this is set, the offset is among the bytes that the member inflates to.
+  std::shared_ptr<const zip_member> inflated_from = nullptr;
 };
 
 struct file_contents {
@@ -51,6 +56,8 @@ struct file_contents {
   file_metadata metadata;
   /// For each shard, by its path from this file's folder, the tensors that it is said to hold.
   std::map<std::string, std::vector<std::string>> shards{};
+  /// For each array that hostlink cannot read, by its name, the cause.
+  std::map<std::string, std::string> unreadable{};
 };
 
 /// What comes before a new file's arrays, and where each of those goes, in order.
@@ -58,6 +65,10 @@ struct file_layout {
   std::string header;
   std::vector<stored_array> arrays;
 };
+
+/// Follows "a pickle, " in a message.
+inline constexpr std::string_view pickle_remedy =
+    "which this call never runs. hostlink.torch.load reads one that holds tensors.";
 
 inline constexpr std::size_t max_stored_dims = 64;
 /// The safetensors format's limit, which serves for other headers and for indexes too.

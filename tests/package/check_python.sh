@@ -18,9 +18,9 @@ check() {
   venv/bin/pip install --quiet --disable-pip-version-check "$1"
   [[ $(HOSTLINK_DEVICE=emulated venv/bin/python example.py) == True ]]
   venv/bin/hostlink run -- venv/bin/hostlink trace -- venv/bin/hostlink --version
-  # Beyond the C and C++ runtimes, every library must come from the package itself.
+  # Beyond the C and C++ runtimes and zlib, every library must come from the package itself.
   if ldd venv/lib/*/site-packages/hostlink/{_core*.so,bin/hostlink,lib/libhostlink*} | grep '=>' |
-    grep -vE 'lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so|site-packages'; then
+    grep -vE 'lib(c|m|z|dl|rt|pthread|gcc_s|stdc\+\+)\.so|site-packages'; then
     echo "The package needs the libraries above, which a user may not have." >&2
     exit 1
   fi

@@ -68,8 +68,11 @@ BAD = [
     (with_header(b"{}\0x"), "not valid JSON"),
     (with_header(b"[]"), "not a JSON object"),
     (b"version https://git-lfs.github.com/spec/v1\noid sha256:12\nsize 9\n", "Git LFS pointer"),
-    *[(pickle.dumps({"a": 1}, protocol), "pickle") for protocol in (2, 3, 4, 5)],
-    (zipped(), "pickle"),
+    *[
+        (pickle.dumps({"a": 1}, protocol), "pickle.*hostlink.torch.load")
+        for protocol in (2, 3, 4, 5)
+    ],
+    (zipped(), "torch.save: a pickle.*hostlink.torch.load"),
     (b"<!DOCTYPE html><html>", "web page"),
     (b'// Weights\n{"weight_map": {}}', 'text that begins with "// Weights'),
     (b'{"architectures": []}', "no weight_map"),

@@ -80,6 +80,7 @@ class Own(Framework):
 
 class Entries(Framework):
     def view(self, array: Entry, order: Order) -> _core.View:
+        _core.inflate(array._view)
         return array._view
 
 
