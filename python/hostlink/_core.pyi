@@ -319,6 +319,9 @@ def open_tensors(
     path: bytes, direct: bool | None, variant: str, dtype: int | None, /
 ) -> TensorFile: ...
 def open_array(path: bytes, direct: bool | None, dtype: int | None, /) -> View: ...
+def open_torch_records(path: bytes, /) -> TensorFile | None:
+    """None for a file that is a bare pickle, as they were before PyTorch 1.6."""
+
 def load_new(
     source: TensorFile | View,
     names: list[str] | None,

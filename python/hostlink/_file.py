@@ -117,8 +117,8 @@ def open(path: Path, *, direct: bool | None = None, variant: str | None = None) 
     """Reads and checks a file's header, and none of its arrays. It needs no GPU.
 
     Args:
-        path: A safetensors file, a shard index, a model's folder or an .npz file; or an .npy file, whose one
-            entry is "array". A file's content tells its format.
+        path: A safetensors file, a shard index, a model's folder or an .npz file; or an .npy
+            file, whose one entry is "array". A file's content tells its format.
         direct: Whether large reads bypass the page cache, where the file system allows it. With
             None, those do that would have to wait for a local disk anyway.
         variant: Chooses among the sets of weights in a folder, as "fp16" does

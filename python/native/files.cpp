@@ -159,6 +159,10 @@ void bind_files(nb::module_& module) {
   module.def("open_any", open_any, any, optional, any);
   module.def("open_tensors", open_named, any, optional, any, optional);
   module.def("open_array", open_unnamed, any, optional, optional);
+  module.def("open_torch_records", [](const nb::bytes& encoded) {
+    const fs::path path = path_of(encoded);
+    return without_gil([&] { return detail::open_torch_records(path); });
+  });
   module.def("load_new", load_new, any, optional, optional, any, any, optional, any, optional);
   module.def("load_into", load_into, any, any, optional, any, any, any, optional, any, optional);
   module.def("open_bytes", [](const nb::bytes& encoded) {

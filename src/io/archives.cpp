@@ -76,7 +76,15 @@ file_contents parse_npz(const file_bytes& file) {
   return contents;
 }
 
+file_contents refuse_pickle(const file_bytes& /*file*/) {
+  throw malformed("It is a pickle, {}", pickle_remedy);
+}
+
 file_contents parse_torch_records(const file_bytes& file) {
+  if (file.size == 0) throw malformed("It is empty.");
+  if (file.size < 2 || file.read(0, 2) != "PK") {
+    throw malformed("It is not a file of torch.save. hostlink.load reads safetensors.");
+  }
   const std::vector<zip_member> members = list_zip(file);
   const std::string_view folder = pickle_folder(members);
   if (folder.empty()) {

@@ -65,6 +65,7 @@ constexpr auto formats = std::to_array<file_format>({
     {.recognises = is_npy, .parse = parse_npy, .has_names = false},
     {.recognises = is_zip, .parse = parse_npz},
     {.recognises = is_shard_index, .parse = parse_shard_index},
+    {.recognises = is_pickle, .parse = refuse_pickle},
 });
 
 }  // namespace
@@ -76,7 +77,6 @@ const file_format& format_of(const file_bytes& file) {
   for (const file_format& each : formats) {
     if (each.recognises(start)) return each;
   }
-  if (is_pickle(start)) throw malformed("It is a pickle, {}", pickle_remedy);
   for (const impostor& each : impostors) {
     if (start.starts_with(each.magic)) throw malformed("{}", each.cause);
   }

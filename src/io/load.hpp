@@ -41,6 +41,10 @@ array_ref open_array(const std::filesystem::path& path, const open_options& opti
 std::pair<tensor_file, std::string> open_checkpoint_files(const std::filesystem::path& folder,
                                                           const open_options& options);
 
+/// The records of a file of torch.save, each as an array of bytes. Nothing for a file that is a
+/// bare pickle, as they were before PyTorch 1.6.
+std::optional<tensor_file> open_torch_records(const std::filesystem::path& path);
+
 /// Any file, as one array of bytes.
 array_ref open_bytes(const std::filesystem::path& path);
 /// An array of that form, `offset` bytes into a row-major entry. Throws unless it lies within it.

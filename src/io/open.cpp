@@ -8,6 +8,7 @@
 #include "array/geometry.hpp"
 #include "array/overlap.hpp"
 #include "base/refuse.hpp"
+#include "io/archives.hpp"
 #include "io/formats.hpp"
 #include "io/inflated_member.hpp"
 #include "io/input_file.hpp"
@@ -149,6 +150,17 @@ std::pair<tensor_file, std::string> open_checkpoint_files(const fs::path& folder
   }
 }
 
+std::optional<tensor_file> open_torch_records(const fs::path& path) {
+  require_whole_path(path);
+  const source file(path, {});
+  if (file.format().parse == refuse_pickle) return std::nullopt;
+  entries records;
+  for (stored_array& each : file.parsed(parse_torch_records).arrays) {
+    records.push_back(file.entry_of(std::move(each)));
+  }
+  return tensor_file(path, std::move(records), {});
+}
+
 array_ref open_bytes(const fs::path& path) {
   const auto file = std::make_shared<input_file>(path, std::nullopt);
   const auto size = static_cast<std::int64_t>(file->size());
@@ -179,6 +191,7 @@ tensor_file open_tensors(const fs::path& path, const open_options& options,
 array_ref open_array(const fs::path& path, const open_options& options,
                      std::optional<dtype> void_type) {
   const source file(path, options, void_type);
+  if (file.format().parse == refuse_pickle) file.parsed(refuse_pickle);
   if (!file.format().has_names) return list(file, options)[npy_entry];
   throw file_error(file.path(),
                    "It is not an .npy file, or is cut off before its header. If it "

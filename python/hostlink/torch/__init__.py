@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._offload import Offloaded, OffloadReport, offload
 from ._park import Parked, park
+from ._pickles import load
 
 if TYPE_CHECKING:
     from ._reader import CheckpointReader
@@ -22,6 +23,7 @@ __all__ = [
     "OffloadReport",
     "Offloaded",
     "Parked",
+    "load",
     "offload",
     "park",
 ]

@@ -1,0 +1,173 @@
+"""The files of `torch.save`. hostlink reads the storages, and PyTorch does the unpickling."""
+
+import os
+import pickle
+import pickletools
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import _weights_only_unpickler
+
+from .. import _core
+from .._error import Error
+from .._file import Path
+from .._frameworks.torch import FRAMEWORK
+from .._messages import quoted, shown
+from .._move import to_device
+from .._new_arrays import NewArrays
+from .._streams import HOST, parse_device
+
+_STORAGES = "data/"
+
+
+def _saved_locations(pickled: bytes) -> dict[str, str]:
+    """The device on which each record was saved. Nothing of the pickle is run."""
+    locations: dict[str, str] = {}
+    memo: dict[Any, Any] = {}
+    top = key = location = None
+    for operation, argument, _ in pickletools.genops(pickled):
+        if operation.name.endswith("PUT"):
+            memo[argument] = top
+        elif operation.name == "BINPERSID":  # Its last two strings are the key and the location.
+            locations.setdefault(f"{_STORAGES}{key}", str(location))
+        else:
+            top = memo.get(argument) if operation.name.endswith("GET") else argument
+            if isinstance(top, str):
+                key, location = location, top
+    return locations
+
+
+def _gpu_named(location: Any) -> int | None:
+    """None for any other place, and for a GPU that is not there, which PyTorch then explains."""
+    if not str(location).startswith("cuda"):
+        return None
+    try:
+        device = parse_device(str(location))
+        return FRAMEWORK.current_device() if device is None else device
+    except (ValueError, Error):
+        return None
+
+
+class _Records:
+    """Stands in for PyTorch's reader of an archive, with storages that were read beforehand."""
+
+    def __init__(self, file: _core.TensorFile) -> None:
+        self.file = file
+        self.storages = [name for name in file.names() if name.startswith(_STORAGES)]
+        self._read: dict[str, Any] = {}
+
+    def has_record(self, name: str) -> bool:
+        return self.file.find(name.encode()) is not None
+
+    def get_record(self, name: str) -> bytes:
+        return bytes(NewArrays("cpu", None).tensors(self.file, [name])[name])
+
+    def serialization_id(self) -> str:
+        return ""
+
+    def read_storages(self, devices: Mapping[str, int]) -> None:
+        """One transfer for each device."""
+        for device in sorted(set(devices.values()), reverse=True):
+            names = [name for name in self.storages if devices[name] == device]
+            new = NewArrays("cpu" if device == HOST else device, "torch")
+            self._read |= new.tensors(self.file, names)
+
+    def get_storage_from_record(self, name: str, size: int, kind: Any) -> Any:
+        held = self._read.get(name)
+        if held is None or held.nbytes != size:
+            found = "is missing" if held is None else f"has {held.nbytes} bytes"
+            raise ValueError(
+                f"{self.file.path}: Its pickle needs {size} bytes of {quoted(name)}, which {found}."
+            )
+        return held
+
+
+def _is_usual(records: _Records) -> bool:
+    """Whether it is no TorchScript archive, and has this machine's byte order."""
+    if records.has_record("byteorder"):
+        native = records.get_record("byteorder") == sys.byteorder.encode()
+    else:
+        assumed = torch.serialization.get_default_load_endianness()
+        native = assumed is not torch.serialization.LoadEndianness.BIG
+    return native and not records.has_record("constants.pkl")
+
+
+def _mapped(map_location: Any, saved: str) -> Any:
+    """Where a storage goes, for any `map_location` but a function."""
+    if isinstance(map_location, dict):
+        return map_location.get(saved, saved)
+    return saved if map_location is None else map_location
+
+
+def _load_by_pytorch(source: Any, map_location: Any) -> Any:
+    def upload(storage: Any, saved: str) -> Any:
+        location = _mapped(map_location, saved)
+        device = _gpu_named(location)
+        if device is None:
+            return torch.serialization.default_restore_location(storage, str(location))
+        raw = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
+        return to_device(raw, device=device).untyped_storage()
+
+    # On a GPU, PyTorch takes every argument as it is.
+    own = _core.emulated() and not callable(map_location) and str(map_location) != "meta"
+    return torch.load(source, upload if own else map_location, weights_only=True)
+
+
+def _place(records: _Records, map_location: Any) -> tuple[dict[str, int], Any]:
+    """The device that each storage is read to, and the `map_location` that leaves it there.
+
+    PyTorch moves on from the host whatever is to go elsewhere.
+    """
+    devices = dict.fromkeys(records.storages, HOST)
+    if callable(map_location):
+        return devices, map_location
+    if map_location is not None and not isinstance(map_location, dict):
+        gpu = _gpu_named(map_location)
+        if gpu is None:
+            return devices, map_location
+        return dict.fromkeys(devices, gpu), str(FRAMEWORK.torch_device(gpu))
+    try:
+        locations = _saved_locations(records.get_record("data.pkl"))
+    except ValueError as failure:
+        raise pickle.UnpicklingError(str(failure)) from None
+    gpus = {saved: _gpu_named(_mapped(map_location, saved)) for saved in set(locations.values())}
+    found = {saved: gpu for saved, gpu in gpus.items() if gpu is not None}
+    devices |= {name: found[saved] for name, saved in locations.items() if saved in found}
+    moved = {saved: str(FRAMEWORK.torch_device(gpu)) for saved, gpu in found.items()}
+    return devices, (map_location or {}) | moved
+
+
+def load(path: Path, *, map_location: Any = None) -> Any:
+    """Returns what `torch.load(path, map_location, weights_only=True)` does.
+
+    All the storages that go to one device are read as one transfer, and views of one storage stay
+    views. A file from before PyTorch 1.6, one of another byte order and a file object go to
+    `torch.load`. A compressed file is first inflated in host memory.
+
+    Args:
+        path: A file that `torch.save` wrote.
+        map_location: As for `torch.load`. A device is fastest. A function is given storages on the
+            host.
+
+    Raises:
+        ValueError: The archive is malformed. The message names it and the cause.
+        pickle.UnpicklingError: The file holds an object that `weights_only` does not allow.
+        OSError: It cannot be read.
+        hostlink.Error: The tensors do not fit the GPU.
+    """
+    if hasattr(path, "read"):
+        return _load_by_pytorch(path, map_location)
+    file = _core.open_torch_records(os.fsencode(path))
+    if file is None or str(map_location) == "meta" or not _is_usual(records := _Records(file)):
+        return _load_by_pytorch(os.fsdecode(path), map_location)
+    try:
+        devices, staying = _place(records, map_location)
+        records.read_storages(devices)
+        # The public torch.load takes no reader, and maps the whole file to tell storages apart.
+        return torch.serialization._load(
+            records, staying, _weights_only_unpickler, encoding="utf-8"
+        )
+    except (pickle.UnpicklingError, EOFError) as failure:
+        raise pickle.UnpicklingError(f"{shown(records.file.path)}: {failure}") from None
