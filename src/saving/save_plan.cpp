@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/refuse.hpp"
+#include "base/tuning.hpp"
 #include "io/json.hpp"
 #include "io/manifest.hpp"
 #include "io/model_folder.hpp"
