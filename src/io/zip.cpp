@@ -3,10 +3,10 @@
 #include <minizip/unzip.h>
 
 #include <algorithm>
-#include <array>
-#include <exception>
 #include <memory>
 #include <unordered_set>
+
+#include "io/minizip_input.hpp"
 
 namespace hostlink::detail {
 namespace {
@@ -16,79 +16,20 @@ constexpr std::uint64_t central_header_bytes = 46;
 /// Deflate needs two bits at least for each 258 bytes.
 constexpr std::uint64_t most_inflation = 1032;
 
-/// The archive as minizip reads it: a byte at a time, from the directory and a header in turn.
-class minizip_input {
- public:
-  explicit minizip_input(const file_bytes& file) : file_(file) {}
-
-  zlib_filefunc64_def functions() {
-    zlib_filefunc64_def table{};
-    table.opaque = this;
-    table.zopen64_file = [](void* self, const void*, int) { return self; };
-    table.zread_file = [](void* self, void*, void* to, uLong count) -> uLong {
-      return static_cast<minizip_input*>(self)->read(static_cast<char*>(to), count);
-    };
-    table.ztell64_file = [](void* self, void*) -> ZPOS64_T {
-      return static_cast<minizip_input*>(self)->position_;
-    };
-    table.zseek64_file = [](void* self, void*, ZPOS64_T offset, int origin) -> long {
-      static_cast<minizip_input*>(self)->seek(offset, origin);
-      return 0;
-    };
-    table.zclose_file = [](void*, void*) { return 0; };
-    table.zerror_file = [](void*, void*) { return 1; };  // Asked only after a short read.
-    return table;
-  }
-
-  /// Throws what a read threw, which could not pass through minizip.
-  void rethrow() const {
-    if (failure_) std::rethrow_exception(failure_);
-  }
-
- private:
-  struct window {
-    std::uint64_t offset = 0;
-    std::string bytes;
-  };
-
-  void seek(std::uint64_t offset, int origin) {
-    if (origin == ZLIB_FILEFUNC_SEEK_SET) position_ = 0;
-    if (origin == ZLIB_FILEFUNC_SEEK_END) position_ = file_.size;
-    position_ += offset;
-  }
-
-  std::string_view next_bytes() {
-    constexpr std::uint64_t window_bytes = 4096;
-    const auto holds = [&](const window& each) {
-      return position_ >= each.offset && position_ - each.offset < each.bytes.size();
-    };
-    if (!holds(windows_[0])) std::swap(windows_[0], windows_[1]);
-    if (!holds(windows_[0])) {
-      windows_[0] = {position_,
-                     file_.read(position_, std::min(window_bytes, file_.size - position_))};
+/// The values of a directory entry's zip64 field: those of its size, its stored size and its offset
+/// that do not fit 32 bits. minizip 1.1, which Debian 12 and Ubuntu 22.04 have, leaves them unread.
+std::vector<std::uint64_t> wide_values(std::string_view extra) {
+  std::vector<std::uint64_t> values;
+  while (extra.size() >= 4) {
+    std::string_view field = extra.substr(4, from_little_endian(extra.substr(2, 2)));
+    const bool is_zip64 = from_little_endian(extra.substr(0, 2)) == 1;
+    extra.remove_prefix(4 + field.size());
+    for (; is_zip64 && field.size() >= 8; field.remove_prefix(8)) {
+      values.push_back(from_little_endian(field.substr(0, 8)));
     }
-    return std::string_view(windows_[0].bytes).substr(position_ - windows_[0].offset);
   }
-
-  std::size_t read(char* to, std::size_t count) noexcept {
-    std::size_t done = 0;
-    try {
-      while (done < count && position_ < file_.size) {
-        const std::size_t copied = next_bytes().copy(to + done, count - done);
-        done += copied;
-        position_ += copied;
-      }
-    } catch (...) {
-      failure_ = std::current_exception();
-    }
-    return done;
-  }
-
-  const file_bytes& file_;
-  std::uint64_t position_ = 0;
-  std::array<window, 2> windows_;  // The one that was used last is first.
-  std::exception_ptr failure_;
-};
+  return values;
+}
 
 /// Walks an archive's directory.
 class zip_directory {
@@ -134,8 +75,15 @@ class zip_directory {
     unz_file_info64 info{};
     require(unzGetCurrentFileInfo64(zip_.get(), &info, nullptr, 0, nullptr, 0, nullptr, 0));
     std::string name(info.size_filename, '\0');
-    require(unzGetCurrentFileInfo64(zip_.get(), &info, name.data(), name.size(), nullptr, 0,
-                                    nullptr, 0));
+    std::string extra(info.size_file_extra, '\0');
+    require(unzGetCurrentFileInfo64(zip_.get(), &info, name.data(), name.size(), extra.data(),
+                                    extra.size(), nullptr, 0));
+    const std::vector<std::uint64_t> wide = wide_values(extra);
+    auto next = wide.begin();
+    for (ZPOS64_T* size : {&info.uncompressed_size, &info.compressed_size}) {
+      if (*size == zip_overflow && next != wide.end()) *size = *next++;
+    }
+    input_.redirect_overflow(wide.empty() ? zip_overflow : wide.back());
     end_ = unzGetOffset64(zip_.get()) + central_header_bytes + info.size_filename +
            info.size_file_extra + info.size_file_comment;
     if ((info.flag & 1) != 0) throw malformed("Its member {} is encrypted.", excerpt(name));
@@ -149,7 +97,7 @@ class zip_directory {
       throw malformed("The header of its member {} is damaged, or disagrees with the directory.",
                       excerpt(name));
     }
-    const std::uint64_t offset = unzGetCurrentFileZStreamPos64(zip_.get());
+    const std::uint64_t offset = unzGetCurrentFileZStreamPos64(zip_.get()) + input_.redirected_by();
     unzCloseCurrentFile(zip_.get());
     return {std::move(name),
             offset,

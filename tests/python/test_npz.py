@@ -110,6 +110,14 @@ def test_an_archive_as_other_programs_write_it(tmp_path):
     assert loaded(tmp_path / "a") == described({"set/a": np.arange(1000), "plain": np.ones(9)})
 
 
+@pytest.mark.parametrize("save", SAVERS)
+def test_sizes_and_offsets_in_their_64_bit_form(tmp_path, monkeypatch, save):
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 500)
+    named = {"first": np.arange(999), "small": np.arange(2), "last": np.arange(99.0)}
+    save(tmp_path / "a.npz", **named)
+    assert loaded(tmp_path / "a.npz") == described(named)
+
+
 def stating(content, member=0, local=True, **fields):
     """An archive whose headers say something else of a member."""
     places = {"flags": (8, "H"), "crc": (16, "I"), "stored": (20, "I"), "size": (24, "I")}
