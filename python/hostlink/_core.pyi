@@ -387,6 +387,9 @@ def finish_saving() -> None:
 
 def overlaps(views: list[View], /) -> list[tuple[int, int]]: ...
 def open_bytes(path: bytes, /) -> View: ...
+def read_on_host(dst: list[View], src: list[View], /) -> None:
+    """Reads entries into host memory in no stream's order, and converts. It needs no GPU."""
+
 def inflate(entry: View, /) -> None:
     """Shows that a deflated entry has the bytes that it states. Others need nothing."""
 

@@ -169,6 +169,11 @@ void bind_files(nb::module_& module) {
     const fs::path path = path_of(encoded);
     return view{without_gil([&] { return detail::open_bytes(path); }), nb::none()};
   });
+  module.def("read_on_host", [](const nb::list& dst, const nb::list& src) {
+    const std::vector to = arrays_in(dst);
+    const std::vector from = arrays_in(src);
+    without_gil([&] { detail::read_on_host(to, from, {}, nullptr); });
+  });
   module.def("inflate", [](const view& entry) {
     without_gil([&] { detail::inflate_entries({&entry.array, 1}); });
   });

@@ -7,6 +7,7 @@ fit. `CheckpointWriter` and `CheckpointReader` plug into `torch.distributed.chec
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from ._load_model import load_model
 from ._offload import Offloaded, OffloadReport, offload
 from ._park import Parked, park
 from ._pickles import load
@@ -24,6 +25,7 @@ __all__ = [
     "Offloaded",
     "Parked",
     "load",
+    "load_model",
     "offload",
     "park",
 ]
