@@ -18,7 +18,7 @@ torch = pytest.importorskip("torch")
 import hostlink.torch  # noqa: E402
 
 TYPES = [torch.bool, torch.uint8, torch.int64, torch.bfloat16, torch.float32, torch.complex64]
-TYPES += [torch.float8_e4m3fn, torch.uint16]
+TYPES += [torch.float8_e4m3fn, torch.uint16] * (torch.__version__ >= "2.5")
 
 
 def random_state(seed):

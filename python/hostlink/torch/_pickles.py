@@ -20,6 +20,7 @@ from .._new_arrays import NewArrays
 from .._streams import HOST, parse_device
 
 _STORAGES = "data/"
+_REFUSALS = (pickle.UnpicklingError, EOFError, *[RuntimeError] * (torch.__version__ < "2.5"))
 
 
 def _saved_locations(pickled: bytes) -> dict[str, str]:
@@ -169,5 +170,7 @@ def load(path: Path, *, map_location: Any = None) -> Any:
         return torch.serialization._load(
             records, staying, _weights_only_unpickler, encoding="utf-8"
         )
-    except (pickle.UnpicklingError, EOFError) as failure:
+    except Error:
+        raise
+    except _REFUSALS as failure:
         raise pickle.UnpicklingError(f"{shown(records.file.path)}: {failure}") from None
