@@ -387,6 +387,9 @@ def finish_saving() -> None:
 
 def overlaps(views: list[View], /) -> list[tuple[int, int]]: ...
 def open_bytes(path: bytes, /) -> View: ...
+def file_of(path: bytes, entries: dict[str, View], /) -> TensorFile:
+    """Entries of any files as those of one, which errors call `path`."""
+
 def read_on_host(dst: list[View], src: list[View], /) -> None:
     """Reads entries into host memory in no stream's order, and converts. It needs no GPU."""
 

@@ -1,6 +1,7 @@
 """Loads into new arrays, on a GPU or on the host."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from . import _core, _frameworks
@@ -15,7 +16,15 @@ from ._streams import HOST, LEGACY, names_host, parse_device
 class NewArrays:
     """Where a load's arrays go, and which framework makes them."""
 
-    def __init__(self, device: Any, framework: str | None, stream: Any = None) -> None:
+    def __init__(
+        self,
+        device: Any,
+        framework: str | None,
+        stream: Any = None,
+        made: Callable[[int], object] | None = None,
+    ) -> None:
+        """`made` is as for `Results`."""
+        self._made = made
         self._on_host = names_host(device)
         if self._on_host and framework == "cupy":
             raise ValueError("CuPy has no arrays on the host. Leave framework out to get NumPy's.")
@@ -37,7 +46,9 @@ class NewArrays:
         if together or not self._on_host:
             order = choose_order(self._target, (), self._stream, self._device)
             read = together and functools.partial(together.run, order.stream, progress)
-        results = HostResults(self._target) if self._on_host else Results(self._target, order)
+        results = (
+            HostResults(self._target) if self._on_host else Results(self._target, order, self._made)
+        )
         stream = (HOST, LEGACY) if self._on_host else order.stream
         with results.filling() as arrays:
             loaded = _core.load_new(source, names, dtype, *stream, progress, results, read)

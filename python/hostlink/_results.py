@@ -1,5 +1,5 @@
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import _core
@@ -10,8 +10,11 @@ from ._streams import HOST, LEGACY, Order, Stream
 class Results:
     """The arrays of a load, which a framework makes as the library asks for them."""
 
-    def __init__(self, target: Framework, order: Order) -> None:
-        self._target, self._order = target, order
+    def __init__(
+        self, target: Framework, order: Order, made: Callable[[int], object] | None = None
+    ) -> None:
+        """`made` hears how many arrays there are, whenever some are added."""
+        self._target, self._order, self._made = target, order, made
         self._arrays: list[Any] = []
 
     def allocate(self, forms: list[_core.View]) -> list[_core.View] | None:
@@ -25,6 +28,8 @@ class Results:
             if isinstance(failure, Exception) and self._target.is_out_of_memory(failure):
                 return None
             raise
+        if self._made:
+            self._made(len(self._arrays))
         return views
 
     def release(self) -> tuple[int, str] | None:

@@ -169,6 +169,13 @@ void bind_files(nb::module_& module) {
     const fs::path path = path_of(encoded);
     return view{without_gil([&] { return detail::open_bytes(path); }), nb::none()};
   });
+  module.def("file_of", [](const nb::bytes& encoded, const nb::dict& views) {
+    std::vector<tensor_file::entry> entries;
+    for (const auto [name, each] : views) {
+      entries.push_back({nb::cast<std::string>(name), nb::cast<const view&>(each).array});
+    }
+    return tensor_file(path_of(encoded), std::move(entries), {});
+  });
   module.def("read_on_host", [](const nb::list& dst, const nb::list& src) {
     const std::vector to = arrays_in(dst);
     const std::vector from = arrays_in(src);

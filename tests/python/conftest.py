@@ -27,3 +27,16 @@ def _device():
         if failure.code != "no_device":
             raise
         pytest.skip("there is no GPU")
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """How many tensors each of hostlink's loads has read."""
+    counts, load_new = [], hostlink._core.load_new
+
+    def counting(source, *rest):
+        counts.append(getattr(source, "count", 1))
+        return load_new(source, *rest)
+
+    monkeypatch.setattr(hostlink._core, "load_new", counting)
+    return counts

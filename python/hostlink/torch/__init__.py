@@ -1,7 +1,8 @@
 """Whole jobs on PyTorch's models.
 
-`park(model)` frees a model's GPU memory until `resume()`. `offload(model)` runs one that does not
-fit. `CheckpointWriter` and `CheckpointReader` plug into `torch.distributed.checkpoint`.
+`from_pretrained`, `load_model` and `load` start a model at the speed of the link. `park(model)`
+frees its GPU memory until `resume()`. `offload(model)` runs one that does not fit.
+`CheckpointWriter` and `CheckpointReader` plug into `torch.distributed.checkpoint`.
 """
 
 import importlib
@@ -11,6 +12,7 @@ from ._load_model import load_model
 from ._offload import Offloaded, OffloadReport, offload
 from ._park import Parked, park
 from ._pickles import load
+from ._pretrained import from_pretrained
 
 if TYPE_CHECKING:
     from ._reader import CheckpointReader
@@ -24,6 +26,7 @@ __all__ = [
     "OffloadReport",
     "Offloaded",
     "Parked",
+    "from_pretrained",
     "load",
     "load_model",
     "offload",

@@ -7,7 +7,7 @@ import torch
 from .. import _core
 from .._frameworks.torch import to_torch
 
-_NARROW_FLOATS = {torch.float16, torch.bfloat16, torch.float32}
+NARROW_FLOATS = {torch.float16, torch.bfloat16, torch.float32}
 
 
 def entries_of(file: _core.TensorFile) -> dict[str, _core.View]:
@@ -18,4 +18,4 @@ def entries_of(file: _core.TensorFile) -> dict[str, _core.View]:
 def converts_as_pytorch(entry: _core.View, wanted: Any) -> bool:
     """Whether a read into that type gives what `to` would. PyTorch rounds a float64 twice."""
     stored = to_torch(entry.dtype)
-    return bool(stored == wanted or {stored, wanted} <= _NARROW_FLOATS)
+    return bool(stored == wanted or {stored, wanted} <= NARROW_FLOATS)

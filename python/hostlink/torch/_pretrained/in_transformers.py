@@ -1,0 +1,85 @@
+"""Where Transformers reads weights. It goes on choosing files, and renaming and fusing tensors."""
+
+import contextlib
+import functools
+import importlib
+import inspect
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .patches import Function, Hooks
+from .read_ahead import ReadAhead
+from .start import Start
+
+OLDEST = (5, 17)
+
+
+class _Weight:
+    """A tensor that is not read yet. Transformers asks for `weight[...].to(device=, dtype=)`."""
+
+    def __init__(self, take: Callable[[Any], Any]) -> None:
+        self._take = take
+
+    def __getitem__(self, index: Any) -> Any:
+        return self if index is ... else self._take(None)[index]
+
+    def to(self, device: Any = None, dtype: Any = None) -> Any:
+        return self._take(dtype).to(device=device, dtype=dtype)
+
+
+class _Opened(contextlib.nullcontext[None]):
+    """As much of `safetensors.safe_open` as the loader uses."""
+
+    def __init__(self, reading: ReadAhead, file: str) -> None:
+        super().__init__()
+        self._reading, self._file = reading, file
+
+    def keys(self) -> list[str]:
+        return sorted(self._reading.entries[self._file])
+
+    def get_slice(self, name: str) -> _Weight:
+        return _Weight(functools.partial(self._reading.take, self._file, name))
+
+
+def hooks_for(start: Start) -> Hooks:
+    unread: set[str] = set()
+
+    def choose_type(original: Function, *args: Any, **kwargs: Any) -> Any:
+        """The last step before the model is built, and the first that knows the files and type."""
+        given = inspect.signature(original).bind(*args, **kwargs).arguments
+        config, dtype = original(*args, **kwargs)
+        files = [os.fspath(each) for each in given["checkpoint_files"] or ()]
+        unread.clear()
+        if given.get("hf_quantizer") is not None:
+            start.decline("it is quantized")
+        elif files:
+            start.read(files, dtype)
+            unread.update(files)
+        return config, dtype
+
+    def safe_open(original: Function, file: Any, *args: Any, **kwargs: Any) -> Any:
+        if start.reading is None or os.fspath(file) not in unread:
+            return original(file, *args, **kwargs)
+        unread.remove(os.fspath(file))
+        return _Opened(start.reading, os.fspath(file))
+
+    def unpickle(original: Function, file: Any, *args: Any, **kwargs: Any) -> Any:
+        def lazy(tensor: Any) -> _Weight:
+            return _Weight(lambda dtype: start.upload(tensor))
+
+        state = original(file, *args, **kwargs)
+        if os.fspath(file) not in unread:
+            return state
+        unread.remove(os.fspath(file))
+        return {key: lazy(each) if torch.is_tensor(each) else each for key, each in state.items()}
+
+    loader = importlib.import_module("transformers.modeling_utils")
+    return {
+        (loader, "_get_dtype"): choose_type,
+        (loader, "safe_open"): safe_open,
+        (loader, "load_state_dict"): unpickle,
+        (loader, "caching_allocator_warmup"): start.warm_up,
+    }

@@ -1,0 +1,62 @@
+"""Stands in for functions of another package, in one thread and for one call."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+Function = Callable[..., Any]
+Hooks = dict[tuple[ModuleType, str], Function]
+"""By a module and a name in it, what is called in its place with the original and the arguments."""
+
+
+@dataclass
+class _Patch:
+    original: Function
+    relay: Function
+    users: int = 0
+
+
+_lock = threading.Lock()
+_patches: dict[tuple[ModuleType, str], _Patch] = {}
+_hooks: ContextVar[Hooks | None] = ContextVar("hostlink_hooks", default=None)
+
+
+def _install(place: tuple[ModuleType, str]) -> _Patch:
+    original = getattr(*place)
+
+    @functools.wraps(original, updated=())
+    def relay(*args: Any, **kwargs: Any) -> Any:
+        hook = (_hooks.get() or {}).get(place)
+        return hook(original, *args, **kwargs) if hook else original(*args, **kwargs)
+
+    setattr(*place, relay)
+    return _Patch(original, relay)
+
+
+@contextlib.contextmanager
+def _relaying(place: tuple[ModuleType, str]) -> Iterator[None]:
+    with _lock:
+        patch = _patches[place] = _patches.get(place) or _install(place)
+        patch.users += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            patch.users -= 1
+            if not patch.users and getattr(*place) is _patches.pop(place).relay:
+                setattr(*place, patch.original)
+
+
+@contextlib.contextmanager
+def hooked(hooks: Hooks) -> Iterator[None]:
+    """Other threads go on getting the originals, which are put back at the end."""
+    with contextlib.ExitStack() as undo:
+        for place in hooks:
+            undo.enter_context(_relaying(place))
+        undo.callback(_hooks.reset, _hooks.set(hooks))
+        yield
