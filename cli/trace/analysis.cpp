@@ -42,6 +42,7 @@ void process_analysis::settle(std::size_t count) {
   coverage any_busy;
   for (const trace_event& each : window) {
     using enum trace_event::kind;
+    model_load_.add(each);
     if (each.what == kernel) devices[each.device].compute.add(each);
     if (each.crosses_link()) devices[each.device].link.add(each);
     if (each.what == kernel || each.what == copy) any_busy.add(each);
@@ -135,6 +136,7 @@ process_analysis::exposed_time* process_analysis::exposed_in(std::uint32_t strea
 
 void process_analysis::finish() {
   settle(pending_.size());
+  model_load_.end_run();
   if (active_) totals_.active_seconds += active_->seconds();
 
   // Two blocking streams can overlap, so one side or the other must be in the default stream.

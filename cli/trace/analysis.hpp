@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "trace/coverage.hpp"
+#include "trace/model_load.hpp"
 #include "trace/totals.hpp"
 
 namespace hostlink::cli {
@@ -14,7 +15,8 @@ namespace hostlink::cli {
 /// that depend on other events are worked out in windows, and may be a little off where two meet.
 class process_analysis {
  public:
-  explicit process_analysis(trace_totals& totals) : totals_(totals) {}
+  explicit process_analysis(trace_totals& totals)
+      : totals_(totals), model_load_(totals.model_loads) {}
 
   /// For one that synchronises with the default stream, or is it.
   void note_stream(std::uint32_t stream, bool is_default);
@@ -44,6 +46,7 @@ class process_analysis {
   exposed_time* exposed_in(std::uint32_t stream);
 
   trace_totals& totals_;
+  model_load_watch model_load_;
   std::vector<trace_event> pending_;
   std::optional<interval> active_;
   std::map<std::uint32_t, bool> tied_streams_;

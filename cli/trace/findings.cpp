@@ -25,13 +25,20 @@ std::vector<costed_finding> findings_in(const trace_totals& totals) {
   };
 
   const waste& pageable = totals.pageable;
+  const std::string for_models = totals.model_loads.count == 0
+                                     ? ""
+                                     : text(
+                                           "For the {} that look like a model being loaded, use "
+                                           "hostlink.torch.from_pretrained, load_model or load. ",
+                                           size_text(totals.model_loads.bytes));
   consider(
       "pageable_copies", pageable, 1, "Copies with pageable memory cost",
       text("{} of them moved {} in {}, at {:.1f} GB/s. Staged, they would reach about {:.0f} GB/s.",
            pageable.count, size_text(pageable.bytes), time_text(pageable.seconds), speed(pageable),
            totals.model.staged / 1e9),
-      "Call hostlink::copy, or hostlink.to_device and to_host. With no change to the program: "
-      "hostlink run.");
+      for_models +
+          "Call hostlink::copy, or hostlink.to_device and to_host. With no change to the program: "
+          "hostlink run.");
   const waste& tiny = totals.tiny;
   consider(
       "tiny_copies", tiny, tuning::least_tiny_copies, "Many tiny copies cost",

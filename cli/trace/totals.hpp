@@ -67,6 +67,8 @@ struct trace_totals {
   double link_seconds = 0;
   double overlapped_seconds = 0;
 
+  /// The pageable uploads that look like a model being loaded.
+  tally model_loads;
   waste pageable;
   waste tiny;
   waste default_stream;

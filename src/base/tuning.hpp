@@ -319,6 +319,13 @@ inline constexpr double least_finding_seconds = 1e-3;
 inline constexpr double least_finding_share = 0.02;
 inline constexpr std::size_t least_tiny_copies = 100;
 inline constexpr std::size_t least_repeats = 4;
+/// Uploads look like a model being loaded when there are this many, of this many sizes and bytes,
+/// and kernels have taken at most this share of their time. A loop over batches has fewer sizes, or
+/// computes for longer.
+inline constexpr std::size_t least_model_tensors = 20;
+inline constexpr std::size_t least_model_sizes = 4;
+inline constexpr std::size_t least_model_bytes = 64 * MiB;
+inline constexpr double model_load_compute_share = 0.2;
 inline constexpr double healthy_share_of_link = 0.55;
 inline constexpr int enough_cpus = 8;
 

@@ -89,6 +89,35 @@ TEST_F(described_trace, ranks_findings_by_their_cost) {
   EXPECT_NEAR(run.totals.tiny.saving, 0.016, 1e-4);
 }
 
+/// Forty pageable uploads of 2 ms each.
+class described_uploads : public described_trace {
+ protected:
+  bool is_taken_for_a_model(std::size_t sizes, int kernel_time, bool downloads = false) {
+    for (std::size_t index = 0; index < 40; ++index) {
+      const auto start = static_cast<std::int64_t>(10'000 * index);
+      upload(start, 2000, 20, "pageable", 10'000'000 + (index % sizes));
+      kernel(start + 2000, kernel_time, 20);
+      if (downloads)
+        reader.feed(text("copy {} 0 20 download pageable 4 0\n", span(start + 9000, 1)));
+    }
+    EXPECT_EQ(found(), id_list{"pageable_copies"});
+    return findings_in(run.totals)
+        .at(0)
+        .what.remedy.starts_with(
+            "For the 381.5 MiB that look like a model being loaded, use "
+            "hostlink.torch.from_pretrained");
+  }
+};
+
+TEST_F(described_uploads, of_many_sizes_are_a_model) { EXPECT_TRUE(is_taken_for_a_model(7, 10)); }
+TEST_F(described_uploads, of_two_sizes_are_batches) { EXPECT_FALSE(is_taken_for_a_model(2, 10)); }
+TEST_F(described_uploads, between_long_kernels_are_batches) {
+  EXPECT_FALSE(is_taken_for_a_model(7, 3000));
+}
+TEST_F(described_uploads, between_downloads_are_batches) {
+  EXPECT_FALSE(is_taken_for_a_model(7, 10, true));
+}
+
 TEST_F(described_trace, tells_a_loop_from_setting_up_and_tearing_down) {
   call(0, 300'000, "free");
   for (int index = 0; index < 10; ++index) {
