@@ -69,6 +69,7 @@ def steps_of(build: Path, disk: Path) -> dict[str, tuple[list[Any], Callable[[st
         "stash": [python, BENCH / "stash_targets.py"],
         "stash-native": [build / "bench/hostlink_stash"],
         "stash-eight-cores": [build / "bench/hostlink_stash", "--cpus", "8"],
+        "starting": [python, BENCH / "start_targets.py"],
         "offloading": [python, BENCH / "offload_targets.py", disk],
         "saving": [python, BENCH / "checkpoint_targets.py", disk],
         "scatter": [python, BENCH / "scatter_targets.py"],

@@ -1,0 +1,176 @@
+"""Measures starting a model from its files, each way as the first call of a fresh process."""
+
+import argparse
+import os
+import statistics
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # So that no import starts CUDA before a fork.
+os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
+
+import torch
+from diffusers import SD3Transformer2DModel
+from llama import WORDS, causal_llama
+from python_harness import Link, in_fresh_process, seconds_of
+from reporting import finish, report, section, start
+from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM, LlamaForCausalLM
+
+import hostlink
+import hostlink.torch
+
+ROUNDS = 3
+Loader = Callable[[], Any]
+
+
+def digest_of(state: dict[str, Any]) -> list[tuple[str, int]]:
+    """Weights each element's bits by its place, on the GPU."""
+
+    def digest(tensor: Any) -> int:
+        bits = tensor.reshape(-1).view(torch.int16).int()
+        places = torch.arange(1, len(bits) + 1, dtype=torch.int32, device="cuda")
+        return int((bits * places).sum())
+
+    return sorted((name, digest(each)) for name, each in state.items())
+
+
+@torch.no_grad()
+def with_logits(model: Any) -> Any:
+    if type(model) is not LlamaForCausalLM:
+        raise SystemExit(f"A {type(model).__name__} was loaded.")
+    logits = model(torch.arange(0, WORDS, 1000, device="cuda")[None]).logits
+    return digest_of(model.state_dict() | {"logits": logits})
+
+
+def write_llama(folder: Path) -> None:
+    model = causal_llama("cuda")
+    model.config.dtype = torch.bfloat16
+    model.save_pretrained(folder / "llama", max_shard_size="2GB")
+    torch.save(model.state_dict(), folder / "llama.pt")
+
+
+def write_diffuser(folder: Path) -> None:
+    sizes = {"num_layers": 24, "num_attention_heads": 24, "caption_projection_dim": 1536}
+    with torch.device("cuda"):
+        model = SD3Transformer2DModel(**sizes)
+    model.bfloat16().save_pretrained(folder / "diffuser")
+
+
+def by_load_file(model: Any, folder: Path) -> Any:
+    shards = [load_file(each) for each in folder.glob("*.safetensors")]
+    model.load_state_dict({name: each for shard in shards for name, each in shard.items()})
+    return model
+
+
+def by_load_model(model: Any, folder: Path) -> Any:
+    hostlink.torch.load_model(model, folder)
+    return model
+
+
+def ways_of(job: str, folder: Path) -> tuple[Loader, Loader, Callable[[Any], Any]]:
+    """hostlink's call, the usual one, and what their results must have in common."""
+    llama, diffuser, pickled = folder / "llama", folder / "diffuser", folder / "llama.pt"
+    if job == "transformers":
+        return (
+            lambda: hostlink.torch.from_pretrained(AutoModelForCausalLM, llama),
+            lambda: AutoModelForCausalLM.from_pretrained(llama, device_map="cuda"),
+            with_logits,
+        )
+    if job == "diffusers":
+        cls, options = SD3Transformer2DModel, {"torch_dtype": torch.bfloat16, "device_map": "cuda"}
+        return (
+            lambda: hostlink.torch.from_pretrained(cls, diffuser, **options),
+            lambda: cls.from_pretrained(diffuser, **options),
+            lambda model: digest_of(model.state_dict()),
+        )
+    if job == "in-place":
+        model = causal_llama("cuda")
+        torch._foreach_zero_(list(model.parameters()))
+        return lambda: by_load_model(model, llama), lambda: by_load_file(model, llama), with_logits
+    places = {"map_location": "cuda"} if job == "pickle" else {}
+    return (
+        lambda: hostlink.torch.load(pickled, **places),
+        lambda: torch.load(pickled, weights_only=True, **places),
+        digest_of,
+    )
+
+
+class Sample(NamedTuple):
+    seconds: float
+    link_times: float
+    memory_share: float
+    digest: Any
+
+
+def first_call(job: str, folder: Path, way: int) -> Sample:
+    ways, results = ways_of(job, folder), []
+    torch.zeros(1, device="cuda")
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    seconds = seconds_of(lambda: results.append(ways[way]()))
+    reserved, (result,) = torch.cuda.max_memory_reserved(), results
+    state = result if isinstance(result, dict) else result.state_dict()
+    size = sum(each.nbytes for each in state.values())
+    link = Link()
+    speed = statistics.median(link.speed() for _ in range(5))
+    return Sample(seconds, seconds * speed * 1e9 / size, reserved / size, ways[2](result))
+
+
+JOBS = {
+    "transformers": ("`from_pretrained`, Transformers", '`device_map="cuda"`'),
+    "diffusers": ("`from_pretrained`, diffusers", '`device_map="cuda"`'),
+    "in-place": ("`load_model`", "`load_state_dict` of `load_file`"),
+    "pickle": ('`hostlink.torch.load`, `map_location="cuda"`', "`torch.load`"),
+    "pickle-as-saved": ("`hostlink.torch.load`, no `map_location`", "`torch.load`"),
+}
+
+
+def report_job(job: str, folder: Path) -> None:
+    rounds = [
+        [in_fresh_process(first_call, job, folder, way) for way in (0, 1)] for _ in range(ROUNDS)
+    ]
+    if any(ours.digest != usual.digest for ours, usual in rounds):
+        raise SystemExit(f"The two ways of {job} gave different results.")
+    ours, usual = (sorted(each, key=lambda one: one.seconds) for each in zip(*rounds, strict=True))
+    mine, theirs = ours[ROUNDS // 2], usual[ROUNDS // 2]
+    gain, (work, peer) = theirs.seconds / mine.seconds, JOBS[job]
+    text = (
+        f"{mine.seconds:.3f} s ({ours[0].seconds:.3f} to {ours[-1].seconds:.3f}), "
+        f"{1 / mine.link_times:.2f} x link, {gain:.1f} x {peer}; "
+        f"GPU memory {mine.memory_share:.2f} x the model"
+    )
+    if job == "transformers":
+        report(work, text, "5 x; 1.1 x", gain >= 5 and mine.memory_share <= 1.1)
+    elif job.startswith("pickle"):
+        report(work, text, "0.7 x link", 1 / mine.link_times >= 0.7)
+    else:
+        report(work, text)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=list(JOBS), default=list(JOBS))
+    jobs = parser.parse_args().only
+    start(in_fresh_process(torch.cuda.get_device_name))
+    section("starting")
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as name:
+        folder = Path(name)
+        if jobs != ["diffusers"]:
+            in_fresh_process(write_llama, folder)
+        if "diffusers" in jobs:
+            in_fresh_process(write_diffuser, folder)
+        for path in filter(Path.is_file, folder.rglob("*")):
+            for _ in range(2):  # Linux reorders a file's pages on the first reads after a write.
+                with path.open("rb", buffering=0) as file:
+                    while file.read(1 << 24):
+                        pass
+        for job in jobs:
+            report_job(job, folder)
+    finish()
+
+
+if __name__ == "__main__":
+    main()
