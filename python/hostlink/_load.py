@@ -46,7 +46,8 @@ def load(
         path: A safetensors file, a shard index, a model's folder or an .npz file.
         device: As for `to_device`, or "cpu" for arrays on the host, which needs no GPU.
         names: The tensors to read. None is all of them.
-        into: Arrays in any memory to fill in place of new ones, such as `model.state_dict()`.
+        into: Arrays in any memory to fill in place of new ones. For a model, use
+            `hostlink.torch.load_model`, since hooks may put copies into its `state_dict()`.
             Every name, shape and type is checked before any is written. It and the file must have
             the same names, or both have all of `names`; but the file may lack an array that is
             tied to one that it has.
@@ -81,7 +82,8 @@ def load(
             raise ValueError("The arrays of into have their own device, framework and dtype.")
         if not isinstance(into, Mapping):
             raise TypeError(
-                f"into is {type(into).__name__}. Give a dict, such as model.state_dict()."
+                f"into is {type(into).__name__}. Give a dict of arrays, such as a state_dict(). "
+                "hostlink.torch.load_model takes a model."
             )
         chosen = into if wanted is None else {name: into[name] for name in wanted if name in into}
         operands = Operands(list(chosen.values()), stream, frameworks=frameworks_by_name(chosen))

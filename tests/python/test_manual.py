@@ -27,6 +27,7 @@ def scene(tmp_path, monkeypatch):
     weights, index = torch.rand(4, 4), np.array([3, 1])
     model = torch.nn.ParameterDict({"w": torch.zeros(4, 4)})
     hostlink.save("model/model.safetensors", {"w": weights})
+    torch.save({"w": weights}, "state.pt")
     hostlink.save_array("x.npy", weights)
     hostlink.write_bytes("any.bin", bytes(8192))
     names = {
@@ -60,6 +61,10 @@ def test_an_example_runs(block, scene, monkeypatch):
         framework("cupy")
     if EMULATED and "torch.cuda" in block:
         pytest.skip("needs a GPU")
+    if "from_pretrained" in block:
+        transformers = framework("transformers")
+        config = transformers.GPT2Config(n_layer=1, n_embd=8, n_head=1, vocab_size=9)
+        transformers.GPT2LMHeadModel(config).save_pretrained("llm")
     if "distributed" not in block:
         exec(block, scene)
         return
