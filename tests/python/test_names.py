@@ -44,7 +44,7 @@ CALLS = {
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("call", CALLS)
 def test_a_name_neither_cuts_nor_colours_nor_floods_a_message(tmp_path, call, name):
-    hostlink.save(tmp_path / "saved", {NAMES[name]: np.ones(2), "b": np.ones(2)})
+    hostlink.save(tmp_path / "saved", {NAMES[name]: np.ones(2), "b": np.zeros(2)})
     with pytest.raises((ValueError, TypeError, KeyError, OSError, UserWarning)) as raised:
         CALLS[call](tmp_path / "saved", NAMES[name])
     message = str(raised.value)
