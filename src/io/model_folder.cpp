@@ -90,7 +90,7 @@ file_names weights_below(const fs::path& folder, const file_names& names) {
         folder, text("It holds the shard {}, but no index of the shards", excerpt(*shard)), ENOENT);
   }
   for (const std::string& name : names) {
-    if (name.starts_with("pytorch_model") || name.starts_with("diffusion_pytorch_model")) {
+    if (name.starts_with("pytorch_model")) {
       throw file_error(folder, text("It holds no safetensors, but {}: a pickle, {}", excerpt(name),
                                     pickle_remedy));
     }
