@@ -43,13 +43,15 @@ void inflate_entries(std::span<const array_ref> arrays) {
     const auto* member = dynamic_cast<const inflated_member*>(array_file::of(each).get());
     if (member != nullptr) members.push_back(member);
   }
+  if (members.empty()) return;
+  static const std::size_t budget = memory_budget();
   std::uint64_t total = 0;
   for (const inflated_member* each : std::set(members.begin(), members.end())) {
-    if ((total += each->size()) > memory_budget()) {
+    if ((total += each->size()) > budget) {
       throw file_error(each->path(),
                        text("What is to be read of it inflates to more than this host's {} of "
                             "memory. Load fewer arrays at a time, or unzip it",
-                            size_text(memory_budget())),
+                            size_text(budget)),
                        ENOMEM);
     }
   }
