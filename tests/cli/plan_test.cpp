@@ -43,6 +43,16 @@ TEST(plan_command, takes_what_bench_measured_duplex_included) {
                    cause);
   };
   refused("{", "bench --json");
+  for (std::string path : {"/command", "/schema_version", "/device/emulated", "/device/name",
+                           "/link/upload/gb_per_s", "/link/both/gb_per_s"}) {
+    const json::json_pointer place(path);
+    std::ranges::replace(path, '/', '.');
+    json changed = bench;
+    changed[place] = nullptr;
+    refused(changed.dump(), "Its field " + path.substr(1) + " is null, and must be ");
+    changed[place.parent_pointer()] = nullptr;
+    refused(changed.dump(), "It has no field ");
+  }
   bench["device"]["emulated"] = true;
   refused(bench.dump(), "emulated");
   bench["schema_version"] = 2;
