@@ -25,7 +25,8 @@ add_library(hostlink_commands OBJECT
   trace/report.cpp
   trace/sketch.cpp
   trace/timeline_file.cpp
-  wrap/child.cpp)
+  wrap/child.cpp
+  wrap/witness.cpp)
 target_include_directories(hostlink_commands PUBLIC . ${PROJECT_SOURCE_DIR}/inject)
 file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/hostlink)
 target_compile_definitions(hostlink_commands PUBLIC HOSTLINK_VERSION="${PROJECT_VERSION}"

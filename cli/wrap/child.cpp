@@ -16,6 +16,7 @@
 
 #include "base/descriptor.hpp"
 #include "base/text.hpp"
+#include "wrap/witness.hpp"
 
 // NOLINTBEGIN(concurrency-mt-unsafe): these run while the process has one thread.
 namespace hostlink::cli {
@@ -42,7 +43,16 @@ void become(const std::vector<std::string>& command,
   execvp(arguments.front(), arguments.data());
 }
 
-int wait_and_forward(pid_t child, const sigset_t& signals) {
+/// `timeout` signals its child and then the group, which a program by itself takes as one signal.
+void drop_pending(int signal) {
+  sigset_t only;
+  sigemptyset(&only);
+  sigaddset(&only, signal);
+  const timespec at_once{};
+  if (signal < SIGRTMIN) sigtimedwait(&only, nullptr, &at_once);
+}
+
+int wait_and_forward(pid_t child, const sigset_t& signals, witness& bystander) {
   for (;;) {
     int status = 0;
     if (waitpid(child, &status, WNOHANG) == child) return status;
@@ -50,7 +60,9 @@ int wait_and_forward(pid_t child, const sigset_t& signals) {
     if (sigwaitinfo(&signals, &received) < 0 || received.si_signo == SIGCHLD) continue;
     // What a terminal sends reaches the whole job by itself.
     const bool from_a_process = received.si_code <= 0;
-    if (from_a_process && received.si_pid != child && received.si_pid != getpid()) {
+    if (bystander.also_got(received) && getpgid(child) == getpgrp()) {
+      drop_pending(received.si_signo);
+    } else if (from_a_process && received.si_pid != child && received.si_pid != getpid()) {
       kill(child, received.si_signo);
     }
   }
@@ -84,6 +96,7 @@ ending run_child(const std::vector<std::string>& command,
   sigset_t mask;
   sigprocmask(SIG_BLOCK, &signals, &mask);
   const auto on_child = std::signal(SIGCHLD, SIG_DFL);
+  witness bystander(command);
   std::array<int, 2> ends{-1, -1};
   const pid_t parent = getpid();
   const pid_t child = pipe2(ends.data(), O_CLOEXEC) == 0 ? fork() : -1;
@@ -113,7 +126,7 @@ ending run_child(const std::vector<std::string>& command,
     if (fcntl(each, F_GETFD) == 0) dup2(nothing.get(), each);
   }
   if (started) started();
-  const int status = wait_and_forward(child, signals);
+  const int status = wait_and_forward(child, signals, bystander);
   return {WIFEXITED(status) ? WEXITSTATUS(status) : 0, WIFSIGNALED(status) ? WTERMSIG(status) : 0,
           std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count()};
 }

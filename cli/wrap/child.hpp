@@ -28,8 +28,8 @@ struct launch_error : std::runtime_error {
 };
 
 /// Runs `command` with `variables` added, and with this process's streams, signal mask and signal
-/// dispositions. It passes on the signals that other processes send, and gives up its own stdin and
-/// stdout. `started` may start threads; there must be none before.
+/// dispositions. It passes on the signals that other processes send to it alone, and gives up its
+/// own stdin and stdout. `started` may start threads; there must be none before.
 ending run_child(const std::vector<std::string>& command,
                  const std::map<std::string, std::string>& variables,
                  const std::function<void()>& started = nullptr);

@@ -326,6 +326,9 @@ inline constexpr std::size_t least_model_tensors = 20;
 inline constexpr std::size_t least_model_sizes = 4;
 inline constexpr std::size_t least_model_bytes = 64 * MiB;
 inline constexpr double model_load_compute_share = 0.2;
+/// A sender that goes through a job's processes one by one has this long to reach the witness. A
+/// signal for the wrapper alone is passed on that much later.
+inline constexpr std::chrono::milliseconds witness_patience{50};
 inline constexpr double healthy_share_of_link = 0.55;
 inline constexpr int enough_cpus = 8;
 

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from command_support import COMMAND, hostlink_command, sending
@@ -68,6 +69,49 @@ def test_a_signal_reaches_the_child_and_one_that_kills_it_kills_the_wrapper(wrap
             started.send_signal(sent)
             assert started.wait(20) == status
             assert f"hostlink {wrapper}:".encode() in started.stderr.read()
+
+
+COUNTING = """
+import signal, sys
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGRTMIN, signal.SIGRTMIN + 1])
+print("ready", flush=True)
+signal.sigwait([signal.SIGRTMIN + 1])
+print(len(list(iter(lambda: signal.sigtimedwait([signal.SIGRTMIN], 0), None))))
+"""
+
+
+def to_those_whose_command_has(text):
+    def send(wrapper, sent):
+        children = Path(f"/proc/{wrapper}/task/{wrapper}/children").read_text().split()
+        for each in [wrapper, *map(int, children)]:
+            if text in Path(f"/proc/{each}/cmdline").read_bytes():
+                os.kill(each, sent)
+
+    return send
+
+
+@both
+@pytest.mark.parametrize(
+    ("first", "send"),
+    [
+        ("", os.killpg),
+        ("", os.kill),
+        ("", to_those_whose_command_has(b"sigwait")),
+        ("", to_those_whose_command_has(os.fsencode(COMMAND))),
+        ("import os; os.setsid()", os.killpg),
+    ],
+    ids=["group", "wrapper", "by the command", "by the wrapper's name", "a group that it has left"],
+)
+def test_a_signal_arrives_once(wrapper, first, send):
+    """Real-time signals queue, so that none hides another, and the lower is passed on first."""
+    command = [COMMAND, wrapper, "--", sys.executable, "-c", first + COUNTING]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as started:
+        assert started.stdout.readline() == b"ready\n"
+        send(started.pid, signal.SIGRTMIN)
+        started.send_signal(signal.SIGRTMIN + 1)
+        assert started.communicate(timeout=20)[0] == b"1\n"
+    with pytest.raises(ProcessLookupError):
+        os.killpg(started.pid, 0)
 
 
 @both
