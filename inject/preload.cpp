@@ -27,11 +27,15 @@ constexpr std::uint64_t per_thread_flag = 2;
 using dlsym_function = void*(void*, const char*);
 using find_function = status(const char*, void**, int, std::uint64_t, int*);
 
+/// The dlsym that a program would have without this library: libc's, or another stand-in for it.
 dlsym_function* real_dlsym() {
   static std::atomic<dlsym_function*> known{nullptr};
   for (const char* version : {"GLIBC_2.34", "GLIBC_2.17", "GLIBC_2.2.5"}) {
     if (known.load() != nullptr) break;
-    known = reinterpret_cast<dlsym_function*>(dlvsym(RTLD_NEXT, "dlsym", version));
+    // Asking for a version passes over the stand-ins, which have none.
+    if (auto* of_libc = reinterpret_cast<dlsym_function*>(dlvsym(RTLD_NEXT, "dlsym", version))) {
+      known = reinterpret_cast<dlsym_function*>(of_libc(RTLD_NEXT, "dlsym"));
+    }
   }
   return known.load();
 }

@@ -92,9 +92,12 @@ ending run_rerouted(const wrap_options& options) {
     preload = others + ":" + preload;
   }
   const ending end = run_child(
-      options.command, {{"LD_PRELOAD", preload},
-                        {inject::engine_variable, companion_library("libhostlink_engine.so")},
-                        {inject::counters_variable, path_for_others(file)}});
+      options.command,
+      {{"LD_PRELOAD", preload},
+       // AddressSanitizer would abort, since its runtime is no longer the first.
+       {"ASAN_OPTIONS", "verify_asan_link_order=0:" + environment_variable("ASAN_OPTIONS")},
+       {inject::engine_variable, companion_library("libhostlink_engine.so")},
+       {inject::counters_variable, path_for_others(file)}});
   return reported(end, [&] {
     output.write(options.json ? json_text(run_document(counters, options, end))
                               : run_summary(counters));

@@ -170,6 +170,30 @@ def test_run_works_from_a_folder_that_the_loader_cannot_name(tmp_path):
     assert "libstdc++" not in result.stdout
 
 
+def compiled(folder, name, code, *flags):
+    if not shutil.which("gcc"):
+        pytest.skip("needs gcc")
+    command = ["gcc", "-x", "c", "-", "-x", "none", "-o", folder / name, *flags]
+    subprocess.run(command, input=code.encode(), check=True)
+    return folder / name
+
+
+def test_run_starts_a_program_that_has_address_sanitizer(tmp_path):
+    code = "int main(int count, char** _) { char one[1] = {5}; return one[count - 1]; }"
+    program = compiled(tmp_path, "checked", code, "-fsanitize=address")
+    own = {"env": {**os.environ, "ASAN_OPTIONS": "exitcode=9:detect_leaks=0"}}
+    assert hostlink_command("run", "--", program, **own).returncode == 5
+    assert hostlink_command("run", "--", program, "overrun", **own).returncode == 9
+
+
+def test_run_keeps_a_programs_own_stand_in_for_dlsym(tmp_path):
+    code = "#include <stdio.h>\nvoid* dlsym(void* in, const char* name) { puts(name); return 0; }"
+    library = compiled(tmp_path, "libown.so", code, "-shared", "-fPIC")
+    code = 'void* dlsym(void*, const char*); int main() { return dlsym(0, "puts") != 0; }'
+    result = hostlink_command("run", "--", compiled(tmp_path, "asking", code, library))
+    assert (result.returncode, result.stdout) == (0, b"puts\n")
+
+
 def test_trace_refuses_to_displace_another_profiler():
     result = hostlink_command(
         "trace", "--", "true", env={**os.environ, "CUDA_INJECTION64_PATH": "/nsys.so"}
