@@ -14,7 +14,7 @@ declare -A packages=(
   [fuzz]="clang-22 libclang-rt-22-dev"
 )
 
-if [[ " $* " == *" build "* ]] && ! command -v nvcc >/dev/null; then
+if [[ " $* " == *" build "* ]] && ! PATH=$PATH:/usr/local/cuda/bin command -v nvcc >/dev/null; then
   cat >&2 <<'MESSAGE'
 hostlink needs the CUDA toolkit, 12.4 or later, and nvcc is neither on PATH nor in /usr/local/cuda.
 Install the cuda-toolkit package from https://developer.nvidia.com/cuda-downloads (no GPU or driver
