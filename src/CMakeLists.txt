@@ -51,6 +51,7 @@ add_library(hostlink_core OBJECT
   base/mappings.cpp
   base/monitor.cpp
   base/numa.cpp
+  base/openmp.cpp
   base/parallel.cpp
   base/parse.cpp
   base/process.cpp

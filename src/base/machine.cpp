@@ -8,6 +8,7 @@
 #include <sstream>
 #include <vector>
 
+#include "base/openmp.hpp"
 #include "base/parse.hpp"
 
 namespace hostlink::detail {
@@ -57,7 +58,7 @@ cpu_set_t allowed_cpus() {
   if (sched_getaffinity(getpid(), sizeof cpus, &cpus) != 0) {
     return parse_cpu_list(first_line("/sys/devices/system/cpu/online"));
   }
-  return cpus;
+  return before_openmp_binding(cpus);
 }
 
 cpu_set_t parse_cpu_list(std::string_view list) {

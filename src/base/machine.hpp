@@ -14,7 +14,7 @@ namespace hostlink::detail {
 /// The first line of a small system file; empty if it cannot be read.
 std::string first_line(const std::filesystem::path& file);
 
-/// The CPUs that the process may run on.
+/// The CPUs that the process may run on, whatever OpenMP has bound its main thread to.
 cpu_set_t allowed_cpus();
 
 /// The CPUs in a kernel list such as "0-3,8".

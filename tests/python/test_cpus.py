@@ -1,0 +1,45 @@
+"""The CPUs that hostlink's threads take."""
+
+import json
+import os
+
+import pytest
+from support import framework, run_python
+
+CPUS = sorted(os.sched_getaffinity(0))
+pytestmark = pytest.mark.skipif(len(CPUS) < 2, reason="needs two CPUs")
+
+REPORT = """
+import json, os, pathlib, numpy, hostlink
+hostlink.to_device(numpy.ones(1 << 23))
+tasks = pathlib.Path("/proc/self/task").iterdir()
+workers = [each for each in tasks if (each / "comm").read_text() == "hostlink-worker\\n"]
+masks = [os.getpid(), *(int(each.name) for each in workers)]
+print(json.dumps([sorted(os.sched_getaffinity(each)) for each in masks]))
+"""
+
+
+def masks_after(code, **variables):
+    """The main thread's, and those of the workers."""
+    main, *workers = json.loads(run_python(code + REPORT, **variables))
+    return main, workers
+
+
+def test_workers_do_not_share_the_core_to_which_openmp_binds_the_main_thread():
+    framework("torch")
+    main, workers = masks_after("import torch", OMP_PROC_BIND="true")
+    assert main == CPUS[:1]
+    assert len(workers) == len(masks_after("")[1])
+    assert all(len(each) > 1 for each in workers)
+
+
+@pytest.mark.parametrize(
+    "code",
+    ["import os; {narrow}; import torch", "import os, torch; {narrow}"],
+    ids=["before", "after"],
+)
+def test_a_deliberate_mask_holds_under_openmp(code):
+    framework("torch")
+    narrow = f"os.sched_setaffinity(0, {CPUS[-1:]})"
+    _, workers = masks_after(code.format(narrow=narrow), OMP_PROC_BIND="true")
+    assert workers == [CPUS[-1:]]
