@@ -113,6 +113,17 @@ int cpu_budget() {
   return cpu_budget(CPU_COUNT(&cpus), "/");
 }
 
+int cpu_share(int own, int of_launcher, int ranks, const fs::path& root) {
+  return std::clamp(cpu_budget(std::max(own, of_launcher), root) / ranks, 1, own);
+}
+
+int cpu_share(int ranks) {
+  const cpu_set_t own = allowed_cpus();
+  cpu_set_t of_launcher = own;
+  sched_getaffinity(getppid(), sizeof of_launcher, &of_launcher);
+  return cpu_share(CPU_COUNT(&own), CPU_COUNT(&of_launcher), ranks, "/");
+}
+
 std::size_t memory_budget() {
   const auto physical = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
   return std::min(physical, cgroup_memory_limit().value_or(physical));

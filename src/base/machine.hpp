@@ -31,6 +31,11 @@ std::optional<std::size_t> cgroup_memory_limit(const std::filesystem::path& root
 int cpu_budget(int allowed, const std::filesystem::path& root);
 int cpu_budget();
 
+/// A rank's part of the budget of a launcher that has `of_launcher` CPUs and starts `ranks` on this
+/// machine. A launcher that gave the rank `own` CPUs of those has made the division already.
+int cpu_share(int own, int of_launcher, int ranks, const std::filesystem::path& root);
+int cpu_share(int ranks);
+
 /// Physical memory, or less under a cgroup limit.
 std::size_t memory_budget();
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <climits>
 #include <cstdlib>
 #include <string>
 
@@ -36,7 +37,10 @@ int checked_threads(std::string_view name, std::string_view value) {
 
 int initial_threads() {
   const auto value = variable("HOSTLINK_THREADS");
-  return value.empty() ? default_workers(cpu_budget()) : checked_threads("HOSTLINK_THREADS", value);
+  if (!value.empty()) return checked_threads("HOSTLINK_THREADS", value);
+  // The launcher's variable, so a malformed one is not hostlink's to refuse.
+  const auto ranks = parse_integer(variable("LOCAL_WORLD_SIZE")).value_or(1);
+  return default_workers(cpu_share(static_cast<int>(std::clamp<std::int64_t>(ranks, 1, INT_MAX))));
 }
 
 std::size_t initial_pinned_limit() {

@@ -27,6 +27,19 @@ TEST(cpu_budget, follows_a_cgroup_v2_quota_on_a_large_host) {
   EXPECT_EQ(workers_on_64_cores(root), 1);
 }
 
+TEST(cpu_budget, is_shared_among_ranks_once) {
+  scratch_folder root;
+  EXPECT_EQ(detail::cpu_share(64, 64, 8, root.path()), 8);
+  EXPECT_EQ(detail::cpu_share(8, 64, 8, root.path()), 8) << "the launcher has bound each rank";
+  EXPECT_EQ(detail::cpu_share(32, 64, 8, root.path()), 8) << "four ranks are bound to each node";
+  EXPECT_EQ(detail::cpu_share(4, 64, 1, root.path()), 4);
+  EXPECT_EQ(detail::cpu_share(64, 1, 2, root.path()), 32) << "OpenMP has bound the launcher";
+  EXPECT_EQ(detail::cpu_share(2, 2, 8, root.path()), 1);
+  root.write("proc/self/cgroup", "0::/\n");
+  root.write("sys/fs/cgroup/cpu.max", "1600000 100000\n");
+  EXPECT_EQ(detail::cpu_share(8, 64, 8, root.path()), 2) << "all ranks are under one quota";
+}
+
 TEST(cpu_budget, follows_a_cgroup_v1_quota_mounted_at_the_top) {
   scratch_folder root;
   root.write("proc/self/cgroup", "5:cpuset:/other\n4:cpu,cpuacct:/docker/abc\n");

@@ -43,3 +43,10 @@ def test_a_deliberate_mask_holds_under_openmp(code):
     narrow = f"os.sched_setaffinity(0, {CPUS[-1:]})"
     _, workers = masks_after(code.format(narrow=narrow), OMP_PROC_BIND="true")
     assert workers == [CPUS[-1:]]
+
+
+@pytest.mark.skipif(len(CPUS) < 3, reason="one worker is the least")
+def test_ranks_on_one_machine_share_its_cpus():
+    alone = len(masks_after("")[1])
+    assert len(masks_after("", LOCAL_WORLD_SIZE=str(len(CPUS)))[1]) == 1
+    assert len(masks_after("", LOCAL_WORLD_SIZE="many")[1]) == alone
