@@ -47,7 +47,8 @@ void inflate_entries(std::span<const array_ref> arrays) {
   static const std::size_t budget = memory_budget();
   std::uint64_t total = 0;
   for (const inflated_member* each : std::set(members.begin(), members.end())) {
-    if ((total += each->size()) > budget) {
+    total += each->size();
+    if (total > budget) {
       throw file_error(each->path(),
                        text("What is to be read of it inflates to more than this host's {} of "
                             "memory. Load fewer arrays at a time, or unzip it",

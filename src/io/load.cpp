@@ -167,8 +167,8 @@ std::vector<std::size_t> allocation_order(std::span<const array_ref> forms) {
   std::vector<std::size_t> order(forms.size());
   std::iota(order.begin(), order.end(), std::size_t{0});
   if (bytes_in(forms) > tuning::min_slab_bytes) {
-    std::ranges::stable_sort(order, std::greater(), [&](std::size_t index) {
-      return std::bit_width(forms[index].size_bytes());
+    std::ranges::sort(order, {}, [&](std::size_t index) {
+      return std::pair(std::countl_zero(forms[index].size_bytes()), index);
     });
   }
   return order;

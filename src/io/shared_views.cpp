@@ -33,7 +33,7 @@ class shadow_memory {
     std::ranges::sort(ranges, {}, &address_range::begin);
     for (std::size_t next = 0; next < ranges.size();) {
       address_range joined = ranges[next];
-      while (++next < ranges.size() && ranges[next].begin < joined.end) {
+      for (++next; next < ranges.size() && ranges[next].begin < joined.end; ++next) {
         joined.end = std::max(joined.end, ranges[next].end);
       }
       blocks_[joined.begin] = new_host_array(joined.size());
