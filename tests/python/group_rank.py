@@ -45,6 +45,7 @@ def options_work_as_alone():
     chosen = hostlink.load(path, group=world, names=["matrix"], dtype="float16", framework="torch")
     assert_equal(chosen, {"matrix": expected["matrix"].astype(np.float16)})
     assert hostlink.load(path, group=world, names=[]) == {}
+    assert_equal(hostlink.load(path, group=world, device="cpu"), expected)
     assert_equal(hostlink.load(path, group=world, names=["scalar"]), {"scalar": expected["scalar"]})
     into = {name: np.zeros(each.shape[::-1], each.dtype).T for name, each in expected.items()}
     into["matrix"] = hostlink.to_device(torch.zeros(expected["matrix"].shape[::-1])).T

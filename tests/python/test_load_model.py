@@ -54,7 +54,7 @@ class Varied(nn.Module):
         super().__init__()
         self.embed, self.fused, self.counted = nn.Embedding(9, 4), Fused(), Counted(2, 2)
         self.conv = nn.Conv2d(3, 2, 2).to(memory_format=torch.channels_last)
-        self.norm, self.doubling, self.late = nn.BatchNorm1d(4), Doubling(3, 3), nn.Linear(2, 3)
+        self.norm, self.late, self.doubling = nn.BatchNorm1d(4), nn.Linear(2, 3), Doubling(3, 3)
         self.again, self.head = self.conv, nn.Linear(4, 9, bias=False)
         self.head.weight = self.embed.weight
         self.register_buffer("scale", torch.rand(()))
