@@ -30,6 +30,7 @@ class array_file {
   virtual ~array_file() = default;
 
   [[nodiscard]] virtual const std::filesystem::path& path() const = 0;
+  /// Empty unless a descriptor stays open whose bytes are this file's.
   [[nodiscard]] virtual const descriptor& opened() const = 0;
 
   /// Reads all of `dst`, but for what lies beyond the size that the file had when it was opened.
@@ -39,8 +40,6 @@ class array_file {
   [[nodiscard]] virtual bool reads_directly(std::uint64_t offset) const = 0;
   /// Throws if what was read may not be what the file held when it was opened.
   virtual void check_unchanged() const = 0;
-  /// Whether its bytes are not those of `opened`, but must be worked out from them.
-  [[nodiscard]] virtual bool is_deflated() const { return false; }
 
   /// An array that begins at `offset` in `file`, with `like`'s type, shape, strides and byte order.
   static array_ref place(array_ref like, std::shared_ptr<const array_file> file,

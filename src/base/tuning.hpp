@@ -166,6 +166,9 @@ inline constexpr std::size_t min_direct_bytes = 64 * KiB;
 inline constexpr std::size_t bridged_gap_bytes = 2 * KiB;
 /// A thread's buffer for packing a slice: fewer calls, against staying in the core's cache.
 inline constexpr std::size_t file_scratch_bytes = 256 * KiB;
+/// Input files keep a descriptor, and perhaps a second for direct reads, until there is one of them
+/// for this many that the process may have. Later ones cost three more calls for each read.
+inline constexpr std::size_t kept_descriptor_share = 6;
 /// A deflated member's memory grows by this much at a time, and Ctrl-C is heard in between.
 inline constexpr std::size_t inflated_piece_bytes = 1 * MiB;
 /// A transfer of this many pieces or fewer is done before another thread would have woken.

@@ -19,14 +19,13 @@ class inflated_member final : public array_file {
       : archive_(std::move(archive)), member_(std::move(member)) {}
 
   [[nodiscard]] const std::filesystem::path& path() const override { return archive_->path(); }
-  [[nodiscard]] const descriptor& opened() const override { return archive_->opened(); }
+  [[nodiscard]] const descriptor& opened() const override { return none_; }
   void read(std::uint64_t offset, std::span<std::byte> dst) const override;
   void write(std::uint64_t offset, std::span<const std::byte> src) const override {
     archive_->write(offset, src);
   }
   [[nodiscard]] bool reads_directly(std::uint64_t /*offset*/) const override { return false; }
   void check_unchanged() const override { archive_->check_unchanged(); }
-  [[nodiscard]] bool is_deflated() const override { return true; }
 
   [[nodiscard]] std::uint64_t size() const { return member_.size; }
   /// Does nothing the second time. The first read does it too.
@@ -35,6 +34,7 @@ class inflated_member final : public array_file {
  private:
   std::shared_ptr<const input_file> archive_;
   zip_member member_;
+  descriptor none_;
   mutable std::mutex inflating_;
   mutable std::atomic<bool> inflated_{false};
   mutable std::vector<std::string> pieces_;

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -13,6 +14,17 @@
 
 namespace hostlink::detail {
 namespace {
+
+std::atomic<std::size_t> kept_open{0};
+
+/// Counts one more file among those that stay open, if there is room for it.
+bool may_keep_open(bool regardless) {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  if (++kept_open <= limit.rlim_cur / tuning::kept_descriptor_share || regardless) return true;
+  --kept_open;
+  return false;
+}
 
 ssize_t read_some(const descriptor& file, std::uint64_t offset, std::span<std::byte> dst) {
   return uninterrupted(
@@ -29,9 +41,26 @@ input_file::input_file(std::filesystem::path path, std::optional<bool> direct, b
       may_grow_(may_grow),
       direct_works_(direct ? *direct : on_local_disk(buffered_)) {
   if (size() >= max_bytes) throw file_error(path_, "It is too large to read", EFBIG);
+  if (may_keep_open(may_grow)) return;
+  whole_path_ = absolute(path_);
+  buffered_ = {};
+  direct_works_ = false;
+}
+
+descriptor input_file::reopened() const {
+  descriptor again(whole_path_, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+  if (!again && errno != ENOENT) throw io_error(path_, "Opening it again");
+  if (again) {
+    const struct stat now = again.status(path_);
+    if (now.st_dev == opened_.st_dev && now.st_ino == opened_.st_ino) return again;
+  }
+  throw file_error(path_,
+                   "It was replaced or removed after it was opened, and too many files were open "
+                   "for it to stay so. Open it again, or raise ulimit -n.");
 }
 
 input_file::~input_file() {
+  if (buffered_) --kept_open;
   if (map_ != nullptr) munmap(map_, size());
 }
 
@@ -67,12 +96,14 @@ std::size_t input_file::read_directly(std::uint64_t offset, std::span<std::byte>
 
 void input_file::read(std::uint64_t offset, std::span<std::byte> dst) const {
   const std::size_t needed = std::min(dst.size(), size() - std::min(offset, size()));
+  const descriptor passing = buffered_ ? descriptor() : reopened();
+  const descriptor& file = buffered_ ? buffered_ : passing;
   for (std::size_t done = needed > 0 ? read_directly(offset, dst) : 0; done < needed;) {
-    const ssize_t count = read_some(buffered_, offset + done, dst.subspan(done, needed - done));
+    const ssize_t count = read_some(file, offset + done, dst.subspan(done, needed - done));
     if (count < 0) throw io_error(path_, "Reading it");
     if (count == 0) {
       throw file_error(path_, text("It shrank from {} bytes to {} while it was being read.", size(),
-                                   buffered_.status(path_).st_size));
+                                   file.status(path_).st_size));
     }
     done += count;
   }
@@ -97,7 +128,7 @@ void input_file::write(std::uint64_t /*offset*/, std::span<const std::byte> /*sr
 
 void input_file::check_unchanged() const {
   if (may_grow_) return;
-  const struct stat now = buffered_.status(path_);
+  const struct stat now = buffered_ ? buffered_.status(path_) : reopened().status(path_);
   if (now.st_size < opened_.st_size) {
     throw file_error(
         path_, text("It shrank from {} bytes to {} after it was opened.", size(), now.st_size));

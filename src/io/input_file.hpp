@@ -15,6 +15,9 @@
 namespace hostlink::detail {
 
 /// A file that is read, from the page cache where it is there and otherwise past it.
+///
+/// Files keep their descriptors up to a share of the process's limit. Beyond that, each read opens
+/// the path again, and throws unless it still leads to the same file.
 class input_file final : public array_file {
  public:
   /// `direct` is that of `open_options`. A file that `may_grow` is never taken to have changed.
@@ -35,12 +38,14 @@ class input_file final : public array_file {
   void check_unchanged() const override;
 
  private:
+  [[nodiscard]] descriptor reopened() const;
   void prepare_direct() const;
   /// Returns how many bytes it has read, which may be none.
   std::size_t read_directly(std::uint64_t offset, std::span<std::byte> dst) const;
 
   std::filesystem::path path_;
   descriptor buffered_;
+  std::filesystem::path whole_path_;  // Set where `buffered_` is empty.
   struct stat opened_;
   bool always_direct_;
   bool may_grow_;

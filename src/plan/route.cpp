@@ -56,8 +56,7 @@ void check_without_kernel(const segment& each, const plan_context& context) {
 }
 
 bool suits_storage(const segment& each, const plan_context& context) {
-  if (each.layout || each.to.kind != memory_kind::device || each.from.file->is_deflated())
-    return false;
+  if (each.layout || each.to.kind != memory_kind::device || !each.from.file->opened()) return false;
   if (context.storage != storage_mode::automatic) return context.storage == storage_mode::on;
   return std::ranges::count(context.storage_devices, each.to.device) > 0 &&
          each.bytes >= tuning::min_storage_bytes &&
