@@ -8,8 +8,13 @@
 
 namespace hostlink::detail {
 
-monitor::monitor(std::function<bool()> check) : check_(std::move(check)) {
-  process::start_thread("hostlink-watch", [this] { run(); }).detach();
+monitor::monitor(std::function<bool()> check) : check_(std::move(check)) {}
+
+void monitor::start() {
+  if (started_.load()) return;
+  const std::lock_guard lock(mutex_);
+  if (!started_.load()) process::start_thread("hostlink-watch", [this] { run(); }).detach();
+  started_ = true;
 }
 
 void monitor::notice() {

@@ -14,6 +14,8 @@ class monitor {
   /// `check` returns whether it wants to run again.
   explicit monitor(std::function<bool()> check);
 
+  /// Starts the thread unless it is there. Throws `std::system_error` if none can be started.
+  void start();
   /// Makes sure that the check runs again. Cheap while it is running anyway.
   void notice();
   /// Returns once the check is not running, and never runs it again.
@@ -23,6 +25,7 @@ class monitor {
   void run();
 
   std::function<bool()> check_;
+  std::atomic<bool> started_{false};
   std::atomic<bool> wanted_{false};
   std::mutex mutex_;
   std::condition_variable noticed_;

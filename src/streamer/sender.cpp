@@ -1,5 +1,6 @@
 #include "streamer/sender.hpp"
 
+#include <system_error>
 #include <utility>
 
 #include "base/process.hpp"
@@ -51,7 +52,10 @@ void sender::stop() {
 }
 
 sender::line::line(int device, bool has_thread) : stream_({.device = device}) {
-  if (has_thread) thread_.emplace("hostlink-stream", [this] { serve(); });
+  try {
+    if (has_thread) thread_.emplace("hostlink-stream", [this] { serve(); });
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the caller will send.
+  }
 }
 
 void sender::line::send(errand next) {

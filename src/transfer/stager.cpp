@@ -53,7 +53,13 @@ bool stager::check_for_dead_contexts() {
 }
 
 std::unique_ptr<lane_set::lease> stager::acquire(bound_stream stream, work_kind kind) {
-  auto lease = by_device_.at(stream.device).acquire(driver::get().stream_id(stream), kind);
+  std::unique_ptr<lane_set::lease> lease;
+  try {
+    monitor_->start();
+    lease = by_device_.at(stream.device).acquire(driver::get().stream_id(stream), kind);
+  } catch (const std::system_error&) {
+    return nullptr;  // A lane needs threads. Under a limit on those, the caller copies without one.
+  }
   if (lease && lease->predecessor() != nullptr) lease->predecessor()->wait_on(stream);
   return lease;
 }

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -155,3 +156,12 @@ def run_ranks(script, job, ranks, folder):
 def is_on_device(tensor):
     """Of a PyTorch tensor that is not empty."""
     return _core.device_at(tensor.untyped_storage().data_ptr()) == 0
+
+
+def compiled(folder, name, code, *flags):
+    """A program or a library, from C."""
+    if not shutil.which("gcc"):
+        pytest.skip("needs gcc")
+    command = ["gcc", "-x", "c", "-", "-x", "none", "-o", folder / name, *flags]
+    subprocess.run(command, input=code.encode(), check=True)
+    return folder / name

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import run_python
+from support import compiled, run_python
 
 import hostlink
 
@@ -53,3 +53,36 @@ for name, entry in file.items():
 print(list(outcomes))
 """
     assert run_python(FEW_DESCRIPTORS + code) == "[True, 'told']\n"
+
+
+NO_THREADS = """
+#define _GNU_SOURCE
+#include <dlfcn.h>
+int refusing;
+int pthread_create(void* thread, void* options, void* body, void* argument) {
+  int (*real)(void*, void*, void*, void*) = dlsym(RTLD_NEXT, "pthread_create");
+  return refusing ? 11 : real(thread, options, body, argument);
+}
+"""
+
+
+def test_with_no_thread_to_be_had_the_caller_does_the_work(tmp_path):
+    code = f"""
+import ctypes, pathlib, numpy as np, hostlink
+from support import occupy
+x = np.random.default_rng(0).integers(0, 99, (3000, 4000), np.int32)
+occupy(1, 0)  # The driver starts threads of its own.
+refusing = ctypes.c_int.in_dll(ctypes.CDLL(None), "refusing")
+refusing.value = 1
+g, back = hostlink.to_device(x), np.zeros_like(x)
+hostlink.copy_async(back, g).wait()
+# A save from the device makes streams, each of which is a thread on the emulated one.
+hostlink.save({str(tmp_path)!r}, dict(a=x if hostlink.emulated() else g, b=x), shard_size="50MB")
+loads = [hostlink.load({str(tmp_path)!r}, device=each)["a"] for each in (0, "cpu")]
+print([np.array_equal(hostlink.to_host(each), x) for each in (g, back, *loads)])
+refusing.value = 0
+hostlink.to_device(x)
+print(any("worker" in each.read_text() for each in pathlib.Path("/proc/self/task").glob("*/comm")))
+"""
+    library = compiled(tmp_path, "refusing.so", NO_THREADS, "-shared", "-fPIC")
+    assert run_python(code, LD_PRELOAD=str(library)) == "[True, True, True, True]\nTrue\n"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from command_support import COMMAND, hostlink_command, sending
-from support import framework, needs_gpu
+from support import compiled, framework, needs_gpu
 
 both = pytest.mark.parametrize("wrapper", ["run", "trace"])
 
@@ -168,14 +168,6 @@ def test_run_works_from_a_folder_that_the_loader_cannot_name(tmp_path):
     )
     assert "my env: 1/lib/libhostlink_preload.so" in result.stdout
     assert "libstdc++" not in result.stdout
-
-
-def compiled(folder, name, code, *flags):
-    if not shutil.which("gcc"):
-        pytest.skip("needs gcc")
-    command = ["gcc", "-x", "c", "-", "-x", "none", "-o", folder / name, *flags]
-    subprocess.run(command, input=code.encode(), check=True)
-    return folder / name
 
 
 def test_run_starts_a_program_that_has_address_sanitizer(tmp_path):
