@@ -184,6 +184,7 @@ void bind_memory(nb::module_& module) {
       .def("close", &pinned_array::close);
   module.def("pool_stats", statistics);
   module.def("trim", [] { return without_gil(trim); });
+  module.def("trim_host", [] { return without_gil(detail::trim_recycled_host); });
   module.def("trim_device", [] {
     without_gil([] {
       detail::trim_device_snapshot();

@@ -158,9 +158,11 @@ std::size_t recycled_host_bytes() { return host_blocks().bytes(); }
 
 std::size_t recycled_device_bytes() { return device_blocks().bytes(); }
 
+std::size_t trim_recycled_host() { return host_blocks().clear(); }
+
 std::size_t trim_recycled() {
   trim_recycled_device();
-  return host_blocks().clear();
+  return trim_recycled_host();
 }
 
 }  // namespace hostlink::detail

@@ -46,5 +46,7 @@ std::size_t recycled_device_bytes();
 
 /// Frees what is kept for reuse, and returns the host bytes among it.
 std::size_t trim_recycled();
+/// Frees the host's recycled memory alone, which waits for nothing, and returns its bytes.
+std::size_t trim_recycled_host();
 
 }  // namespace hostlink::detail

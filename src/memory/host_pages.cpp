@@ -10,6 +10,7 @@
 #include "base/numa.hpp"
 #include "base/parallel.hpp"
 #include "base/tuning.hpp"
+#include "memory/array_memory.hpp"
 
 namespace hostlink::detail {
 
@@ -84,6 +85,8 @@ void discard_pages(std::span<std::byte> memory) {
 
 host_pages::host_pages(std::size_t bytes, int node)
     : size_(round_up(bytes, page_bytes())), data_(map_aligned(size_)), node_(node) {
+  // Under a limit on address space, memory that is only kept for reuse must make room.
+  if (data_ == nullptr && trim_recycled_host() > 0) data_ = map_aligned(size_);
   if (data_ == nullptr) throw std::bad_alloc();
   madvise(data_, size_, MADV_HUGEPAGE);
   place_near(node, data_, size_);

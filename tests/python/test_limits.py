@@ -86,3 +86,22 @@ print(any("worker" in each.read_text() for each in pathlib.Path("/proc/self/task
 """
     library = compiled(tmp_path, "refusing.so", NO_THREADS, "-shared", "-fPIC")
     assert run_python(code, LD_PRELOAD=str(library)) == "[True, True, True, True]\nTrue\n"
+
+
+@pytest.mark.parametrize("dropped", ["numpy", "torch"])
+def test_recycled_memory_is_given_up_for_a_result_that_would_not_fit(dropped):
+    pytest.importorskip("torch")
+    code = f"""
+import resource, numpy, torch, hostlink
+def ones(framework, mib):
+    return hostlink.to_device(framework.ones(mib << 20, dtype=framework.uint8))
+larger = ones({dropped}, 300)
+for source in [ones(numpy, 200), ones(torch, 200)]:
+    hostlink.to_host(larger)
+    mapped = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (mapped + (100 << 20), -1))
+    print(int(hostlink.to_host(source)[-1]))
+    resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+    hostlink.trim()
+"""
+    assert run_python(code) == "1\n1\n"

@@ -1,4 +1,5 @@
 import contextlib
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +15,18 @@ if TYPE_CHECKING:
     from .._tree_move import TreeMove
 
 _POOL_ROUNDING = 512
+
+
+def making_room(allocate: Callable[[int], Any], size: int) -> Any:
+    """Takes host memory, and if there is none, first gives up all that is kept for reuse."""
+    with contextlib.suppress(MemoryError, RuntimeError):  # PyTorch raises the second.
+        return allocate(size)
+    from . import in_use
+
+    _core.trim_host()
+    for each in in_use():
+        each.trim_host()
+    return allocate(size)
 
 
 class Framework:
@@ -182,5 +195,5 @@ class Framework:
         if like.nbytes < _core.min_host_bytes:
             array = np.empty(like.shape, dtype)
         else:
-            array = _core.host_bytes(like.nbytes).view(dtype).reshape(like.shape)
+            array = making_room(_core.host_bytes, like.nbytes).view(dtype).reshape(like.shape)
         return array, _core.view_of_ndarray(array, like.dtype, False)

@@ -12,7 +12,7 @@ from .._array import Array
 from .._messages import TreePath
 from .._streams import HOST, LEGACY, Order, Stream
 from .._tree import Parts
-from .base import Framework
+from .base import Framework, making_room
 from .torch_recycler import HostStorages
 
 if TYPE_CHECKING:
@@ -301,7 +301,7 @@ class Torch(Framework):
         if like.nbytes < _core.min_host_bytes:
             tensor = torch.empty_like(source, device="cpu")
         else:
-            tensor = _laid_over(self._host_storages.take(like.nbytes), source)
+            tensor = _laid_over(making_room(self._host_storages.take, like.nbytes), source)
         return tensor, _core.view_of_new_tensor(tensor, like)
 
 
