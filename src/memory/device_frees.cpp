@@ -76,6 +76,7 @@ void free_lazily(int device, void* memory) {
   // On an idle device, the memory is then free for whatever the caller allocates next.
   for (const backoff pace; free_fenced(); pace.pause()) {
     if (pace.spinning()) continue;
+    fence_monitor().start();
     fence_monitor().notice();
     break;
   }
