@@ -1,3 +1,5 @@
+#include <fcntl.h>
+
 // The planner is pure, so these tests make up its inputs, and need no device.
 #include "plan/plan.hpp"
 
@@ -15,7 +17,7 @@ class unread_file final : public detail::array_file {
  public:
   explicit unread_file(bool cached) : cached_(cached) {}
   const std::filesystem::path& path() const override { return path_; }
-  const detail::descriptor& opened() const override { return none_; }
+  const detail::descriptor& opened() const override { return unread_; }
   void read(std::uint64_t, std::span<std::byte>) const override { FAIL(); }
   void write(std::uint64_t, std::span<const std::byte>) const override { FAIL(); }
   bool reads_directly(std::uint64_t) const override { return !cached_; }
@@ -24,7 +26,7 @@ class unread_file final : public detail::array_file {
  private:
   bool cached_;
   std::filesystem::path path_;
-  detail::descriptor none_;
+  detail::descriptor unread_{"/dev/null", O_RDONLY};
 };
 
 constexpr endpoint pageable_end{};
