@@ -88,7 +88,7 @@ def _on_one_gpu(cls: Any, name_or_path: Any, options: dict[str, Any], start: Sta
     with start, hooked(_hooks(start, library, is_pipeline, options)):
         result = cls.from_pretrained(name_or_path, **options | {"device_map": device_map})
     if is_pipeline:  # It may have modules of neither library, or ones that the caller gave.
-        unplaced = list(result.components.values())
+        unplaced = list(vars(result).values())
     else:  # The library takes the emulated device for the CPU, and so makes its own tensors there.
         unplaced = [result[0] if isinstance(result, tuple) else result] * _core.emulated()
     for each in unplaced:
@@ -126,9 +126,9 @@ def from_pretrained(cls: Any, name_or_path: str | os.PathLike[str], **options: A
     library, is_pipeline = _kind_of(cls)
     device_map = options.get("device_map")
     is_automatic = isinstance(device_map, str) and device_map in _AUTOMATIC
-    spreading = [*_SPREADING, *["max_memory"] * is_automatic]
-    if spreading := [name for name in spreading if options.get(name) is not None]:
-        reason = f"{spreading[0]} is given"
+    spreading = (*_SPREADING, "max_memory") if is_automatic else _SPREADING
+    if given := [name for name in spreading if options.get(name) is not None]:
+        reason = f"{given[0]} is given"
     else:
         _core.enter()
         device = None if is_automatic and is_pipeline else _only_gpu(device_map, library)
