@@ -1,7 +1,7 @@
-#include <fcntl.h>
-
 // The planner is pure, so these tests make up its inputs, and need no device.
 #include "plan/plan.hpp"
+
+#include <fcntl.h>
 
 #include "array/geometry.hpp"
 #include "support/support.hpp"
