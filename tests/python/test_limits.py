@@ -55,29 +55,47 @@ print(list(outcomes))
     assert run_python(FEW_DESCRIPTORS + code) == "[True, 'told']\n"
 
 
+# The emulated device's streams are threads too, and only its name tells what a thread is for. So
+# each is started, and one that is refused sleeps for good from the moment that it names itself.
 NO_THREADS = """
 #define _GNU_SOURCE
 #include <dlfcn.h>
-int refusing;
+#include <string.h>
+#include <unistd.h>
+int refusing, naming;
+static _Atomic int verdict;
+int pthread_setname_np(void* thread, const char* name) {
+  int (*real)(void*, const char*) = dlsym(RTLD_NEXT, "pthread_setname_np");
+  if (!refusing) return real(thread, name);
+  int allowed = strcmp(name, "hostlink-device") == 0;
+  verdict = allowed ? 1 : 2;
+  while (!allowed) pause();
+  return 0;
+}
 int pthread_create(void* thread, void* options, void* body, void* argument) {
   int (*real)(void*, void*, void*, void*) = dlsym(RTLD_NEXT, "pthread_create");
-  return refusing ? 11 : real(thread, options, body, argument);
+  if (!refusing) return real(thread, options, body, argument);
+  verdict = 0;
+  if (!naming || real(thread, options, body, argument) != 0) return 11;
+  while (!verdict) usleep(100);
+  return verdict == 1 ? 0 : 11;
 }
 """
 
 
 def test_with_no_thread_to_be_had_the_caller_does_the_work(tmp_path):
     code = f"""
-import ctypes, pathlib, numpy as np, hostlink
+import ctypes, pathlib, time, numpy as np, hostlink
 from support import occupy
 x = np.random.default_rng(0).integers(0, 99, (3000, 4000), np.int32)
 occupy(1, 0)  # The driver starts threads of its own.
+ctypes.c_int.in_dll(ctypes.CDLL(None), "naming").value = hostlink.emulated()
 refusing = ctypes.c_int.in_dll(ctypes.CDLL(None), "refusing")
 refusing.value = 1
+time.sleep(0.2)  # An idle emulated stream ends its thread, and must be able to start another.
 g, back = hostlink.to_device(x), np.zeros_like(x)
 hostlink.copy_async(back, g).wait()
-# A save from the device makes streams, each of which is a thread on the emulated one.
-hostlink.save({str(tmp_path)!r}, dict(a=x if hostlink.emulated() else g, b=x), shard_size="50MB")
+hostlink.save({str(tmp_path)!r}, dict(a=g, b=x), shard_size="50MB")
 loads = [hostlink.load({str(tmp_path)!r}, device=each)["a"] for each in (0, "cpu")]
 print([np.array_equal(hostlink.to_host(each), x) for each in (g, back, *loads)])
 refusing.value = 0
