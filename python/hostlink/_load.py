@@ -73,10 +73,11 @@ def load(
     """
     with _together(group, device) as together:
         wanted, progress = _listed(names), checked_progress(progress)
-        file = open_tensors(path, direct, variant, _dtypes.wanted(dtype))
+        element = _dtypes.wanted(dtype)
+        file = open_tensors(path, direct, variant, element)
         if into is None:
             new = NewArrays(device, framework, stream)
-            return new.tensors(file, wanted, _dtypes.wanted(dtype), progress, together)
+            return new.tensors(file, wanted, element, progress, together)
         _core.enter()
         if device is not None or framework is not None or dtype is not None:
             raise ValueError("The arrays of into have their own device, framework and dtype.")
@@ -111,6 +112,6 @@ def load_array(
     The arguments and errors are those of `load`, but `dtype` is as for `to_device`. NumPy saves
     bfloat16 and float8 without their type, so such a file needs it as `dtype`.
     """
-    progress = checked_progress(progress)
-    source = _core.open_array(os.fsencode(path), checked_direct(direct), _dtypes.wanted(dtype))
-    return NewArrays(device, framework, stream).array(source, _dtypes.wanted(dtype), progress)
+    progress, element = checked_progress(progress), _dtypes.wanted(dtype)
+    source = _core.open_array(os.fsencode(path), checked_direct(direct), element)
+    return NewArrays(device, framework, stream).array(source, element, progress)
