@@ -18,6 +18,7 @@ from .._messages import quoted, shown
 from .._move import to_device
 from .._new_arrays import NewArrays
 from .._streams import HOST, parse_device
+from ._stored import entries_of
 
 _STORAGES = "data/"
 _REFUSALS = (pickle.UnpicklingError, EOFError, *[RuntimeError] * (torch.__version__ < "2.5"))
@@ -56,14 +57,15 @@ class _Records:
 
     def __init__(self, file: _core.TensorFile) -> None:
         self.file = file
-        self.storages = [name for name in file.names() if name.startswith(_STORAGES)]
+        self._entries = entries_of(file)
+        self.storages = [name for name in self._entries if name.startswith(_STORAGES)]
         self._read: dict[str, Any] = {}
 
     def has_record(self, name: str) -> bool:
-        return self.file.find(name.encode()) is not None
+        return name in self._entries
 
     def get_record(self, name: str) -> bytes:
-        return bytes(NewArrays("cpu", None).tensors(self.file, [name])[name])
+        return bytes(NewArrays("cpu", None).array(self._entries[name]))
 
     def serialization_id(self) -> str:
         return ""
