@@ -3,18 +3,13 @@
 import warnings
 
 import pytest
-from support import EMULATED, is_on_device
+from support import EMULATED, is_on_device, tensors_of
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("accelerate")
 import hostlink.torch  # noqa: E402
 
 DEVICE = "cpu" if EMULATED else "cuda"
-
-
-def tensors_of(model):
-    named = dict(model.named_parameters(remove_duplicate=False))
-    return named | dict(model.named_buffers(remove_duplicate=False))
 
 
 def form_of(model):

@@ -165,3 +165,9 @@ def compiled(folder, name, code, *flags):
     command = ["gcc", "-x", "c", "-", "-x", "none", "-o", folder / name, *flags]
     subprocess.run(command, input=code.encode(), check=True)
     return folder / name
+
+
+def tensors_of(model):
+    """Its parameters and buffers, under every name that they have."""
+    named = dict(model.named_parameters(remove_duplicate=False))
+    return named | dict(model.named_buffers(remove_duplicate=False))

@@ -3,7 +3,7 @@
 import warnings
 
 import pytest
-from support import EMULATED, is_on_device
+from support import EMULATED, is_on_device, tensors_of
 
 import hostlink
 
@@ -75,11 +75,6 @@ def saved(model, path, change=lambda state: None):
     change(state)
     safetensors.torch.save_file(state, path)
     return path
-
-
-def tensors_of(model):
-    named = dict(model.named_parameters(remove_duplicate=False))
-    return named | dict(model.named_buffers(remove_duplicate=False))
 
 
 def outcome(build, place, load):
