@@ -169,6 +169,7 @@ add_library(hostlink_core OBJECT
   transfer/storage_leg.cpp
   transfer/submit.cpp
   transfer/survey.cpp
+  transfer/through_host.cpp
   transfer/transfer_state.cpp
   transfer/without_lane.cpp)
 target_include_directories(hostlink_core PUBLIC ${PROJECT_SOURCE_DIR}/include .)

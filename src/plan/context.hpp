@@ -17,6 +17,7 @@ enum class route {
   inline_packed,  ///< The caller packs or converts, and the driver copies.
   direct,         ///< Work in the stream alone, which keeps stream order by itself.
   relayed,        ///< From one device to another, through a lane's ring.
+  through_host,   ///< The caller converts between two device ends, where no kernel may.
   storage,        ///< From a file to a device, by GPUDirect Storage.
   staged,         ///< Through a lane.
 };

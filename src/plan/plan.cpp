@@ -133,6 +133,7 @@ std::string plan_text(const transfer_plan& plan) {
                               "inline and packed",
                               "direct",
                               "relayed",
+                              "through the host",
                               "GPUDirect Storage",
                               "staged"};
   constexpr std::array ways{" upload", " download", " within the host"};

@@ -32,16 +32,14 @@ side choose_leader(endpoint dst, endpoint src, const strided_layout& layout,
              : device;
 }
 
-/// For a segment that no kernel in the plan's stream may serve.
-void check_without_kernel(const segment& each, const plan_context& context) {
+/// For a segment with an end that no kernel in the plan's stream can reach.
+void check_out_of_reach(const segment& each, const plan_context& context) {
   const strided_layout& layout = *each.layout;
-  const bool allowed = context.policy.kernels;
-  const bool peers = each.between_devices();
-  if (peers && allowed) return;  // A relay runs a kernel on each.
-  const bool needs_kernel = layout.convert.changes_bytes() && (peers || !each.host_converts);
+  if (each.between_devices()) return;  // A relay runs a kernel on each.
+  const bool needs_kernel = layout.convert.changes_bytes() && !each.host_converts;
   for (const auto& [which, end] :
        {std::pair(side::dst, each.to), std::pair(side::src, each.from)}) {
-    if (!allowed || end.kind != memory_kind::device || end.device == context.device) continue;
+    if (end.kind != memory_kind::device || end.device == context.device) continue;
     if (!needs_kernel &&
         contiguous_bytes(layout, which) >= std::min(tuning::engine_run_bytes, layout.size()))
       continue;
@@ -49,9 +47,6 @@ void check_without_kernel(const segment& each, const plan_context& context) {
         text("A strided or converted array on device {} cannot be copied in a stream of "
              "device {}. Use a stream of its own device, or make it contiguous first.",
              end.device, context.device));
-  }
-  if (needs_kernel) {
-    refuse("Converting between two device arrays takes a kernel, and kernels are turned off.");
   }
 }
 
@@ -136,12 +131,16 @@ void arrange(segment& each, const plan_context& context) {
                            ? layout.convert.dst_bytes > layout.convert.src_bytes
                            : converts_on_host(each.to, each.from, layout.convert, policy);
   each.bytes = layout.size() * unit_bytes(layout, each.packed_like());
-  if (!policy.kernels) check_without_kernel(each, context);
+  if (context.policy.kernels && !policy.kernels) check_out_of_reach(each, context);
   if (layout.plain()) each.layout = nullptr;
 }
 
 route route_of(const segment& each, const plan_context& context) {
   if (each.file() != nullptr) return suits_storage(each, context) ? route::storage : route::staged;
+  if (!context.policy.kernels && each.layout && each.layout->convert.changes_bytes() &&
+      !each.to.on_host() && !each.from.on_host()) {
+    return route::through_host;
+  }
   if (needs_relay(each, context)) {
     if (context.relays) return route::relayed;
     if (!each.layout || !each.layout->convert.changes_bytes()) return route::direct;

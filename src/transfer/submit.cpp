@@ -18,6 +18,7 @@
 #include "transfer/progress_meter.hpp"
 #include "transfer/stager.hpp"
 #include "transfer/storage_leg.hpp"
+#include "transfer/through_host.hpp"
 
 namespace hostlink::detail {
 namespace {
@@ -85,6 +86,8 @@ class submission {
       stage(next);
     } else if (next.path == route::relayed) {
       if (!note_end(stager::get().relay(next, streams_))) left = *next.segments;
+    } else if (next.path == route::through_host) {
+      for (const segment& each : *next.segments) convert_through_host(each, streams_.front());
     } else if (next.path == route::storage) {
       left = read_from_storage(*next.segments, stream_, plan_.context.storage != storage_mode::on,
                                meter_.begin_leg(next.bytes, next.bytes));

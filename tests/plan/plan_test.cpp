@@ -141,8 +141,8 @@ TEST(planner, refuses_what_no_route_serves) {
   };
   EXPECT_TRUE(refusal(errc::capturing, "cannot replay", plain(gpu_0, pageable_end, KiB),
                       {.captured = true}));
-  EXPECT_TRUE(refusal(errc::invalid_argument, "kernels are turned off",
-                      strided(gpu_0, gpu_0, 8, dtype::float16), {.policy = {.kernels = false}}));
+  EXPECT_TRUE(refusal(errc::capturing, "cannot replay", strided(gpu_0, gpu_0, 8, dtype::float16),
+                      {.captured = true, .policy = {.kernels = false}}));
   EXPECT_TRUE(
       refusal(errc::invalid_argument, "stream of device 0", strided(pinned_end, gpu_1, 8), {}));
   EXPECT_TRUE(refusal(errc::out_of_pinned_memory, "HOSTLINK_PINNED_LIMIT",

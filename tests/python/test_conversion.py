@@ -100,7 +100,8 @@ def test_with_kernels_off_the_host_converts():
         hostlink.configure(kernels=False)
         device = hostlink.to_device(np.uint8([1, 200]), dtype="f4")
         assert hostlink.to_host(device, dtype="f2").tolist() == [1, 200]
-        with pytest.raises(ValueError, match="kernels are turned off"):
-            hostlink.to_device(device, dtype="f2")
+        assert hostlink.to_host(hostlink.to_device(device, dtype="f2")).tolist() == [1, 200]
+        with pytest.raises(ValueError, match="200 does not fit"):
+            hostlink.to_device(hostlink.to_device(np.int32([1, 200])), dtype="i1")
         """
     )

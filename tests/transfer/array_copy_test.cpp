@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 #include <random>
 
 #include "support/support.hpp"
@@ -11,29 +12,21 @@ namespace {
 using detail::method;
 using detail::route;
 
-/// Makes random copies behind a busy stream, and returns how many were refused for want of a
-/// kernel.
-int check_random_copies(int rounds, std::int64_t most_elements, unsigned seed = 1) {
+/// Makes random copies behind a busy stream.
+void check_random_copies(int rounds, std::int64_t most_elements, unsigned seed = 1) {
   std::mt19937 random(seed);
   const stream s;
-  int refused = 0;
   for (int round = 0; round < rounds && !testing::Test::HasFailure(); ++round) {
     const random_copy one(random, most_elements);
     rig::get().spin(s, nullptr, 200us);
-    try {
-      one.run(s, round % 2 == 0);
-      EXPECT_TRUE(one.arrived()) << " in round " << round;
-    } catch (const error& failure) {
-      EXPECT_TRUE(holds(failure.what(), "kernels are turned off")) << " in round " << round;
-      ++refused;
-    }
+    one.run(s, round % 2 == 0);
+    EXPECT_TRUE(one.arrived()) << " in round " << round;
   }
-  return refused;
 }
 
 TEST(array_copy, of_any_strides_rows_types_and_byte_orders_equals_a_loop_over_elements) {
-  EXPECT_EQ(check_random_copies(400, 500), 0);
-  EXPECT_EQ(check_random_copies(20, 600'000), 0);
+  check_random_copies(400, 500);
+  check_random_copies(20, 600'000);
 }
 
 TEST(array_copy, is_right_by_every_route) {
@@ -41,7 +34,7 @@ TEST(array_copy, is_right_by_every_route) {
   for (const method how : {method::kernel, method::rows, method::copies}) {
     for (const route way : {route::direct, route::staged}) {
       detail::policy_overrides() = {.forced_method = how, .forced_route = way};
-      EXPECT_EQ(check_random_copies(40, 1000, ++seed), 0);
+      check_random_copies(40, 1000, ++seed);
     }
   }
   detail::policy_overrides() = {};
@@ -49,20 +42,37 @@ TEST(array_copy, is_right_by_every_route) {
 
 TEST(array_copy, is_right_and_launches_nothing_with_kernels_off) {
   IN_NEW_PROCESS("HOSTLINK_KERNELS=off");
-  EXPECT_LT(check_random_copies(150, 500), 100);
+  check_random_copies(150, 500);
   if (emulated()) {
     EXPECT_EQ(emulator().launches(), 0);
   }
 }
 
+TEST(array_copy, converts_between_device_arrays_of_several_parts_with_kernels_off) {
+  IN_NEW_PROCESS("HOSTLINK_KERNELS=off");
+  std::vector<std::int32_t> values((2 * MiB) + 3);
+  std::iota(values.begin(), values.end(), -9);
+  device_buffer<std::int32_t> narrow(values.size());
+  device_buffer<std::int64_t> wide(values.size());
+  const stream s;
+  rig::get().spin(s, nullptr, 20ms);
+  copy_async(narrow, values, s);
+  const std::int64_t count = std::ssize(values);
+  copy_async(array_ref(wide.data(), dtype::int64, {count}),
+             array_ref(narrow.data(), dtype::int32, {count}), s, {.convert = true});
+  std::vector<std::int64_t> result(values.size());
+  copy(result, wide, s);
+  EXPECT_TRUE(std::ranges::equal(result, values));
+}
+
 TEST(array_copy, is_right_where_slots_cut_through_elements) {
   IN_NEW_PROCESS("HOSTLINK_PINNED_LIMIT=2M");
-  EXPECT_EQ(check_random_copies(40, 40'000), 0);
+  check_random_copies(40, 40'000);
 }
 
 TEST(array_copy, is_right_with_no_lanes) {
   IN_NEW_PROCESS("HOSTLINK_PINNED_LIMIT=0");
-  EXPECT_EQ(check_random_copies(80, 500), 0);
+  check_random_copies(80, 500);
 }
 
 TEST(array_copy, joins_neighbours_on_the_device_and_spares_the_gaps_between_others) {
