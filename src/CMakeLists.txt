@@ -60,11 +60,13 @@ add_library(hostlink_core OBJECT
   base/waiting.cpp
   codec/host_codec.cpp
   driver/cuda/contexts.cpp
+  driver/cuda/counters.cpp
   driver/cuda/cuda_driver.cpp
   driver/cuda/cufile.cpp
   driver/cuda/engine_copies.cpp
   driver/cuda/kernel_launch.cpp
   driver/cuda/library.cpp
+  driver/cuda/pointers.cpp
   driver/cuda/traits.cpp
   driver/driver.cpp
   driver/emulated/address_space.cpp

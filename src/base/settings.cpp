@@ -67,6 +67,24 @@ storage_mode initial_storage_mode() {
                                 : parse_storage_mode(variable(name), name);
 }
 
+std::vector<capability> initial_turned_off() {
+  const auto value = variable("HOSTLINK_WITHOUT");
+  const std::string list = lower_case(value);
+  std::vector<capability> named;
+  for (const std::string_view each : split(list, ',')) {
+    if (trimmed(each).empty()) continue;
+    const auto* found = std::ranges::find(all_capabilities, trimmed(each), name_of);
+    if (found == all_capabilities.end()) {
+      refuse(
+          text("HOSTLINK_WITHOUT is \"{}\", but must list, between commas, some of kernels, "
+               "stream_memory_operations and batch_copy.",
+               value));
+    }
+    named.push_back(*found);
+  }
+  return named;
+}
+
 /// A count, or profiles between commas. Empty if it is neither.
 std::vector<emulated_profile> parse_machine(std::string_view list) {
   constexpr std::array<std::string_view, 5> names{"wsl", "pcie", "hmm", "grace", "nvlink"};
@@ -111,6 +129,7 @@ settings::settings()
       pinned_limit_(initial_pinned_limit()),
       kernels_(initial_kernels()),
       gpudirect_storage_(initial_storage_mode()),
+      turned_off_(initial_turned_off()),
       emulated_devices_(initial_emulated_devices()) {}
 
 settings& settings::get() {

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/capability.hpp"
+
 namespace hostlink::detail {
 
 /// The kinds of GPU that can be emulated.
@@ -26,6 +28,8 @@ class settings {
   [[nodiscard]] std::size_t pinned_limit() const { return pinned_limit_; }
   [[nodiscard]] bool kernels() const { return kernels_; }
   [[nodiscard]] storage_mode gpudirect_storage() const { return gpudirect_storage_; }
+  /// What is to be treated as if the driver did not offer it.
+  [[nodiscard]] std::span<const capability> turned_off() const { return turned_off_; }
   /// None selects CUDA.
   [[nodiscard]] std::span<const emulated_profile> emulated_devices() const {
     return emulated_devices_;
@@ -38,6 +42,7 @@ class settings {
   std::atomic<std::size_t> pinned_limit_;
   std::atomic<bool> kernels_;
   std::atomic<storage_mode> gpudirect_storage_;
+  std::vector<capability> turned_off_;
   std::vector<emulated_profile> emulated_devices_;
 };
 

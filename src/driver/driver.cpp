@@ -57,6 +57,27 @@ bound_stream driver::bind(stream_ref stream, int fallback_device) {
   return {named ? choose_device(named) : current_device().value_or(fallback_device), handle};
 }
 
+std::optional<std::string> driver::why_not(int device, capability what) {
+  probe_result& result = probed_.at(device).at(static_cast<std::size_t>(what));
+  if (result.known.load()) return result.why_not;
+  const std::lock_guard lock(result.probing);
+  if (result.known.load()) return result.why_not;
+  try {
+    result.why_not = std::ranges::count(settings::get().turned_off(), what) > 0
+                         ? "HOSTLINK_WITHOUT turns it off."
+                         : probe(device, what);
+  } catch (const error& failure) {
+    if (failure.sticky()) throw;
+    return failure.what();  // Such as a lack of memory, which may pass.
+  }
+  result.known = true;
+  return result.why_not;
+}
+
+bool driver::may_launch(int device) {
+  return settings::get().kernels() && offers(device, capability::kernels);
+}
+
 void driver::wait_for_device(int device) {
   const pooled_event all_work(device);
   record_device(device, all_work.get());

@@ -7,8 +7,11 @@
 #include <hostlink/memory_kind.hpp>
 #include <hostlink/stream.hpp>
 
+#include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <filesystem>
 #include <functional>
 #include <map>
@@ -16,11 +19,13 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "array/strided.hpp"
 #include "base/bytes.hpp"
+#include "base/capability.hpp"
 #include "base/descriptor.hpp"
 #include "base/numa.hpp"
 #include "codec/format.hpp"
@@ -64,10 +69,18 @@ struct pointer_info {
 
 enum class allocation_kind { device, managed, pinned, write_combined };
 
-/// A 32-bit counter in mapped memory, by its device address, and a value for it.
+/// A 32-bit counter in mapped memory, and a value for it.
 struct counter_value {
-  void* counter = nullptr;
+  void* on_device = nullptr;
+  std::uint32_t* on_host = nullptr;
   std::uint32_t value = 0;
+
+  void store() const { std::atomic_ref(*on_host).store(value, std::memory_order_release); }
+  /// Compares cyclically.
+  [[nodiscard]] bool reached() const {
+    const std::uint32_t now = std::atomic_ref(*on_host).load(std::memory_order_acquire);
+    return static_cast<std::int32_t>(now - value) >= 0;
+  }
 };
 
 struct mover_options {
@@ -97,6 +110,13 @@ class driver {
   bound_stream bind(stream_ref stream, int fallback_device = 0);
 
   [[nodiscard]] const device_traits& traits(int device) const { return traits_.at(device); }
+  /// The first question about a capability tries it on the device. For kernels that loads them,
+  /// which can wait for the device, so ask only where one may be launched.
+  bool offers(int device, capability what) { return !why_not(device, what); }
+  /// Empty if the device offers it.
+  std::optional<std::string> why_not(int device, capability what);
+  /// Whether the settings allow kernels, and the device offers them.
+  bool may_launch(int device);
   /// Turns on P2P between two devices, both ways and for good. False if they cannot have it.
   bool connect_peers(int one, int other);
   /// Waits for all the work that the device has, and holds up no other thread meanwhile.
@@ -163,7 +183,7 @@ class driver {
   virtual void wait_event(bound_stream stream, CUevent_st* event) = 0;
   /// `cudaMemcpyAsync`, with all of its behaviour on pageable memory.
   virtual void copy(bound_stream stream, void* dst, const void* src, std::size_t bytes) = 0;
-  /// Copies blocks in any order, with no end pageable. False if the driver has no such call.
+  /// Copies blocks in any order, with no end pageable. False unless the device offers that.
   virtual bool copy_batch(bound_stream stream, std::span<const block_move> blocks) = 0;
   /// Copies runs of bytes that have no indices, and steps no smaller than they are.
   virtual void copy_2d(bound_stream stream, const run_list& runs) = 0;
@@ -181,12 +201,24 @@ class driver {
 
  protected:
   /// For a constructor, once for each device in order.
-  void add_device(device_traits traits) { traits_.push_back(std::move(traits)); }
+  void add_device(device_traits traits) {
+    traits_.push_back(std::move(traits));
+    probed_.emplace_back();
+  }
+  /// Why the device lacks a capability, if it does. Throws if it cannot be tried now.
+  virtual std::optional<std::string> probe(int device, capability what) = 0;
   /// Lets `device` reach the memory of `peer`. False if the driver refuses, as past its limit.
   virtual bool connect(int device, int peer) = 0;
 
  private:
+  struct probe_result {
+    std::mutex probing;
+    std::atomic<bool> known{false};
+    std::optional<std::string> why_not;
+  };
+
   std::vector<device_traits> traits_;
+  std::deque<std::array<probe_result, all_capabilities.size()>> probed_;
   std::mutex connecting_;
   std::map<std::pair<int, int>, bool> connections_;
 };

@@ -40,8 +40,9 @@ std::string missing_device_cause(int cuda_status) {
   // The runtime gives this one code both for no driver and for an old one.
   const auto version = installed_driver_version();
   if (!version) return "No NVIDIA driver is installed: libcuda.so.1 was not found.";
-  return text("The NVIDIA driver is too old, as it supports only CUDA {}.{}: update it.",
-              *version / 1000, *version % 1000 / 10);
+  return text(
+      "The NVIDIA driver is too old, as it supports only CUDA {}: update it to 525 or later.",
+      version_text(*version));
 }
 
 std::string advice(errc code, int cuda_status) {
@@ -71,6 +72,12 @@ error status_error(int cuda_status, std::string_view action, place where) {
           text("{} failed: {} ({}, {}).{}", action, words, cudaGetErrorName(status), cuda_status,
                advice(code, cuda_status)),
           cuda_status, where};
+}
+
+std::optional<std::string> refusal_in(int cuda_status, std::string_view action) {
+  if (cuda_status == 0) return std::nullopt;
+  if (classify(cuda_status) != errc::cuda) throw status_error(cuda_status, action);
+  return status_error(cuda_status, action).what();
 }
 
 }  // namespace detail

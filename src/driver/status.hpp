@@ -3,6 +3,8 @@
 
 #include <hostlink/error.hpp>
 
+#include <optional>
+#include <string>
 #include <string_view>
 
 namespace hostlink::detail {
@@ -25,6 +27,10 @@ inline constexpr int capture_unsupported = 900;
 
 /// The error for `cuda_status`, with its cause and remedy. `action` completes "... failed".
 error status_error(int cuda_status, std::string_view action, place where = place::here());
+
+/// For a call that tried a capability: why the driver lacks it, or nothing after a success. Throws
+/// for a failure that says nothing about that, as a dead context or a lack of memory does.
+std::optional<std::string> refusal_in(int cuda_status, std::string_view action);
 
 inline void check_status(int cuda_status, std::string_view action, place where = place::here()) {
   if (cuda_status != 0) throw status_error(cuda_status, action, where);

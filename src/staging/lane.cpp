@@ -32,16 +32,21 @@ lane::lane(std::span<std::byte> memory, std::byte* mapped, int numa_node)
       mapped_counters_(mapped + ring_.size()),
       numa_node_(numa_node) {}
 
+counter_value lane::counter_in_place(std::size_t offset, std::uint32_t value) const {
+  return {mapped_counters_ + offset,
+          reinterpret_cast<std::uint32_t*>(ring_.data() + ring_.size() + offset), value};
+}
+
 std::optional<counter_value> lane::device_counter_at(const job& owner,
                                                      std::optional<std::size_t> value) const {
   if (!value) return std::nullopt;
-  return counter_value{mapped_counters_, after(owner.device_base_, *value)};
+  return counter_in_place(0, after(owner.device_base_, *value));
 }
 
 std::optional<counter_value> lane::host_counter_at(const job& owner,
                                                    std::optional<std::size_t> value) const {
   if (!value) return std::nullopt;
-  return counter_value{mapped_counters_ + counter_spacing, after(owner.host_base_, *value)};
+  return counter_in_place(counter_spacing, after(owner.host_base_, *value));
 }
 
 bool lane::reached(const job& owner, std::size_t steps) const {

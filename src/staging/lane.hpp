@@ -82,6 +82,9 @@ class lane {
   [[nodiscard]] bool retired() const { return retired_.load(); }
 
  private:
+  /// `offset` counts from the end of the ring.
+  [[nodiscard]] counter_value counter_in_place(std::size_t offset, std::uint32_t value) const;
+
   // These need `mutex_`.
   static void mark_failed(job& one, const std::exception_ptr& cause);
   void advance();

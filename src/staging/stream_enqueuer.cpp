@@ -121,7 +121,8 @@ void stream_enqueuer::launch_small_blocks() {
   const std::vector<block_move> blocks = std::exchange(for_kernel_, {});
   const mover_options options{std::exchange(kernel_host_end_, std::nullopt)};
   const bool needed = std::exchange(kernel_needed_, false) || policy_.forced_method;
-  if (blocks.size() < (needed ? 1 : tuning::min_listed_blocks)) {
+  if (blocks.size() < (needed ? 1 : tuning::min_listed_blocks) ||
+      !driver::get().offers(stream_.device, capability::kernels)) {
     for_engine_.insert(for_engine_.end(), blocks.begin(), blocks.end());
     return;
   }

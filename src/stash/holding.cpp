@@ -9,7 +9,6 @@
 #include "array/overlap.hpp"
 #include "base/process.hpp"
 #include "base/refuse.hpp"
-#include "base/settings.hpp"
 #include "driver/device_wait.hpp"
 #include "stash/codec_work.hpp"
 #include "stash/staging_speed.hpp"
@@ -57,8 +56,8 @@ class holder {
     held_.reserve(sources.size());
     for (std::size_t index = 0; index < sources.size(); ++index) {
       held_.push_back({.form = held_form(sources[index]), .bytes = sources[index].size_bytes()});
-      if (options.pack && settings::get().kernels() && suits_codec(sources[index]) &&
-          kernels_reach(ends_[index], stream_)) {
+      if (options.pack && suits_codec(sources[index]) && kernels_reach(ends_[index], stream_) &&
+          driver::get().may_launch(stream_.device)) {
         to_pack_.push_back(index);
       }
     }

@@ -88,7 +88,9 @@ transfer restoring::run(stream_ref stream, caller who) const {
   std::shared_ptr<workspace> space;
   bool kernels = settings::get().kernels();
   if (unpacked_ && kernels) {
-    space = lease.emplace(order, workspace_use::restoring).get();
+    if (driver::get().may_launch(order.device)) {
+      space = lease.emplace(order, workspace_use::restoring).get();
+    }
     kernels = space != nullptr;
   }
   plan.context.policy.kernels = plan.context.policy.kernels && kernels;

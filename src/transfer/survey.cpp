@@ -31,6 +31,19 @@ void survey_devices(std::span<const segment> segments, bound_stream stream, plan
   });
 }
 
+/// Only the devices that a kernel may run on are asked. A list of contiguous segments has the copy
+/// engine to fall back on, and asks when it is enqueued.
+bool kernels_serve(std::span<const segment> segments, bound_stream stream, bool coherent) {
+  driver& gpu = driver::get();
+  if (coherent ? !gpu.may_launch(stream.device) : !settings::get().kernels()) return false;
+  return std::ranges::all_of(segments, [&](const segment& each) {
+    if (!each.layout || (each.to.on_host() && each.from.on_host())) return true;
+    return each.between_devices()
+               ? gpu.may_launch(each.to.device) && gpu.may_launch(each.from.device)
+               : gpu.may_launch(stream.device);
+  });
+}
+
 /// Neighbours count as one destination, so that many small arrays in one new block are found too.
 std::vector<address_range> untouched_destinations(std::span<const segment> segments) {
   std::vector<address_range> found;
@@ -76,7 +89,8 @@ plan_context survey(std::span<const segment> segments, bound_stream stream, call
   const bool coherent = gpu.traits(stream.device).paradigm == unified_memory::hardware_coherent;
   plan_context context{.device = stream.device,
                        .captured = gpu.capturing(stream),
-                       .policy = {now.kernels(), coherent, policy_overrides().forced_method},
+                       .policy = {kernels_serve(segments, stream, coherent), coherent,
+                                  policy_overrides().forced_method},
                        .forced_route = policy_overrides().forced_route,
                        .demotes = now.threads() >= tuning::demoting_workers && can_demote(),
                        .untouched = untouched_destinations(segments),

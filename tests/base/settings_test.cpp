@@ -77,6 +77,7 @@ TEST(settings, a_malformed_variable_is_named_and_nothing_is_written) {
                                                         {"HOSTLINK_THREADS", "100000"},
                                                         {"HOSTLINK_PINNED_LIMIT", "lots"},
                                                         {"HOSTLINK_KERNELS", "some"},
+                                                        {"HOSTLINK_WITHOUT", "kernels batch_copy"},
                                                         {"HOSTLINK_GPUDIRECT_STORAGE", "maybe"},
                                                         {"HOSTLINK_DEVICE", "emulated:grace,"},
                                                         {"HOSTLINK_DEVICE", "emulated:17"},

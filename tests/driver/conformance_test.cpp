@@ -74,8 +74,8 @@ TEST_F(conformance, counters_park_a_stream_and_compare_cyclically) {
   const std::atomic_ref written(counters[0]);
   const std::atomic_ref awaited(counters[64]);
   awaited = 0xFFFFFFFE;
-  gpu().write_then_wait(s, {{mapped, 7}}, {{mapped + 64, 1}});
-  gpu().write_then_wait(s, {{mapped, 8}}, std::nullopt);
+  gpu().write_then_wait(s, {{mapped, counters, 7}}, {{mapped + 64, counters + 64, 1}});
+  gpu().write_then_wait(s, {{mapped, counters, 8}}, std::nullopt);
 
   EXPECT_TRUE(eventually([&] { return written == 7; }));
   awaited = 0;

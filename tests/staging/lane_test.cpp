@@ -93,9 +93,7 @@ class lane_game {
     const auto job =
         std::make_shared<detail::job>(terms, std::make_shared<byte_work>(terms.way, host));
     lane_.submit(jobs_.emplace_back(job));
-    const auto counter = [](detail::counter_value of) {
-      return static_cast<std::uint32_t*>(of.counter);
-    };
+    const auto counter = [](detail::counter_value of) { return of.on_host; };
     for (std::size_t step = 0; step <= terms.plan.steps(); ++step) {
       if (const auto write = lane_.device_counter_at(*job, terms.before(step).write_device)) {
         stream_.emplace_back([=] { return *counter(*write) = write->value, true; });

@@ -6,10 +6,12 @@
 
 #include "base/text.hpp"
 #include "driver/cuda/contexts.hpp"
+#include "driver/cuda/counters.hpp"
 #include "driver/cuda/cufile.hpp"
 #include "driver/cuda/engine_copies.hpp"
 #include "driver/cuda/kernel_launch.hpp"
 #include "driver/cuda/library.hpp"
+#include "driver/cuda/pointers.hpp"
 #include "driver/cuda/traits.hpp"
 #include "driver/pooled_event.hpp"
 #include "driver/status.hpp"
@@ -32,6 +34,7 @@ class cuda_driver final : public driver {
   cuda_driver() {
     for (int device = 0; device < contexts_.device_count(); ++device) {
       add_device(query_traits(cuda_, contexts_, device));
+      remaps_.push_back(remaps_registered(cuda_, contexts_, device));
     }
   }
 
@@ -45,30 +48,10 @@ class cuda_driver final : public driver {
   }
 
   pointer_info inspect(const void* pointer) override {
-    // The driver writes a boolean attribute as one byte or four, so each starts as zero.
-    unsigned type = 0;
-    unsigned managed = 0;
-    unsigned from_cuda_malloc = 0;
-    int device = 0;
-    CUdeviceptr start = 0;
-    std::size_t size = 0;
-    std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                     CU_POINTER_ATTRIBUTE_IS_MANAGED,
-                     CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
-                     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-                     CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-                     CU_POINTER_ATTRIBUTE_RANGE_SIZE};
-    std::array<void*, names.size()> values{&type,   &managed, &from_cuda_malloc,
-                                           &device, &start,   &size};
-    if (pointer == nullptr) return {};
-    check_status(cuda_.cuPointerGetAttributes_(names.size(), names.data(), values.data(),
-                                               address_of(pointer)),
-                 "Classifying a pointer");
-    const address_range allocation{start, start + size};
-    if (managed != 0) return {memory_kind::managed, device, allocation};
-    if (type == CU_MEMORYTYPE_HOST) return {memory_kind::pinned, device, allocation};
-    if (type != CU_MEMORYTYPE_DEVICE) return {};
-    return {memory_kind::device, device, allocation, from_cuda_malloc == 0};
+    const pointer_info info = inspect_pointer(cuda_, pointer);
+    if (info.kind != memory_kind::pinned || !remaps_.at(info.device)) return info;
+    const scope in(contexts_, info.device);
+    return of_remapped(cuda_, pointer, info);
   }
 
   std::size_t free_bytes(int device) override {
@@ -270,7 +253,7 @@ class cuda_driver final : public driver {
   }
 
   bool copy_batch(bound_stream stream, std::span<const block_move> blocks) override {
-    if (!has_batch_copy(cuda_)) return false;
+    if (!offers(stream.device, capability::batch_copy)) return false;
     const scope in(contexts_, stream.device);
     if (!is_stream(stream.handle, default_stream::legacy)) {
       enqueue_batch(cuda_, stream.handle, blocks);
@@ -316,29 +299,25 @@ class cuda_driver final : public driver {
 
   void write_then_wait(bound_stream stream, std::optional<counter_value> write,
                        std::optional<counter_value> wait) override {
-    std::array<CUstreamBatchMemOpParams, 2> operations{};
-    unsigned count = 0;
-    if (write) {
-      auto& operation = operations.at(count++).writeValue;
-      operation.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32;
-      operation.address = address_of(write->counter);
-      operation.value = write->value;
-      operation.flags = CU_STREAM_WRITE_VALUE_DEFAULT;
-    }
-    if (wait) {
-      auto& operation = operations.at(count++).waitValue;
-      operation.operation = CU_STREAM_MEM_OP_WAIT_VALUE_32;
-      operation.address = address_of(wait->counter);
-      operation.value = wait->value;
-      operation.flags = CU_STREAM_WAIT_VALUE_GEQ;
-    }
-    if (count == 0) return;
+    if (!write && !wait) return;
+    const bool on_device = offers(stream.device, capability::stream_memory_operations);
     const scope in(contexts_, stream.device);
-    check_status(cuda_.cuStreamBatchMemOp_(stream.handle, count, operations.data(), 0),
-                 "Enqueueing a staged copy");
+    (on_device ? count_on_device : count_on_host)(cuda_, stream.handle, write, wait);
   }
 
  protected:
+  std::optional<std::string> probe(int device, capability what) override {
+    const scope in(contexts_, device);
+    if (what == capability::kernels) return probe_kernels(cuda_);
+    if (what == capability::stream_memory_operations) return probe_memory_operations(device);
+    // Trying it would kill the context.
+    if (remaps_.at(device)) {
+      return "The GPU has an address of its own for registered memory, which the call does not "
+             "look up.";
+    }
+    return probe_batch_copy(cuda_);
+  }
+
   bool connect(int device, int peer) override {
     const scope in(contexts_, device);
     const CUresult status = cuda_.cuCtxEnablePeerAccess_(contexts_.primary(peer), 0);
@@ -361,6 +340,18 @@ class cuda_driver final : public driver {
     return value;
   }
 
+  // The stream is not waited for, since it may share its hardware queue with one that is held up.
+  std::optional<std::string> probe_memory_operations(int device) {
+    // Never freed, which would wait for the device.
+    auto* zero =
+        new (allocate(device, allocation_kind::pinned, sizeof(std::uint32_t))) std::uint32_t{0};
+    const bound_stream idle{device, create_stream(device, 0)};
+    std::optional refusal =
+        probe_counting(cuda_, idle.handle, {mapped_address(device, zero), zero, 0});
+    destroy_stream(idle);
+    return refusal;
+  }
+
   bound_stream legacy_fork(int device) {
     const std::lock_guard lock(forks_mutex_);
     CUstream& fork = legacy_forks_[device];
@@ -368,6 +359,7 @@ class cuda_driver final : public driver {
     return {device, fork};
   }
 
+  std::vector<bool> remaps_;  // For each device, as `remaps_registered` says.
   std::mutex forks_mutex_;
   std::map<int, CUstream> legacy_forks_;
   cuda_library cuda_ = load_cuda_library();

@@ -2,13 +2,18 @@
 
 #include <vector>
 
+#include "base/text.hpp"
 #include "driver/status.hpp"
 
 namespace hostlink::detail {
 
 #if CUDA_VERSION >= 12080
 
-bool has_batch_copy(const cuda_library& cuda) { return cuda.cuMemcpyBatchAsync_ != nullptr; }
+std::optional<std::string> probe_batch_copy(const cuda_library& cuda) {
+  if (cuda.cuMemcpyBatchAsync_ != nullptr) return std::nullopt;
+  return text("The call came with CUDA 12.8, and the driver is for CUDA {}.",
+              version_text(installed_driver_version().value_or(0)));
+}
 
 void enqueue_batch(const cuda_library& cuda, CUstream stream, std::span<const block_move> blocks) {
   std::vector<CUdeviceptr> dsts;
@@ -31,7 +36,10 @@ void enqueue_batch(const cuda_library& cuda, CUstream stream, std::span<const bl
 
 #else
 
-bool has_batch_copy(const cuda_library&) { return false; }
+std::optional<std::string> probe_batch_copy(const cuda_library&) {
+  return text("The call came with CUDA 12.8, and hostlink was built with CUDA {}.",
+              version_text(CUDA_VERSION));
+}
 
 void enqueue_batch(const cuda_library&, CUstream, std::span<const block_move>) {
   throw status_error(status::not_supported, "Copying a batch");

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/bytes.hpp"
+#include "base/text.hpp"
 #include "base/tuning.hpp"
 #include "driver/cuda/kernel_shapes.hpp"
 #include "driver/status.hpp"
@@ -17,11 +18,12 @@
 namespace hostlink::detail {
 namespace {
 
+constexpr std::string_view loading = "Loading hostlink's kernels";
+
 using three_kernels = std::array<CUkernel, 3>;
 
 three_kernels load(const cuda_library& cuda, const void* image,
                    const std::array<const char*, 3>& names) {
-  constexpr std::string_view loading = "Loading hostlink's kernels";
   CUlibrary library = nullptr;
   check_status(cuda.cuLibraryLoadData_(&library, image, nullptr, nullptr, 0, nullptr, nullptr, 0),
                loading);
@@ -49,13 +51,17 @@ void launch(const cuda_library& cuda, CUstream stream, CUkernel kernel, launch_s
                "Launching a copy's kernel");
 }
 
-template <class... Arguments>
-void launch(const cuda_library& cuda, CUstream stream, mover which, std::size_t blocks,
-            Arguments&&... arguments) {
+CUkernel kernel_of(const cuda_library& cuda, mover which) {
   static const three_kernels all =
       load(cuda, hostlink_kernels,
            {"hostlink_move_words", "hostlink_move_elements", "hostlink_move_blocks"});
-  launch(cuda, stream, all.at(static_cast<std::size_t>(which)), {blocks}, arguments...);
+  return all.at(static_cast<std::size_t>(which));
+}
+
+template <class... Arguments>
+void launch(const cuda_library& cuda, CUstream stream, mover which, std::size_t blocks,
+            Arguments&&... arguments) {
+  launch(cuda, stream, kernel_of(cuda, which), {blocks}, arguments...);
 }
 
 std::size_t grid_for(std::size_t bytes, std::size_t over_link, const mover_options& options) {
@@ -72,6 +78,22 @@ void group_bytes(strided_part& part, std::size_t bytes) {
 }
 
 }  // namespace
+
+// All are compiled for the same GPUs, so one tells of the rest. A driver that loads lazily looks at
+// the code only when a context asks for the function.
+std::optional<std::string> probe_kernels(const cuda_library& cuda) {
+  int status = 0;
+  try {
+    CUfunction unused = nullptr;
+    status = cuda.cuKernelGetFunction_(&unused, kernel_of(cuda, mover::words));
+  } catch (const error& failure) {
+    status = failure.cuda_status();
+  }
+  const std::optional refusal = refusal_in(status, loading);
+  if (!refusal) return std::nullopt;
+  return text("{} They were built with CUDA {}, and the driver is for CUDA {}.", *refusal,
+              version_text(CUDA_VERSION), version_text(installed_driver_version().value_or(0)));
+}
 
 void launch_strided(const cuda_library& cuda, CUstream stream, strided_part part,
                     const mover_options& options) {

@@ -1,11 +1,16 @@
 #pragma once
 
+#include <optional>
 #include <span>
+#include <string>
 
 #include "driver/cuda/library.hpp"
 #include "driver/driver.hpp"
 
 namespace hostlink::detail {
+
+/// Loads a kernel into the current context, and says why that fails, if it does.
+std::optional<std::string> probe_kernels(const cuda_library& cuda);
 
 // The kernels of `driver`. The stream's context must be current.
 void launch_strided(const cuda_library& cuda, CUstream stream, strided_part part,

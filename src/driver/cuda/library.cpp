@@ -4,6 +4,7 @@
 
 #include <hostlink/error.hpp>
 
+#include "base/text.hpp"
 #include "driver/status.hpp"
 
 namespace hostlink::detail {
@@ -32,6 +33,8 @@ std::optional<int> installed_driver_version() {
   if (get_version == nullptr || get_version(&version) != CUDA_SUCCESS) return std::nullopt;
   return version;
 }
+
+std::string version_text(int version) { return text("{}.{}", version / 1000, version % 1000 / 10); }
 
 cuda_library load_cuda_library() {
   const auto init = symbol<PFN_cuInit_v2000>("cuInit");

@@ -5,6 +5,7 @@
 #include <cudaTypedefs.h>
 
 #include <optional>
+#include <string>
 
 namespace hostlink::detail {
 
@@ -39,6 +40,8 @@ namespace hostlink::detail {
   X(cuMemHostGetDevicePointer, 3020)          \
   X(cuLibraryLoadData, 12000)                 \
   X(cuLibraryGetKernel, 12000)                \
+  X(cuKernelGetFunction, 12000)               \
+  X(cuLaunchHostFunc, 10000)                  \
   X(cuLaunchKernel, 4000)                     \
   X(cuMemcpyAsync, 4000)                      \
   X(cuMemcpy2DAsync, 3020)                    \
@@ -81,5 +84,8 @@ cuda_library load_cuda_library();
 
 /// The newest CUDA version that the installed driver supports, as 1000 * major + 10 * minor.
 std::optional<int> installed_driver_version();
+
+/// Such a version as people write it.
+std::string version_text(int version);
 
 }  // namespace hostlink::detail

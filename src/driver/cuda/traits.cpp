@@ -8,9 +8,13 @@
 #include "driver/status.hpp"
 
 namespace hostlink::detail {
+namespace {
+
+constexpr std::string_view asking = "Asking for the device's traits";
+
+}  // namespace
 
 device_traits query_traits(const cuda_library& cuda, const contexts& devices, int device) {
-  constexpr std::string_view asking = "Asking for the device's traits";
   const CUdevice handle = devices.handle_of(device);
   const auto number = [&](CUdevice_attribute attribute) {
     int value = 0;
@@ -51,6 +55,15 @@ device_traits query_traits(const cuda_library& cuda, const contexts& devices, in
     }
   }
   return traits;
+}
+
+bool remaps_registered(const cuda_library& cuda, const contexts& devices, int device) {
+  int same = 0;
+  check_status(
+      cuda.cuDeviceGetAttribute_(&same, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM,
+                                 devices.handle_of(device)),
+      asking);
+  return same == 0;
 }
 
 }  // namespace hostlink::detail

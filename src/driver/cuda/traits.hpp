@@ -10,4 +10,7 @@ namespace hostlink::detail {
 /// Creates no context.
 device_traits query_traits(const cuda_library& cuda, const contexts& devices, int device);
 
+/// Whether the device reaches registered memory at an address other than the host's, as in WSL.
+bool remaps_registered(const cuda_library& cuda, const contexts& devices, int device);
+
 }  // namespace hostlink::detail

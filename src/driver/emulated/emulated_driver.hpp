@@ -116,6 +116,7 @@ class emulated_driver final : public driver {
                        std::optional<counter_value> wait) override;
 
  protected:
+  std::optional<std::string> probe(int /*device*/, capability /*what*/) override { return {}; }
   bool connect(int device, int peer) override;
 
  private:

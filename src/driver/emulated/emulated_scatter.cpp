@@ -28,6 +28,7 @@ bool emulated_driver::reachable(int device, std::initializer_list<const void*> a
 }
 
 bool emulated_driver::copy_batch(bound_stream stream, std::span<const block_move> blocks) {
+  if (!offers(stream.device, capability::batch_copy)) return false;
   for (const block_move& each : blocks) {
     if (memory_.kind_of_end(address_range::of(each.dst, each.bytes)) == memory_kind::pageable ||
         memory_.kind_of_end(address_range::of(each.src, each.bytes)) == memory_kind::pageable) {

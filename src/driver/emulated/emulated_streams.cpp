@@ -16,10 +16,6 @@ Handle* handle_of(std::uint64_t id) {
   return reinterpret_cast<Handle*>(id);  // NOLINT(performance-no-int-to-ptr)
 }
 
-std::atomic_ref<std::uint32_t> counter_of(counter_value each) {
-  return std::atomic_ref(*static_cast<std::uint32_t*>(each.counter));
-}
-
 }  // namespace
 
 std::uint64_t emulated_driver::add_stream(int device, int priority, bool blocking) {
@@ -233,13 +229,10 @@ void emulated_driver::write_then_wait(bound_stream stream, std::optional<counter
   if (!write && !wait) return;
   maybe_refuse();
   enqueue(stream, [this, write, wait] {
-    if (write) counter_of(*write).store(write->value, std::memory_order_release);
-    if (!wait) return;
-    const auto released = [&] {
-      const std::uint32_t now = counter_of(*wait).load(std::memory_order_acquire);
-      return static_cast<std::int32_t>(now - wait->value) >= 0;
-    };
-    while (fault_ == 0 && !released()) std::this_thread::sleep_for(std::chrono::microseconds(20));
+    if (write) write->store();
+    while (wait && fault_ == 0 && !wait->reached()) {
+      std::this_thread::sleep_for(std::chrono::microseconds(20));
+    }
   });
 }
 
