@@ -51,6 +51,12 @@ void measure_gpu(gpu_facts& gpu) {
   gpu.measured_bytes = bytes;
 }
 
+void probe_gpu(gpu_facts& gpu) {
+  for (const detail::capability each : detail::all_capabilities) {
+    if (auto cause = detail::driver::get().why_not(gpu.index, each)) gpu.given_up[each] = *cause;
+  }
+}
+
 std::optional<std::string> try_pinning(int device) {
   try {
     const pinned_buffer<std::byte> some(16 * detail::MiB, {.device = device});
@@ -80,6 +86,7 @@ machine_facts examine_machine(std::optional<int> device) {
     progress.show(detail::text("Measuring GPU {}", gpu.index));
     try {
       measure_gpu(gpu);
+      probe_gpu(gpu);
     } catch (const error& failure) {
       gpu.failure = failure.what();
     }

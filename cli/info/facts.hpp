@@ -2,10 +2,12 @@
 
 #include <hostlink/device.hpp>
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/capability.hpp"
 #include "host_description.hpp"
 #include "info/pci_link.hpp"
 
@@ -29,6 +31,8 @@ struct gpu_facts {
   copy_speeds download = {};
   /// Why nothing was measured.
   std::optional<std::string> failure = std::nullopt;
+  /// What hostlink goes without on it, and why.
+  std::map<detail::capability, std::string> given_up = {};
 };
 
 struct machine_facts {

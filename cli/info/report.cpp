@@ -76,6 +76,9 @@ std::string gpu_section(const gpu_facts& gpu) {
       fact("Copy engines", std::to_string(traits.copy_engines)) +
       fact("Peers", joined(traits.peers, "none")) + fact("Has", by_presence[1]);
   if (!by_presence[0].empty()) lines += fact("Lacks", by_presence[0]);
+  for (const auto& [what, cause] : gpu.given_up) {
+    lines += fact("Goes without", text("{}: {}", name_of(what), cause));
+  }
   if (gpu.measured_bytes == 0) return lines;
   const auto row = [](std::string_view name, const copy_speeds& of) {
     return text("  {:<16}{:>11.1f}{:>16.1f}{:>20.1f}\n", name, of.pinned, of.pageable, of.hostlink);
@@ -100,6 +103,8 @@ json json_of(const gpu_facts& gpu) {
                  {"copy_engines", traits.copy_engines},
                  {"peers", traits.peers}};
   for (const auto& [name, flag] : trait_flags) described[name] = traits.*flag;
+  json given_up = json::object();
+  for (const auto& [what, cause] : gpu.given_up) given_up[std::string(name_of(what))] = cause;
   const json measured{{"bytes", gpu.measured_bytes},
                       {"upload_gb_per_s", json_of(gpu.upload)},
                       {"download_gb_per_s", json_of(gpu.download)}};
@@ -114,6 +119,7 @@ json json_of(const gpu_facts& gpu) {
             {"slot_allows", json_of(gpu.idle.slot_allows)},
             {"upstream", json_of(gpu.loaded.upstream)}}},
           {"traits", described},
+          {"given_up", given_up},
           {"measured", gpu.measured_bytes > 0 ? measured : json()}};
 }
 

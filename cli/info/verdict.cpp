@@ -104,6 +104,26 @@ void judge_speed(const gpu_facts& gpu, const host_description& host, finding_lis
   }
 }
 
+// Going without the batch call costs microseconds, and so is no finding.
+void judge_driver(const gpu_facts& gpu, finding_list& found) {
+  using enum detail::capability;
+  if (gpu.given_up.contains(kernels)) {
+    found.push_back(
+        {"no_kernels",
+         text("GPU {}: no kernels, so stashes are raw, and scattered copies slower.", gpu.index),
+         gpu.given_up.at(kernels),
+         "Update the driver, or build hostlink with a toolkit that supports this GPU "
+         "and is no newer than the driver."});
+  }
+  if (gpu.given_up.contains(stream_memory_operations)) {
+    found.push_back(
+        {"no_stream_memory_operations",
+         text("GPU {}: no stream memory operations, so pageable copies are slower.", gpu.index),
+         gpu.given_up.at(stream_memory_operations),
+         "Update the driver, or keep the data in pinned buffers."});
+  }
+}
+
 void judge_placement(const gpu_facts& gpu, const host_description& host, finding_list& found) {
   const int node = gpu.traits.numa_node;
   if (node >= 0 && !host.nodes.empty() && std::ranges::count(host.nodes, node) == 0) {
@@ -187,6 +207,7 @@ std::vector<finding> findings_in(const machine_facts& machine) {
   if (machine.emulated) return found;
   for (const gpu_facts& gpu : machine.gpus) {
     judge_link(gpu, found);
+    judge_driver(gpu, found);
     judge_speed(gpu, machine.host, found);
     judge_placement(gpu, machine.host, found);
   }
