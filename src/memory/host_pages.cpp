@@ -83,6 +83,19 @@ void discard_pages(std::span<std::byte> memory) {
           MADV_DONTNEED);
 }
 
+void populate_shared(std::span<std::byte> memory, int node) {
+  constexpr int collapse_advice = 25;  // From Linux 6.1, which the C library's headers may predate.
+  place_near(node, memory.data(), memory.size());
+  const auto populate = [&](std::size_t start, std::size_t length) {
+    const auto touch = [&](std::size_t at) { *static_cast<volatile std::byte*>(&memory[at]) = {}; };
+    touch(start);
+    // Most systems give shared memory huge pages only on this request.
+    if (length == huge_page_bytes) madvise(&memory[start], length, collapse_advice);
+    for (std::size_t at = start; at < start + length; at += page_bytes()) touch(at);
+  };
+  in_parallel(memory.size(), populate, node);
+}
+
 host_pages::host_pages(std::size_t bytes, int node)
     : size_(round_up(bytes, page_bytes())), data_(map_aligned(size_)), node_(node) {
   // Under a limit on address space, memory that is only kept for reuse must make room.
@@ -95,6 +108,14 @@ host_pages::host_pages(std::size_t bytes, int node)
 host_pages::~host_pages() { munmap(data_, size_); }
 
 void host_pages::keep_from_children() { madvise(data_, size_, MADV_DONTFORK); }
+
+void host_pages::share_with_children() {
+  constexpr int flags = MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED;
+  if (mmap(data_, size_, PROT_READ | PROT_WRITE, flags, -1, 0) == MAP_FAILED)
+    throw std::bad_alloc();
+  madvise(data_, size_, MADV_HUGEPAGE);
+  populate_shared({data_, size_}, node_);
+}
 
 void host_pages::touch() {
   const auto touch_part = [&](std::size_t start, std::size_t bytes) {

@@ -28,6 +28,9 @@ void fault_in(address_range memory);
 /// `fault_in` on as many threads as the size pays for.
 void fault_in_parallel(address_range memory);
 
+/// Faults in a new shared map, on huge pages where the system allows, from `node`.
+void populate_shared(std::span<std::byte> memory, int node);
+
 /// Owns anonymous memory, on huge pages where the system allows.
 class host_pages {
  public:
@@ -42,6 +45,9 @@ class host_pages {
   /// Leaves the memory out of forked children, so that a fork neither copies pinned pages nor, on
   /// older kernels, moves the parent off the pages that the device knows.
   void keep_from_children();
+  /// Avoids both of those too, but forked children then have the same pages as their parent. It
+  /// replaces the memory, and faults it in. Throws `std::bad_alloc`.
+  void share_with_children();
 
   [[nodiscard]] std::byte* data() const { return data_; }
   [[nodiscard]] std::size_t size() const { return size_; }

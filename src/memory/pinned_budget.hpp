@@ -22,6 +22,7 @@ class pinned_claim {
   pinned_claim& operator=(pinned_claim&&) = delete;
   ~pinned_claim();
 
+  [[nodiscard]] pinned_use use() const { return use_; }
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
 
  private:

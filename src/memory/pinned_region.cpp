@@ -27,8 +27,13 @@ pinned_region::pinned_region(pinned_claim claim, int device, bool write_combined
 bool pinned_region::register_own_pages() {
   driver& gpu = driver::get();
   host_pages& pages = pages_.emplace(size(), gpu.traits(device_).numa_node);
-  pages.keep_from_children();
-  pages.touch();
+  // The pool's memory is the caller's, whose forked workers may read it, as they can CUDA's own.
+  if (claim_.use() == pinned_use::pool) {
+    pages.share_with_children();
+  } else {
+    pages.keep_from_children();
+    pages.touch();
+  }
   try {
     gpu.register_host(device_, pages.data(), size());
   } catch (const error&) {

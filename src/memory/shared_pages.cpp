@@ -10,8 +10,6 @@
 
 #include "base/bytes.hpp"
 #include "base/machine.hpp"
-#include "base/numa.hpp"
-#include "base/parallel.hpp"
 #include "base/parse.hpp"
 #include "base/refuse.hpp"
 #include "base/text.hpp"
@@ -22,8 +20,7 @@ namespace hostlink::detail {
 namespace {
 
 constexpr std::string_view handle_tag = "hostlink-shared";
-// From Linux 6.1 and 4.16, which the C library's headers may predate.
-constexpr int collapse_advice = 25;
+// From Linux 4.16, which the C library's headers may predate.
 constexpr unsigned two_mib_pages = 21U << 26;
 
 /// A handle is tag:bytes:token:process:descriptor. The first three are the memfd's name.
@@ -66,15 +63,7 @@ shared_pages::shared_pages(std::size_t bytes, int node) : name_(new_name(bytes))
   if (!(huge && create(MFD_HUGETLB | two_mib_pages, huge_page_bytes)) && !create(0, page_bytes())) {
     throw io_error("memfd", text("Making {} of shared memory", size_text(bytes)));
   }
-  place_near(node, map_.data(), map_.size());
-  const auto populate = [&](std::size_t start, std::size_t length) {
-    const auto touch = [&](std::size_t at) { *static_cast<volatile std::byte*>(&map_[at]) = {}; };
-    touch(start);
-    // Most systems give shared memory huge pages only on this request.
-    if (length == huge_page_bytes) madvise(&map_[start], length, collapse_advice);
-    for (std::size_t at = start; at < start + length; at += page_bytes()) touch(at);
-  };
-  in_parallel(map_.size(), populate, node);
+  populate_shared(map_, node);
 }
 
 shared_pages::shared_pages(std::string_view handle) {

@@ -206,6 +206,20 @@ def test_a_forked_child_gets_an_error_and_can_drop_what_it_inherited():
     )
 
 
+def test_a_forked_worker_reads_a_pinned_array():
+    run_python(
+        """
+        import numpy as np, torch, hostlink
+
+        rows = hostlink.pinned_empty((64, 20_000), "f4")
+        rows[:] = np.arange(64)[:, None]
+        loader = torch.utils.data.DataLoader(rows, 8, num_workers=1, multiprocessing_context="fork")
+        assert np.array_equal(torch.cat(list(loader)), hostlink.to_host(hostlink.to_device(rows)))
+        """,
+        PYTHONWARNINGS="ignore::DeprecationWarning",
+    )
+
+
 def test_wait_for_gives_up_at_its_time_and_the_copy_goes_on():
     stream, source = new_stream(), random_array(100_000)
     device = hostlink.to_device(np.zeros_like(source))

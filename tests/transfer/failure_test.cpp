@@ -128,6 +128,27 @@ TEST(failed_enqueue, on_a_stream_that_is_gone_spares_later_copies) {
   EXPECT_TRUE(same(other.read(), values));
 }
 
+TEST(fork, the_child_has_the_same_pinned_memory_as_its_parent) {
+  IN_NEW_PROCESS("");
+  for (const std::size_t size : {std::size_t{100}, 5 * MiB}) {
+    const bytes values = pattern(size, 1);
+    pinned_buffer<std::uint8_t> pinned(size);
+    copy(pinned, values);
+    const pid_t child = fork();
+    if (child == 0) {
+      const bool whole = std::ranges::equal(pinned, values);
+      std::ranges::fill(pinned, 7);
+      _exit(whole ? 0 : 1);
+    }
+    int status = -1;
+    ASSERT_EQ(waitpid(child, &status, 0), child);
+    EXPECT_EQ(status, 0);
+    device_buffer<std::uint8_t> device(size);
+    copy(device, pinned);
+    EXPECT_TRUE(same(read(device.data(), size), bytes(size, 7)));
+  }
+}
+
 TEST(fork, the_child_gets_an_error_and_the_parent_goes_on) {
   IN_NEW_PROCESS("ASAN_OPTIONS=detect_leaks=0");  // The leak check cannot run in a forked child.
   const bytes values = pattern(3 * MiB, 1);
