@@ -13,6 +13,7 @@ namespace hostlink::detail {
 namespace status {
 inline constexpr int invalid_value = 1;
 inline constexpr int out_of_memory = 2;
+inline constexpr int not_initialized = 3;
 inline constexpr int stub_library = 34;
 inline constexpr int insufficient_driver = 35;
 inline constexpr int no_device = 100;

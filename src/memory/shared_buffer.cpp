@@ -11,6 +11,7 @@
 #include "base/refuse.hpp"
 #include "base/text.hpp"
 #include "driver/driver.hpp"
+#include "driver/status.hpp"
 #include "memory/device_frees.hpp"
 #include "memory/shared_pages.hpp"
 
@@ -40,7 +41,17 @@ shared_maps& all_shared() {
   return *instance;
 }
 
-bool pins(const shared_options& options) { return options.pin && !process::forked(); }
+/// A forked child has no CUDA, whichever library started it in the parent.
+bool pins(const shared_options& options) {
+  if (!options.pin || process::forked()) return false;
+  try {
+    driver::get();
+  } catch (const error& failure) {
+    if (failure.cuda_status() == status::not_initialized) return false;
+    throw;
+  }
+  return true;
+}
 
 std::span<std::byte> enter_shared(std::shared_ptr<shared_map> made, const shared_options& options) {
   const std::span bytes = made->pages.bytes();

@@ -3,6 +3,7 @@
 #include <hostlink/error.hpp>
 
 #include "base/refuse.hpp"
+#include "base/text.hpp"
 #include "driver/status.hpp"
 
 namespace hostlink::detail {
@@ -13,6 +14,13 @@ int count_devices(const cuda_library& cuda) {
   check_status(cuda.cuDeviceGetCount_(&count), "Counting the devices");
   if (count == 0) throw status_error(status::no_device, "Starting CUDA");
   return count;
+}
+
+[[noreturn]] void refuse_created(std::string_view user) {
+  refuse(
+      text("{} uses a context made with cuCtxCreate. hostlink works in a device's primary "
+           "context, as the CUDA runtime does.",
+           user));
 }
 
 }  // namespace
@@ -42,10 +50,26 @@ std::optional<int> contexts::current_device() {
   CUcontext context = nullptr;
   check_status(cuda_.cuCtxGetCurrent_(&context), "Finding the current device");
   if (context == nullptr) return std::nullopt;
-  return device_of(context);
+  const int device = device_under(context);
+  if (primary(device) == context) return device;
+  // Stream 0 would be the primary context's here, and so not in order with the caller's work.
+  if (is_green(nullptr)) {
+    refuse(
+        "A green context is current on the calling thread. hostlink takes that context's "
+        "streams, but must be called with the device's primary context current, or none.");
+  }
+  refuse_created("The calling thread");
 }
 
-int contexts::device_of(CUcontext context) {
+int contexts::device_of(CUstream created) {
+  CUcontext context = nullptr;
+  check_status(cuda_.cuStreamGetCtx_(created, &context), "Finding the stream's device");
+  const int device = device_under(context);
+  if (primary(device) != context && !is_green(created)) refuse_created("The stream");
+  return device;
+}
+
+int contexts::device_under(CUcontext context) {
   for (int device = 0; device < device_count(); ++device) {
     if (primary_[device].load() == context) return device;
   }
@@ -54,12 +78,15 @@ int contexts::device_of(CUcontext context) {
   const CUresult status = cuda_.cuCtxGetDevice_(&handle);
   cuda_.cuCtxPopCurrent_(nullptr);
   check_status(status, "Finding a context's device");
-  for (int device = 0; device < device_count(); ++device) {
-    if (handle_of(device) == handle && primary(device) == context) return device;
-  }
-  refuse(
-      "The stream or the calling thread uses a context made with cuCtxCreate. hostlink "
-      "works in a device's primary context, as the CUDA runtime does.");
+  int device = 0;
+  while (handle_of(device) != handle) ++device;
+  return device;
+}
+
+bool contexts::is_green(CUstream stream) const {
+  CUgreenCtx green = nullptr;
+  return cuda_.cuStreamGetGreenCtx_ != nullptr &&
+         cuda_.cuStreamGetGreenCtx_(stream, &green) == CUDA_SUCCESS && green != nullptr;
 }
 
 contexts::scope::scope(contexts& all, int device) : cuda_(all.cuda_) {

@@ -18,9 +18,10 @@ class contexts {
   [[nodiscard]] int device_count() const { return static_cast<int>(primary_.size()); }
   [[nodiscard]] CUdevice handle_of(int device) const;
   CUcontext primary(int device);
+  /// Throws if the thread has a context that is not a primary one.
   std::optional<int> current_device();
-  /// Throws unless `context` is a primary context.
-  int device_of(CUcontext context);
+  /// Throws unless the stream is in a primary context, or in a green one, which is a part of that.
+  int device_of(CUstream created);
 
   /// While it lives, a device is current and other threads' graph captures forbid nothing.
   class scope {
@@ -37,6 +38,10 @@ class contexts {
   };
 
  private:
+  int device_under(CUcontext context);
+  /// For a null stream, whether the current context is green.
+  [[nodiscard]] bool is_green(CUstream stream) const;
+
   const cuda_library& cuda_;
   std::mutex retaining_;
   std::vector<std::atomic<CUcontext>> primary_;

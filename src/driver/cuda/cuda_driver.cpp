@@ -156,11 +156,7 @@ class cuda_driver final : public driver {
     check_status(cuda_.cuStreamDestroy_(stream.handle), "Destroying a stream");
   }
 
-  int stream_device(CUstream_st* created) override {
-    CUcontext context = nullptr;
-    check_status(cuda_.cuStreamGetCtx_(created, &context), "Finding the stream's device");
-    return contexts_.device_of(context);
-  }
+  int stream_device(CUstream_st* created) override { return contexts_.device_of(created); }
 
   int stream_priority(bound_stream stream) override {
     return ask<int>(cuda_.cuStreamGetPriority_, stream);

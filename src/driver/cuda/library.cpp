@@ -22,7 +22,14 @@ Function symbol(const char* name) {
 /// Whatever stops CUDA from starting, the caller has no device.
 void check_start(int cuda_status) {
   if (cuda_status == 0) return;
-  throw error(errc::no_device, status_error(cuda_status, starting).what(), cuda_status);
+  std::string message = status_error(cuda_status, starting).what();
+  if (cuda_status == status::not_initialized) {
+    message +=
+        " The driver says this in a process that was forked after its parent started CUDA, "
+        "which does not survive a fork. Start the child with exec (in Python, the \"spawn\" "
+        "method), or fork first.";
+  }
+  throw error(errc::no_device, message, cuda_status);
 }
 
 }  // namespace
@@ -54,10 +61,13 @@ cuda_library load_cuda_library() {
 #define HOSTLINK_LOAD(name, version) load(#name, version, library.name##_);
   HOSTLINK_CUDA_FUNCTIONS(HOSTLINK_LOAD)
 #undef HOSTLINK_LOAD
-  library.cuCtxRecordEvent_ = symbol<decltype(library.cuCtxRecordEvent_)>("cuCtxRecordEvent");
+  const auto load_if_there = [&](const char* name, int version, auto& function) {
+    if (installed_driver_version() >= version) load(name, version, function);
+  };
+  load_if_there("cuStreamGetGreenCtx", 12040, library.cuStreamGetGreenCtx_);
+  load_if_there("cuCtxRecordEvent", 12050, library.cuCtxRecordEvent_);
 #if CUDA_VERSION >= 12080
-  if (installed_driver_version() >= 12080)
-    load("cuMemcpyBatchAsync", 12080, library.cuMemcpyBatchAsync_);
+  load_if_there("cuMemcpyBatchAsync", 12080, library.cuMemcpyBatchAsync_);
 #endif
   return library;
 }

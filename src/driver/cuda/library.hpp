@@ -71,6 +71,8 @@ struct cuda_library {
 #undef HOSTLINK_DECLARE
   // NOLINTEND(bugprone-macro-parentheses)
 
+  /// Null before CUDA 12.4.
+  PFN_cuStreamGetGreenCtx_v12040 cuStreamGetGreenCtx_ = nullptr;
   /// Null before CUDA 12.5.
   CUresult (*cuCtxRecordEvent_)(CUcontext, CUevent) = nullptr;
 #if CUDA_VERSION >= 12080
