@@ -13,6 +13,7 @@ add_executable(hostlink_tests
   base/settings_test.cpp
   codec/codec_test.cpp
   driver/conformance_test.cpp
+  driver/context_test.cpp
   driver/status_test.cpp
   driver/stream_test.cpp
   driver/traits_test.cpp
@@ -84,6 +85,9 @@ if(NOT HOSTLINK_SANITIZE STREQUAL thread)
   add_dependencies(hostlink_tests hostlink_cli)
   add_subdirectory(programs)
 endif()
+if(NOT HOSTLINK_SANITIZE)
+  target_sources(hostlink_tests PRIVATE cli/stand_in_test.cpp)
+endif()
 target_compile_options(hostlink_tests PRIVATE $<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O1>)
 # For io/file_system.cpp.
 target_link_options(hostlink_tests PRIVATE LINKER:--wrap=open,--wrap=pread,--wrap=pwrite,--wrap=fsync
@@ -121,15 +125,34 @@ foreach(machine IN LISTS machines)
     ENVIRONMENT HOSTLINK_DEVICE=emulated:${machine} TIMEOUT 300)
 endforeach()
 
+# The CUDA back end over the stand-in for the driver, as each driver that it plays.
+set(by_driver array_copy.* capture.* conformance.* context.* copy.* dead_context.* loading.*
+  managed.* order.* pinning.* reading.* relay.* rows.* segments.* view_of_host.* stash.takes_*)
+list(JOIN by_driver : by_driver)
+if(NOT HOSTLINK_SANITIZE)
+  foreach(driver current old_driver old_gpu no_memory_operations wsl)
+    add_test(NAME stand_in.${driver} COMMAND hostlink_tests --gtest_filter=${by_driver})
+    set_tests_properties(stand_in.${driver} PROPERTIES TIMEOUT 300
+      ENVIRONMENT "HOSTLINK_DEVICE=cuda;STAND_IN_DRIVER=${driver}"
+      ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/stand_in)
+  endforeach()
+endif()
+
 # The same tests on a GPU, in one process, since starting CUDA is slow.
 add_test(NAME gpu.all COMMAND hostlink_tests)
 add_test(NAME gpu.one_hardware_queue
   COMMAND hostlink_tests --gtest_filter=many_streams.*:random_programs.match_a_serial_run)
 set_tests_properties(gpu.all gpu.one_hardware_queue PROPERTIES
   ENVIRONMENT HOSTLINK_DEVICE=cuda SKIP_RETURN_CODE 77 RUN_SERIAL ON TIMEOUT 900)
+foreach(capability kernels stream_memory_operations batch_copy)
+  add_test(NAME gpu.without.${capability} COMMAND hostlink_tests --gtest_filter=${by_driver})
+  set_tests_properties(gpu.without.${capability} PROPERTIES SKIP_RETURN_CODE 77 RUN_SERIAL ON
+    ENVIRONMENT "HOSTLINK_DEVICE=cuda;HOSTLINK_WITHOUT=${capability}" TIMEOUT 300)
+endforeach()
 set_property(TEST gpu.one_hardware_queue APPEND PROPERTY ENVIRONMENT CUDA_DEVICE_MAX_CONNECTIONS=1)
 
 if(NOT HOSTLINK_SANITIZE)
+  add_subdirectory(stand_in)
   add_subdirectory(manual)
   add_test(NAME package COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/check.sh ${PROJECT_BINARY_DIR})
   set_tests_properties(package PROPERTIES ${emulated})

@@ -1,5 +1,3 @@
-#include <dlfcn.h>
-
 #include "support/support.hpp"
 
 namespace hostlink::test {
@@ -36,7 +34,7 @@ TEST(check, tells_sticky_faults_from_the_rest) {
 }
 
 TEST(check, says_why_there_is_no_device) {
-  const bool has_driver = dlopen("libcuda.so.1", RTLD_LAZY) != nullptr;
+  const bool has_driver = driver_symbol("cuInit") != nullptr;
   EXPECT_TRUE(holds(error_of(35).what(), has_driver ? "too old" : "No NVIDIA driver"));
   EXPECT_TRUE(holds(error_of(34).what(), "stub"));
   EXPECT_TRUE(holds(error_of(100).what(), "CUDA_VISIBLE_DEVICES"));

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "base/descriptor.hpp"
+#include "driver/cuda/library.hpp"
 #include "io/file_system.hpp"
 
 namespace hostlink::test {
@@ -261,6 +262,9 @@ TEST_F(reading, lets_progress_read_files_on_many_threads_at_once) {
 
 // A stream that is capturing cannot be waited for, so nothing tells when it has left its lane.
 TEST_F(reading, gets_back_the_lanes_that_errors_took_out_of_use) {
+  if (!emulated() && detail::installed_driver_version() < 12050) {
+    GTEST_SKIP() << "before CUDA 12.5, getting a lane back waits for the device";
+  }
   IN_NEW_PROCESS("");
   const memory device(memory_kind::device, bytes(matrix.size()));
   bytes some(8);

@@ -51,6 +51,7 @@ class mapped_file {
 };
 
 TEST(view_of_host, lets_a_kernel_read_heap_stack_static_and_file_mapped_memory) {
+  REQUIRE_KERNELS();
   const bytes values = pattern(10'001, 1);
   static std::array<std::uint8_t, 10'001> in_static;
   std::array<std::uint8_t, 10'001> on_stack{};
@@ -66,6 +67,7 @@ TEST(view_of_host, lets_a_kernel_read_heap_stack_static_and_file_mapped_memory) 
 }
 
 TEST(view_of_host, of_read_only_memory_works_or_names_the_missing_trait) {
+  REQUIRE_KERNELS();
   static constexpr std::array<std::uint8_t, 5> constants{9, 8, 7, 6, 5};
   const mapped_file file(pattern(MiB, 1), PROT_READ, MAP_SHARED);
   for (int device = 0; device < device_count(); ++device) {

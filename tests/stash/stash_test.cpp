@@ -92,7 +92,7 @@ TEST(stash, takes_and_restores_arrays_of_any_strides) {
                                   as_matrix(data, rows, true).slice(1, 0, 1000)}) {
     const bytes expected = elements_of(source);
     const stash kept({&source, 1});
-    EXPECT_LT(kept.held_bytes(), kept.nbytes() * 7 / 10);
+    EXPECT_EQ(kept.held_bytes() < kept.nbytes() * 7 / 10, gpu().may_launch(0));
     EXPECT_TRUE(same(bytes_in(kept.restore().at(0)), expected));
     for (const bool transposed : {false, true}) {
       room.where.write(room.values);

@@ -1,5 +1,5 @@
+#include <cuda.h>
 #include <cuda_runtime.h>
-#include <dlfcn.h>
 
 #include <algorithm>
 
@@ -41,6 +41,27 @@ __global__ void answer_kernel(volatile mailbox* box, std::uint32_t rounds,
     __threadfence_system();
     box->answered = round;
   }
+}
+
+template <class... Arguments>
+void call_driver(const char* name, Arguments... arguments) {
+  check(reinterpret_cast<int (*)(Arguments...)>(driver_symbol(name))(arguments...));
+}
+
+other_context make_green_context() {
+  CUdevResource all_sms{};  // NOLINT(bugprone-invalid-enum-default-initialization)
+  CUdevResource some = all_sms;
+  unsigned groups = 1;
+  CUdevResourceDesc described = nullptr;
+  CUgreenCtx green = nullptr;
+  other_context made{};
+  call_driver("cuDeviceGetDevResource", 0, &all_sms, CU_DEV_RESOURCE_TYPE_SM);
+  call_driver("cuDevSmResourceSplitByCount", &some, &groups, &all_sms, nullptr, 0U, 16U);
+  call_driver("cuDevResourceGenerateDesc", &described, &some, 1U);
+  call_driver("cuGreenCtxCreate", &green, described, 0, CU_GREEN_CTX_DEFAULT_STREAM);
+  call_driver("cuCtxFromGreenCtx", &made.context, green);
+  call_driver("cuGreenCtxStreamCreate", &made.stream, green, CU_STREAM_NON_BLOCKING, 0);
+  return made;
 }
 
 class cuda_rig final : public rig {
@@ -95,6 +116,15 @@ class cuda_rig final : public rig {
   }
 
   void set_device(int device) override { check(cudaSetDevice(device)); }
+  other_context make_context(bool green) override {
+    if (green) return make_green_context();
+    other_context made{};
+    call_driver("cuCtxCreate_v2", &made.context, 0U, 0);
+    call_driver("cuStreamCreate", &made.stream, CU_STREAM_NON_BLOCKING);
+    call_driver("cuCtxPopCurrent_v2", nullptr);
+    return made;
+  }
+
   int last_error() override { return cudaGetLastError(); }
 
   void begin_capture(stream_ref stream) override {
@@ -116,11 +146,9 @@ class cuda_rig final : public rig {
 rig* make_cuda_rig() { return new cuda_rig; }
 
 bool has_context(int device) {
-  const auto get_state = reinterpret_cast<int (*)(int, unsigned*, int*)>(
-      dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "cuDevicePrimaryCtxGetState"));
   unsigned flags = 0;
   int active = 0;
-  check(get_state(device, &flags, &active));
+  call_driver("cuDevicePrimaryCtxGetState", device, &flags, &active);
   return active != 0;
 }
 

@@ -1,4 +1,5 @@
-// What an application does with CUDA itself, on a GPU or on the emulated device.
+// What an application does with CUDA itself, on a GPU, on the emulated device, or on the stand-in
+// for the driver.
 #pragma once
 
 #include <hostlink/hostlink.hpp>
@@ -25,6 +26,12 @@ struct mailbox {
   std::uint32_t answered;
 };
 
+/// A context that is not a primary one, and a stream in it. Both live as long as the process.
+struct other_context {
+  void* context;
+  CUstream_st* stream;
+};
+
 class rig {
  public:
   static rig& get();
@@ -48,6 +55,8 @@ class rig {
   /// A stream that synchronises with the legacy stream. It lives as long as the process.
   virtual CUstream_st* blocking_stream() = 0;
   virtual void set_device(int device) = 0;
+  /// A green one, or one from `cuCtxCreate`. The emulated device has neither.
+  virtual other_context make_context(bool green) = 0;
   /// Where a whole allocation has that advice: the host first, then devices in order.
   virtual std::vector<location> advice_on(memory_range memory, advice what) = 0;
   /// `cudaGetLastError`.
@@ -57,6 +66,11 @@ class rig {
   /// Returns what launches the graph in that stream.
   virtual std::function<void()> end_capture(stream_ref stream) = 0;
 };
+
+/// What libcuda.so.1 exports under that name, or null.
+void* driver_symbol(const char* name);
+/// False on the emulated device, and on the stand-in for the driver.
+bool on_gpu();
 
 rig* make_cuda_rig();
 /// Launches a kernel with `threads` in a block, and returns the status. For a GPU only.

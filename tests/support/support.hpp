@@ -19,7 +19,11 @@
 #define REQUIRE_EMULATED() \
   if (!hostlink::emulated()) GTEST_SKIP() << "needs the emulated device"
 #define REQUIRE_GPU() \
-  if (hostlink::emulated()) GTEST_SKIP() << "needs a GPU"
+  if (!hostlink::test::on_gpu()) GTEST_SKIP() << "needs a GPU"
+#define REQUIRE_KERNELS() \
+  if (!hostlink::test::gpu().may_launch(0)) GTEST_SKIP() << "needs hostlink's kernels"
+#define REQUIRE_DRIVER() \
+  if (hostlink::emulated()) GTEST_SKIP() << "needs a GPU, or the stand-in for its driver"
 
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define REQUIRE_NO_SANITIZER() GTEST_SKIP() << "needs more memory than a sanitizer leaves"

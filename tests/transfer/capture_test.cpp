@@ -26,6 +26,7 @@ TEST(capture, pinned_copies_replay_with_the_bytes_of_the_moment) {
 }
 
 TEST(capture, strided_converted_and_many_small_copies_replay_but_rows_are_refused) {
+  REQUIRE_KERNELS();
   pinned_buffer<std::uint8_t> input(4096);
   const memory device(memory_kind::device, bytes(4096));
   const array_ref columns(input.data(), {16, 128}, {{256, 1}});

@@ -125,5 +125,26 @@ TEST(segments, are_all_checked_before_any_is_written) {
   EXPECT_EQ(device.read(), bytes(100));
 }
 
+// Enough of them for the batch call, and each too large for a kernel's list.
+TEST(segments, four_large_ones_in_registered_memory_arrive_and_so_does_a_view_of_it) {
+  const bytes values = pattern(16 * MiB, 1);
+  pinned_buffer<std::uint8_t> host(values.size());
+  device_buffer<std::uint8_t> device(values.size());
+  copy(host, values);
+  EXPECT_EQ(kind_of(array_ref(host.data(), {16 << 20})), memory_kind::pinned);
+  std::vector<segment> parts;
+  for (std::size_t at = 0; at < values.size(); at += 4 * MiB) {
+    parts.push_back({device.data() + at, host.data() + at, 2 * MiB});
+  }
+  copy(parts);
+  for (std::size_t at = 0; at < values.size(); at += 4 * MiB) {
+    EXPECT_TRUE(
+        same(read(device.data() + at, 2 * MiB), bytes(&values[at], &values[at + (2 * MiB)])));
+  }
+  bytes viewed(values.size());
+  copy(viewed.data(), gpu().mapped_address(0, host.data()), values.size());
+  EXPECT_TRUE(same(viewed, values));
+}
+
 }  // namespace
 }  // namespace hostlink::test
