@@ -19,6 +19,7 @@ namespace hostlink::inject {
   X(cuptiGetResultString)                       \
   X(cuptiGetStreamIdEx)                         \
   X(cuptiGetTimestamp)                          \
+  X(cuptiGetVersion)                            \
   X(cuptiSubscribe)
 
 struct cupti_library {

@@ -6,10 +6,12 @@
 //   stream STREAM default|blocking            Others do not synchronise with the default stream.
 //   name ID TEXT
 //   kernel START END DEVICE STREAM ID
-//   copy START END DEVICE STREAM WAY MEMORY BYTES CORRELATION
+//   copy START END DEVICE STREAM WAY MEMORY BYTES CORRELATION [COUNT]
+//                                             The device may make several copies of a batch as one.
 //   call START END THREAD KIND CORRELATION
-//   fault START END DEVICE BYTES              Managed memory: a fault, or a migration that one
-//   caused. dropped COUNT end
+//   fault START END DEVICE BYTES              Managed memory: a fault, or a migration for one.
+//   dropped COUNT
+//   end
 #pragma once
 
 #include <sys/socket.h>

@@ -6,6 +6,7 @@
 
 #include <cerrno>
 #include <cstdlib>
+#include <cstring>
 #include <memory>
 
 namespace hostlink::inject {
@@ -61,6 +62,16 @@ const Record& as(const CUpti_Activity& record) {
   return reinterpret_cast<const Record&>(record);
 }
 
+/// The field that CUPTI 12.8 added to a copy's record, which older headers lack.
+std::uint64_t copies_in(const CUpti_Activity& record) {
+  std::uint64_t count = 0;
+  std::memcpy(&count, &as<CUpti_ActivityMemcpy5>(record) + 1, sizeof count);
+  return std::max<std::uint64_t>(count, 1);
+}
+#if CUPTI_API_VERSION >= 26
+static_assert(offsetof(CUpti_ActivityMemcpy6, copyCount) == sizeof(CUpti_ActivityMemcpy5));
+#endif
+
 }  // namespace
 
 trace_sender::trace_sender() {
@@ -93,11 +104,11 @@ void trace_sender::send() {
 }
 
 template <class Copy>
-void trace_sender::add_copy(const Copy& copy) {
+void trace_sender::add_copy(const Copy& copy, std::uint64_t count) {
   line("copy", +copy.start, +copy.end, +copy.deviceId, +copy.streamId,
        name_in(way_names, way_of(copy.copyKind)),
        name_in(memory_names, std::min(memory_of(copy.srcKind), memory_of(copy.dstKind))),
-       +copy.bytes, +copy.correlationId);
+       +copy.bytes, +copy.correlationId, count);
 }
 
 void trace_sender::add_kernel(const CUpti_ActivityKernel9& kernel) {
@@ -121,10 +132,10 @@ void trace_sender::add_fault(const CUpti_ActivityUnifiedMemoryCounter2& counter)
 void trace_sender::add(const CUpti_Activity& record) {
   switch (record.kind) {
     case CUPTI_ACTIVITY_KIND_MEMCPY:
-      add_copy(as<CUpti_ActivityMemcpy5>(record));
+      add_copy(as<CUpti_ActivityMemcpy5>(record), counts_batches_ ? copies_in(record) : 1);
       break;
     case CUPTI_ACTIVITY_KIND_MEMCPY2:
-      add_copy(as<CUpti_ActivityMemcpyPtoP4>(record));
+      add_copy(as<CUpti_ActivityMemcpyPtoP4>(record), 1);
       break;
     case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL:
       add_kernel(as<CUpti_ActivityKernel9>(record));

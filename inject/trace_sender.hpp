@@ -26,6 +26,7 @@ class trace_sender {
   void watch(CUpti_ActivityKind api, CUpti_CallbackId function, call_kind kind) {
     calls_[{api, function}] = kind;
   }
+  void expect_version(std::uint32_t of_cupti) { counts_batches_ = of_cupti >= 26; }  // CUDA 12.8
   void add(const CUpti_Activity& record);
 
   template <class... Fields>
@@ -43,10 +44,11 @@ class trace_sender {
   void append(std::string_view text);
   void append(std::integral auto number) { append(std::to_string(number)); }
   template <class Copy>
-  void add_copy(const Copy& copy);
+  void add_copy(const Copy& copy, std::uint64_t count);
   void add_kernel(const CUpti_ActivityKernel9& kernel);
   void add_fault(const CUpti_ActivityUnifiedMemoryCounter2& counter);
 
+  bool counts_batches_ = false;
   int socket_ = -1;
   unsigned long inode_ = 0;
   std::string pending_;

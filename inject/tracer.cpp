@@ -162,6 +162,9 @@ void start() {
   const cupti_library& cupti = state->cupti;
   CUpti_SubscriberHandle subscriber = nullptr;
   check(cupti.cuptiSubscribe(&subscriber, on_new_context, nullptr), "Starting CUPTI");
+  std::uint32_t version = 0;
+  check(cupti.cuptiGetVersion(&version), "Starting CUPTI");
+  state->out.expect_version(version);
   std::uint64_t now = 0;
   check(cupti.cuptiGetTimestamp(&now), "Starting CUPTI");
   say("process", now, command_line());

@@ -22,8 +22,10 @@ void process_analysis::note_stream(std::uint32_t stream, bool is_default) {
 
 void process_analysis::add(const trace_event& event) {
   if (event.what == trace_event::kind::copy) {
-    const std::uint64_t least = std::ranges::upper_bound(size_classes, event.bytes)[-1];
-    totals_.copies[{event.way, event.memory, least}].add(event.bytes, event.seconds());
+    const std::uint64_t least =
+        std::ranges::upper_bound(size_classes, event.bytes / event.copies)[-1];
+    totals_.copies[{event.way, event.memory, least}].add(event.bytes, event.seconds(),
+                                                         event.copies);
   }
   if (event.what != trace_event::kind::call) {
     const interval before = active_.value_or(event);
@@ -114,18 +116,19 @@ void process_analysis::settle_copy(const trace_event& copy, const device_time& d
     const double exposed =
         spent - std::min(spent, device.compute.seconds_within(
                                     {copy.end - std::llround(spent * 1e9), copy.end}));
-    totals_.tiny.add(copy.bytes, spent);
+    totals_.tiny.add(copy.bytes, spent, copy.copies);
     totals_.tiny.saving += std::max(0.0, exposed - on_link);
     return;
   }
   double exposed = copy.seconds() - device.compute.seconds_within(copy);
   if (copy.memory == copy_memory::pageable) {
     const double staged = (bytes / totals_.model.staged) + tuning::staged_call_seconds;
-    totals_.pageable.add(copy.bytes, copy.seconds());
+    totals_.pageable.add(copy.bytes, copy.seconds(), copy.copies);
     totals_.pageable.saving += std::clamp(copy.seconds() - staged, 0.0, std::max(exposed, 0.0));
     exposed = std::min(exposed, staged);
   }
-  if (exposed_time* tied = exposed_in(copy.track)) tied->copies.add(copy.bytes, exposed);
+  if (exposed_time* tied = exposed_in(copy.track))
+    tied->copies.add(copy.bytes, exposed, copy.copies);
 }
 
 process_analysis::exposed_time* process_analysis::exposed_in(std::uint32_t stream) {

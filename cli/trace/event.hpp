@@ -28,6 +28,7 @@ struct trace_event : interval {
   std::uint32_t track = 0;  ///< The stream, or a call's thread.
   std::uint32_t correlation = 0;
   std::uint64_t bytes = 0;
+  std::uint64_t copies = 1;  ///< How many copies of a batch have those bytes between them.
   copy_way way = copy_way::upload;
   copy_memory memory = copy_memory::device;
   call_kind call = call_kind::copy;

@@ -106,6 +106,8 @@ bool process_reader::read_event(std::string_view word, fields& line) {
     event.memory = line.choice<copy_memory>(inject::memory_names);
     event.bytes = line.number<std::uint64_t>();
     event.correlation = small();
+    if (!line.rest().empty())
+      event.copies = std::max<std::uint64_t>(line.number<std::uint64_t>(), 1);
     label =
         detail::text("{}, {}, {}", name_in(inject::way_names, event.way),
                      name_in(inject::memory_names, event.memory), detail::size_text(event.bytes));

@@ -17,8 +17,8 @@ struct tally {
   std::uint64_t bytes = 0;
   double seconds = 0;
 
-  void add(std::uint64_t more_bytes, double more_seconds) {
-    ++count;
+  void add(std::uint64_t more_bytes, double more_seconds, std::uint64_t more = 1) {
+    count += more;
     bytes += more_bytes;
     seconds += more_seconds;
   }

@@ -134,6 +134,14 @@ TEST_F(described_trace, tells_a_loop_from_setting_up_and_tearing_down) {
   EXPECT_EQ(run.totals.calls.at(static_cast<std::size_t>(cli::call_kind::pin)).count, 10U);
 }
 
+TEST_F(described_trace, counts_each_copy_of_a_batch_by_its_own_size) {
+  reader.feed(text("copy {} 0 20 upload pinned {} 1 8\n", span(0, 1000), 16 * MiB));
+  reader.finish();
+  const cli::tally& batch =
+      run.totals.copies.at({cli::copy_way::upload, cli::copy_memory::pinned, 64 * KiB});
+  EXPECT_EQ(std::pair(batch.count, batch.bytes), std::pair(8UL, 16 * MiB));
+}
+
 TEST_F(described_trace, that_is_long_keeps_exact_counts_and_a_small_picture) {
   run.picture.emplace();
   constexpr std::size_t rounds = (detail::tuning::trace_window_events / 2) + 1000;
