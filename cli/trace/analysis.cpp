@@ -84,6 +84,9 @@ void process_analysis::settle_call(const trace_event& call, const coverage& busy
   std::int64_t& busy_until = thread_busy_until_[call.track];
   if (call.end <= busy_until) return;  // The driver's part of a call of the runtime.
   busy_until = call.end;
+  const auto in_call = [&](const auto& thread) { return thread.second > call.start; };
+  threads_at_once_ =
+      std::max<std::uint64_t>(threads_at_once_, std::ranges::count_if(thread_busy_until_, in_call));
   totals_.calls.at(static_cast<std::size_t>(call.call)).add(0, call.seconds());
   if (call.call == call_kind::copy || call.call == call_kind::wait) return;
 
@@ -140,6 +143,7 @@ process_analysis::exposed_time* process_analysis::exposed_in(std::uint32_t strea
 void process_analysis::finish() {
   settle(pending_.size());
   model_load_.end_run();
+  totals_.threads_at_once += threads_at_once_;
   if (active_) totals_.active_seconds += active_->seconds();
 
   // Two blocking streams can overlap, so one side or the other must be in the default stream.

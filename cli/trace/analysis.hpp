@@ -51,6 +51,7 @@ class process_analysis {
   std::optional<interval> active_;
   std::map<std::uint32_t, bool> tied_streams_;
   std::unordered_map<std::uint32_t, std::int64_t> thread_busy_until_;
+  std::uint64_t threads_at_once_ = 0;
   std::unordered_map<std::uint32_t, double> copy_calls_;  // By correlation, for one window.
   exposed_time in_default_;
   exposed_time in_blocking_;

@@ -71,6 +71,12 @@ std::vector<std::string> caveats_of(const trace_totals& totals) {
         "moments of work may be missing.",
         totals.incomplete_count));
   }
+  if (totals.threads_at_once > 1) {
+    notes.push_back(
+        text("Up to {} threads were in CUDA's calls at once. The times of calls and copies, and "
+             "the savings, are sums over threads, so they can exceed the length of the run.",
+             totals.threads_at_once));
+  }
   if (totals.dropped > 0)
     notes.push_back(
         text("{} records were lost or unfinished, and are not counted.", totals.dropped));
@@ -182,6 +188,7 @@ std::string as_json(const trace_result& result) {
     document["host_blocked"][std::string(inject::call_names.at(kind))] = {
         {"count", each.count}, {"seconds", each.seconds}};
   }
+  document["threads_at_once"] = totals.threads_at_once;
   document["time"] = {{"active_seconds", totals.active_seconds},
                       {"compute_seconds", totals.compute_seconds},
                       {"link_seconds", totals.link_seconds},

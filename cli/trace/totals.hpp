@@ -60,6 +60,8 @@ struct trace_totals {
   std::map<std::tuple<copy_way, copy_memory, std::uint64_t>, tally> copies;
   std::map<std::string, tally> kernels;
   std::array<tally, inject::call_names.size()> calls;
+  /// The most threads that were in those calls at once in each process, summed over the processes.
+  std::uint64_t threads_at_once = 0;
 
   // Summed over processes and devices.
   double active_seconds = 0;  ///< From a process's first work on a GPU to its last.

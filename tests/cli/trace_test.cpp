@@ -6,6 +6,7 @@
 #include "cli/command.hpp"
 #include "trace/findings.hpp"
 #include "trace/recording.hpp"
+#include "trace/report.hpp"
 
 namespace hostlink::test {
 namespace {
@@ -140,6 +141,19 @@ TEST_F(described_trace, counts_each_copy_of_a_batch_by_its_own_size) {
   const cli::tally& batch =
       run.totals.copies.at({cli::copy_way::upload, cli::copy_memory::pinned, 64 * KiB});
   EXPECT_EQ(std::pair(batch.count, batch.bytes), std::pair(8UL, 16 * MiB));
+}
+
+TEST_F(described_trace, says_that_times_are_sums_once_two_threads_are_in_calls_together) {
+  const auto report_after = [&](std::int64_t second_start) {
+    cli::recording own;
+    cli::process_reader of_own(own, 42);
+    of_own.feed(text("process 1 program\ncall {} 1 copy 1\ncall {} 2 copy 2\n", span(0, 10),
+                     span(second_start, 10)));
+    of_own.finish();
+    return as_table({{"program"}, {}, own.totals});
+  };
+  EXPECT_FALSE(holds(report_after(10), "threads"));
+  EXPECT_TRUE(holds(report_after(9), "Up to 2 threads"));
 }
 
 TEST_F(described_trace, that_is_long_keeps_exact_counts_and_a_small_picture) {
