@@ -26,6 +26,7 @@ add_library(hostlink_commands OBJECT
   trace/sketch.cpp
   trace/timeline_file.cpp
   wrap/child.cpp
+  wrap/preload.cpp
   wrap/witness.cpp)
 target_include_directories(hostlink_commands PUBLIC . ${PROJECT_SOURCE_DIR}/inject)
 file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/hostlink)

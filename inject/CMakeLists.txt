@@ -28,6 +28,9 @@ target_compile_options(hostlink_preload PRIVATE
   -O2 -foptimize-sibling-calls -fno-exceptions -fno-threadsafe-statics)
 target_link_options(hostlink_preload PRIVATE LINKER:-Bsymbolic)
 
+hostlink_injected(hostlink_trace_hooks "_exit; _Exit; cupti*; hostlink_trace_hooks" trace_hooks.cpp)
+target_compile_options(hostlink_trace_hooks PRIVATE -fno-exceptions)
+
 find_path(CUPTI_INCLUDE_DIR cupti.h HINTS ${CUDAToolkit_INCLUDE_DIRS}
   ${CUDAToolkit_BIN_DIR}/../extras/CUPTI/include)
 if(CUPTI_INCLUDE_DIR)

@@ -7,6 +7,7 @@ namespace hostlink::inject {
 
 #define HOSTLINK_CUPTI_FUNCTIONS(X)             \
   X(cuptiActivityConfigureUnifiedMemoryCounter) \
+  X(cuptiActivityDisable)                       \
   X(cuptiActivityEnable)                        \
   X(cuptiActivityEnableDriverApi)               \
   X(cuptiActivityEnableRuntimeApi)              \
@@ -20,7 +21,8 @@ namespace hostlink::inject {
   X(cuptiGetStreamIdEx)                         \
   X(cuptiGetTimestamp)                          \
   X(cuptiGetVersion)                            \
-  X(cuptiSubscribe)
+  X(cuptiSubscribe)                             \
+  X(cuptiUnsubscribe)
 
 struct cupti_library {
   // NOLINTBEGIN(bugprone-macro-parentheses)

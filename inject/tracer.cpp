@@ -1,7 +1,10 @@
 // What the driver loads into each process under `hostlink trace`, when CUDA starts there.
+#include <dlfcn.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <csignal>
 #include <cstdlib>
 #include <fstream>
@@ -12,10 +15,39 @@
 
 #include "base/tuning.hpp"
 #include "cupti_library.hpp"
+#include "trace_hooks.hpp"
 #include "trace_sender.hpp"
 
 namespace hostlink::inject {
 namespace {
+
+constexpr std::array device_activities{CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMCPY2,
+                                       CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL,
+                                       CUPTI_ACTIVITY_KIND_STREAM};
+constexpr const char* other_profiler =
+    "Another profiler is attached to this process, and CUPTI serves only one. Run without it.";
+
+/// Wakes one thread, from anywhere, a signal handler included.
+class bell {
+ public:
+  bell() { sem_init(&rung_, 0, 0); }
+
+  void ring() { sem_post(&rung_); }
+  bool wait_for(std::chrono::nanoseconds patience) {
+    const auto end = (std::chrono::system_clock::now() + patience).time_since_epoch();
+    const auto seconds = std::chrono::floor<std::chrono::seconds>(end);
+    const timespec until{seconds.count(), (end - seconds).count()};
+    while (sem_timedwait(&rung_, &until) != 0) {
+      if (errno != EINTR) return false;
+    }
+    return true;
+  }
+
+ private:
+  sem_t rung_{};
+};
+
+using call_switch = CUptiResult (*)(CUpti_CallbackId, std::uint8_t);
 
 /// Leaked, since CUPTI may call in while the process exits.
 struct tracing {
@@ -23,7 +55,11 @@ struct tracing {
   trace_sender out;
   pid_t process = getpid();
   std::mutex flushing;
-  bool ended = false;
+  std::atomic<bool> ended{false};
+  bell exiting;
+  bell flushed;
+  CUpti_SubscriberHandle subscriber = nullptr;
+  std::vector<std::pair<call_switch, CUpti_CallbackId>> watched_calls;
 };
 tracing* state = nullptr;
 
@@ -37,8 +73,7 @@ void say(std::string_view word, const Fields&... fields) {
 void check(CUptiResult result, const std::string& action) {
   if (result == CUPTI_SUCCESS) return;
   if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED) {
-    throw std::runtime_error(
-        "Another profiler is attached to this process, and CUPTI serves only one. Run without it.");
+    throw std::runtime_error(other_profiler);
   }
   const char* words = "an unknown error";
   state->cupti.cuptiGetResultString(result, &words);
@@ -84,8 +119,7 @@ std::optional<call_kind> kind_of_call(std::string_view name) {
 }
 
 // One by one, so that launches, which are the most of a program's calls, cost nothing more.
-void watch_calls(CUpti_CallbackDomain domain, CUpti_ActivityKind api,
-                 CUptiResult (*enable)(CUpti_CallbackId, std::uint8_t)) {
+void watch_calls(CUpti_CallbackDomain domain, CUpti_ActivityKind api, call_switch enable) {
   constexpr CUpti_CallbackId beyond_any_version = 2000;
   for (CUpti_CallbackId function = 1; function < beyond_any_version; ++function) {
     const char* name = nullptr;
@@ -95,6 +129,7 @@ void watch_calls(CUpti_CallbackDomain domain, CUpti_ActivityKind api,
     if (const auto kind = kind_of_call(name)) {
       state->out.watch(api, function, *kind);
       check(enable(function, 1), "Watching CUDA's calls");
+      state->watched_calls.emplace_back(enable, function);
     }
   }
 }
@@ -131,23 +166,47 @@ void CUPTIAPI on_new_context(void* /*own*/, CUpti_CallbackDomain /*domain*/,
   }
 }
 
-/// So that a crash loses little.
-void flush_now_and_then() {
-  pthread_setname_np(pthread_self(), "hostlink-trace");
-  for (;;) {
-    std::this_thread::sleep_for(detail::tuning::trace_flush_period);
-    const std::lock_guard lock(state->flushing);
-    if (state->ended) return;
-    state->cupti.cuptiActivityFlushAll(0);
-  }
-}
-
 void finish() {
   if (getpid() != state->process) return;
   const std::lock_guard lock(state->flushing);
-  state->ended = true;
+  if (state->ended.load()) return;
   state->cupti.cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
   say("end");
+  state->ended = true;
+}
+
+/// Flushes now and then, so that a crash loses little, and for the last time when it is asked.
+void keep_flushing() {
+  pthread_setname_np(pthread_self(), "hostlink-trace");
+  while (!state->exiting.wait_for(detail::tuning::trace_flush_period)) {
+    const std::lock_guard lock(state->flushing);
+    if (!state->ended.load()) state->cupti.cuptiActivityFlushAll(0);
+  }
+  finish();
+  state->flushed.ring();
+}
+
+// The calling thread may have been interrupted while it held a lock that flushing needs.
+void finish_in_time() {
+  if (getpid() != state->process || state->ended.load()) return;
+  state->exiting.ring();
+  state->flushed.wait_for(detail::tuning::trace_exit_patience);
+}
+
+/// Gives CUPTI up, so that the program's own profile is what it would be without `trace`.
+void leave_to_profiler() {
+  if (getpid() != state->process) return;
+  say("problem",
+      "The program started a profiler of its own, such as torch.profiler. CUPTI serves only one, "
+      "so the trace of that process ends there.");
+  finish();
+  const cupti_library& cupti = state->cupti;
+  for (const auto& [enable, function] : state->watched_calls) enable(function, 0);
+  for (const auto kind : device_activities) cupti.cuptiActivityDisable(kind);
+  cupti.cuptiActivityDisable(CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER);
+  // What was recorded meanwhile would reach the other profiler in a buffer that is not its own.
+  cupti.cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+  cupti.cuptiUnsubscribe(state->subscriber);
 }
 
 std::string command_line() {
@@ -158,17 +217,19 @@ std::string command_line() {
 }
 
 void start() {
+  // Null in a program that dropped LD_PRELOAD.
+  auto* hooks = static_cast<trace_hooks*>(dlsym(RTLD_DEFAULT, trace_hooks_symbol));
+  if (hooks != nullptr && hooks->has_profiler.load()) throw std::runtime_error(other_profiler);
   state->cupti = load_cupti();
   const cupti_library& cupti = state->cupti;
-  CUpti_SubscriberHandle subscriber = nullptr;
-  check(cupti.cuptiSubscribe(&subscriber, on_new_context, nullptr), "Starting CUPTI");
+  check(cupti.cuptiSubscribe(&state->subscriber, on_new_context, nullptr), "Starting CUPTI");
   std::uint32_t version = 0;
   check(cupti.cuptiGetVersion(&version), "Starting CUPTI");
   state->out.expect_version(version);
   std::uint64_t now = 0;
   check(cupti.cuptiGetTimestamp(&now), "Starting CUPTI");
   say("process", now, command_line());
-  check(cupti.cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_RESOURCE,
+  check(cupti.cuptiEnableCallback(1, state->subscriber, CUPTI_CB_DOMAIN_RESOURCE,
                                   CUPTI_CBID_RESOURCE_CONTEXT_CREATED),
         "Starting CUPTI");
   check(cupti.cuptiActivityRegisterCallbacks(give_buffer, take_buffer), "Starting CUPTI");
@@ -176,8 +237,7 @@ void start() {
               cupti.cuptiActivityEnableRuntimeApi);
   watch_calls(CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_ACTIVITY_KIND_DRIVER,
               cupti.cuptiActivityEnableDriverApi);
-  for (const auto kind : {CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMCPY2,
-                          CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_STREAM}) {
+  for (const auto kind : device_activities) {
     check(cupti.cuptiActivityEnable(kind), "Watching the device");
   }
   std::atexit(finish);
@@ -187,8 +247,11 @@ void start() {
   sigset_t before;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
-  std::thread(flush_now_and_then).detach();
+  std::thread(keep_flushing).detach();
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  if (hooks == nullptr) return;
+  hooks->before_exit = finish_in_time;
+  hooks->before_profiler = leave_to_profiler;
 }
 
 }  // namespace

@@ -1,6 +1,5 @@
 #include "run/command.hpp"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -11,6 +10,7 @@
 #include "base/text.hpp"
 #include "base/tuning.hpp"
 #include "run_protocol.hpp"
+#include "wrap/preload.hpp"
 #include "wrap/report.hpp"
 
 namespace hostlink::cli {
@@ -20,11 +20,6 @@ using inject::run_counters;
 
 constexpr std::array<std::string_view, inject::outcome_count> outcome_keys{
     "handled", "small", "not_pageable", "capturing", "other"};
-
-/// Other processes reach it for as long as this one lives.
-std::string path_for_others(const detail::descriptor& file) {
-  return detail::text("/proc/{}/fd/{}", getpid(), file.get());
-}
 
 const run_counters& new_counters(const detail::descriptor& file) {
   void* map =
@@ -84,20 +79,11 @@ ending run_rerouted(const wrap_options& options) {
   const auto file = detail::descriptor::adopt(memfd_create("hostlink-run", MFD_CLOEXEC));
   const run_counters& counters = new_counters(file);
 
-  std::string preload = companion_library("libhostlink_preload.so");
-  const detail::descriptor library(preload, O_RDONLY);
-  // The loader splits its list at these, and has no way to quote them.
-  if (preload.find_first_of(" :$") != std::string::npos) preload = path_for_others(library);
-  if (const std::string others = environment_variable("LD_PRELOAD"); !others.empty()) {
-    preload = others + ":" + preload;
-  }
+  const preloaded_library library("libhostlink_preload.so");
   const ending end = run_child(
       options.command,
-      {{"LD_PRELOAD", preload},
-       // AddressSanitizer would abort, since its runtime is no longer the first.
-       {"ASAN_OPTIONS", "verify_asan_link_order=0:" + environment_variable("ASAN_OPTIONS")},
-       {inject::engine_variable, companion_library("libhostlink_engine.so")},
-       {inject::counters_variable, path_for_others(file)}});
+      library.added_to({{inject::engine_variable, companion_library("libhostlink_engine.so")},
+                        {inject::counters_variable, path_for_others(file)}}));
   return reported(end, [&] {
     output.write(options.json ? json_text(run_document(counters, options, end))
                               : run_summary(counters));

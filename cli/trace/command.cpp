@@ -8,6 +8,7 @@
 #include "info/pci_link.hpp"
 #include "trace/listener.hpp"
 #include "trace/report.hpp"
+#include "wrap/preload.hpp"
 #include "wrap/report.hpp"
 
 namespace hostlink::cli {
@@ -35,6 +36,7 @@ ending run_traced(const wrap_options& options) {
                      injection_variable, other));
   }
   const std::string tracer = companion_library("libhostlink_tracer.so");
+  const preloaded_library hooks("libhostlink_trace_hooks.so");
   result_file output(options.output);
   std::optional<result_file> page;
   recording run;
@@ -48,7 +50,8 @@ ending run_traced(const wrap_options& options) {
   trace_listener listener(run);
   std::thread serving;
   const ending end = run_child(
-      options.command, {{injection_variable, tracer}, {inject::socket_variable, listener.name()}},
+      options.command,
+      hooks.added_to({{injection_variable, tracer}, {inject::socket_variable, listener.name()}}),
       [&] { serving = std::thread([&] { listener.serve(); }); });
   listener.stop();
   serving.join();

@@ -66,10 +66,10 @@ std::vector<finding> plain_findings(const trace_totals& totals) {
 std::vector<std::string> caveats_of(const trace_totals& totals) {
   std::vector<std::string> notes = totals.problems;
   if (totals.incomplete_count > 0) {
-    notes.push_back(text(
-        "{} of the processes crashed, skipped the exit handlers or outlived the command. The last "
-        "moments of work may be missing.",
-        totals.incomplete_count));
+    notes.push_back(
+        text("{} of the processes crashed, were killed or outlived the command. The last "
+             "moments of work may be missing.",
+             totals.incomplete_count));
   }
   if (totals.threads_at_once > 1) {
     notes.push_back(

@@ -307,6 +307,8 @@ inline constexpr std::size_t rerouted_bytes = 4 * MiB;
 /// One of CUPTI's buffers, and how often they are sent: what a crash loses, against interruptions.
 inline constexpr std::size_t trace_buffer_bytes = 1 * MiB;
 inline constexpr std::chrono::milliseconds trace_flush_period{100};
+/// How long `_exit` waits for the last records: their loss, against a program that seems to hang.
+inline constexpr std::chrono::seconds trace_exit_patience{2};
 /// How many of a process's events are compared with one another: accuracy, against memory.
 inline constexpr std::size_t trace_window_events = 1 << 18;
 /// Below this size a copy's time is mostly that of its call, which is at most the second.

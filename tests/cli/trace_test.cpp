@@ -150,7 +150,7 @@ TEST_F(described_trace, says_that_times_are_sums_once_two_threads_are_in_calls_t
     of_own.feed(text("process 1 program\ncall {} 1 copy 1\ncall {} 2 copy 2\n", span(0, 10),
                      span(second_start, 10)));
     of_own.finish();
-    return as_table({{"program"}, {}, own.totals});
+    return cli::as_table({{"program"}, {}, own.totals});
   };
   EXPECT_FALSE(holds(report_after(10), "threads"));
   EXPECT_TRUE(holds(report_after(9), "Up to 2 threads"));
@@ -213,6 +213,32 @@ TEST(trace_command, names_the_one_planted_fault_and_counts_every_byte) {
     EXPECT_TRUE(run.result.out.starts_with(run.bytes_copied())) << run.result.out << run.report;
     EXPECT_EQ(run.report.at("processes").at(0).at("complete"), true);
   }
+}
+
+/// The report on programs/fake_traced.cpp, which must end with `status`.
+nlohmann::json trace_of_steps(const std::string& steps, int status) {
+  const command_result result =
+      run_hostlink(text("trace --json -- {} {}", test_program("fake_traced"), steps),
+                   "HOSTLINK_CUPTI=" + test_program("libfake_cupti.so"));
+  EXPECT_EQ(result.status, status) << result.err;
+  return nlohmann::json::parse(result.err);
+}
+
+TEST(trace_command, keeps_the_records_of_a_process_that_skips_its_exit_handlers) {
+  for (const char* steps :
+       {"fork start batch _exit", "start batch _Exit", "start batch fork _exit"}) {
+    auto report = trace_of_steps(steps, 3);
+    EXPECT_EQ(report["copies"][0]["count"], 8) << steps;
+    EXPECT_EQ(report["processes"][0]["complete"], true) << steps;
+  }
+}
+
+TEST(trace_command, gives_way_to_the_programs_own_profiler_and_says_so) {
+  auto report = trace_of_steps("start batch profile batch", 0);
+  EXPECT_EQ(report["copies"][0]["count"], 8);
+  EXPECT_TRUE(holds(report["problems"].dump(), "a profiler of its own"));
+  EXPECT_TRUE(
+      holds(trace_of_steps("profile start batch", 0)["problems"].dump(), "Another profiler"));
 }
 
 TEST(trace_command, reports_what_it_has_after_a_crash) {

@@ -170,12 +170,13 @@ def test_run_works_from_a_folder_that_the_loader_cannot_name(tmp_path):
     assert "libstdc++" not in result.stdout
 
 
-def test_run_starts_a_program_that_has_address_sanitizer(tmp_path):
+@both
+def test_a_program_that_has_address_sanitizer_starts(wrapper, tmp_path):
     code = "int main(int count, char** _) { char one[1] = {5}; return one[count - 1]; }"
     program = compiled(tmp_path, "checked", code, "-fsanitize=address")
     own = {"env": {**os.environ, "ASAN_OPTIONS": "exitcode=9:detect_leaks=0"}}
-    assert hostlink_command("run", "--", program, **own).returncode == 5
-    assert hostlink_command("run", "--", program, "overrun", **own).returncode == 9
+    assert hostlink_command(wrapper, "--", program, **own).returncode == 5
+    assert hostlink_command(wrapper, "--", program, "overrun", **own).returncode == 9
 
 
 def test_run_keeps_a_programs_own_stand_in_for_dlsym(tmp_path):
