@@ -36,7 +36,7 @@ void use_measurements(const json& bench, bool keep_gpu, planned_machine& machine
   if (field(bench, "command", &json::is_string, "text") != "bench") {
     throw std::runtime_error("It is another command's result.");
   }
-  if (const json& version = field(bench, "schema_version", &json::is_number, "a number");
+  if (const json version = field(bench, "schema_version", &json::is_number, "a number");
       version != 1) {
     throw std::runtime_error(text("Its schema version is {}; update hostlink.", version.dump()));
   }

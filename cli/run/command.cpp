@@ -64,8 +64,8 @@ json run_document(const run_counters& counters, const wrap_options& options, con
   for (std::size_t index = 0; index < outcome_keys.size(); ++index) {
     const run_counters::tally& each = counters.by_outcome.at(index);
     const std::string key(outcome_keys.at(index));
-    (index == 0 ? document[key] : document["passed"][key]) = {{"copies", each.copies.load()},
-                                                              {"bytes", each.bytes.load()}};
+    json& entry = index == 0 ? document[key] : document["passed"][key];
+    entry = {{"copies", each.copies.load()}, {"bytes", each.bytes.load()}};
   }
   document["passed"]["other"]["cause"] = counters.has_cause ? json(cause_in(counters)) : json();
   return document;
