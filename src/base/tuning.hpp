@@ -57,6 +57,9 @@ inline constexpr std::size_t inline_host_bytes = 256 * KiB;
 /// upload from this size on runs long enough for the ring to settle in the shared cache; a smaller
 /// one is stored to memory.
 inline constexpr std::size_t cached_upload_bytes = 256 * MiB;
+/// A core copies half as fast again with streaming stores, but the device then reads memory, which
+/// is slower than the link. With fewer workers than this, the cores are the limit.
+inline constexpr int caching_workers = 7;
 /// From this size, and with this many workers, they push what they write to the shared cache. With
 /// fewer, the time that it takes them is more than the device gains.
 inline constexpr std::size_t demoted_upload_bytes = 2 * MiB;

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/tuning.hpp"
 #include "staging/method.hpp"
 
 namespace hostlink::detail {
@@ -34,8 +35,8 @@ struct plan_context {
   method_policy policy{};
   /// For benchmarks and tests: this route is taken wherever it can serve at all.
   std::optional<route> forced_route = std::nullopt;
-  /// Whether the workers are many, and the CPU can push lines to its shared cache.
-  bool demotes = false;
+  int workers = tuning::max_default_workers;
+  bool can_demote = false;  ///< Whether the CPU can push lines to its shared cache.
   /// Large pageable destinations that have yet to be faulted in, in the order of their addresses.
   std::vector<address_range> untouched{};
 

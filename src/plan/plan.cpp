@@ -56,7 +56,7 @@ leg make_leg(const leg_key& key, segment_list list, std::size_t bytes,
     work.host = files;
   } else {
     work.bytes = pack(*segments);
-    work.host = std::make_shared<segment_copy>(key.way, segments, work.bytes, context.demotes);
+    work.host = std::make_shared<segment_copy>(key.way, segments, work.bytes, context);
     fault_in_as_it_goes(made, context.untouched);
   }
   if (key.way != direction::host_to_host) {
@@ -115,7 +115,7 @@ leg leg_for_device_work(segment_list segments, const plan_context& context) {
            bytes,
            {list->front().way(), work_kind::memory, bytes}};
   if (made.path == route::staged) {
-    made.work.host = std::make_shared<segment_copy>(made.work.way, list, bytes, context.demotes);
+    made.work.host = std::make_shared<segment_copy>(made.work.way, list, bytes, context);
     fault_in_as_it_goes(made, context.untouched);
   }
   return made;

@@ -7,13 +7,6 @@
 namespace hostlink::detail {
 namespace {
 
-/// For the bytes at `offset` of an upload of `total_bytes`.
-store store_into_ring(std::size_t offset, std::size_t total_bytes) {
-  const bool cached = total_bytes >= tuning::cached_upload_bytes &&
-                      total_bytes - offset > tuning::streamed_tail_bytes;
-  return cached ? store::cached : store::streaming;
-}
-
 /// For a caller's destination of `total_bytes`.
 store store_into_destination(std::size_t total_bytes) {
   return total_bytes >= tuning::streaming_store_bytes ? store::streaming : store::cached;
@@ -22,12 +15,14 @@ store store_into_destination(std::size_t total_bytes) {
 }  // namespace
 
 segment_copy::segment_copy(direction way, std::shared_ptr<const segment_list> segments,
-                           std::size_t total_bytes, bool demotes)
+                           std::size_t total_bytes, const plan_context& context)
     : way_(way),
       segments_(std::move(segments)),
       total_bytes_(total_bytes),
+      through_cache_(total_bytes >= tuning::cached_upload_bytes &&
+                     context.workers >= tuning::caching_workers),
       may_demote_(way == direction::upload && total_bytes >= tuning::demoted_upload_bytes &&
-                  demotes) {}
+                  context.can_demote && context.workers >= tuning::demoting_workers) {}
 
 // A large upload's ring leaves the cores by itself, so there it pays only in time that is spare.
 void segment_copy::run(std::size_t offset, std::byte* slot, std::size_t bytes) const {
@@ -39,8 +34,9 @@ void segment_copy::run_at_leisure(std::size_t offset, std::byte* slot, std::size
 }
 
 void segment_copy::move(std::size_t offset, std::byte* slot, std::size_t bytes, bool demote) const {
-  const store kind = way_ == direction::upload ? store_into_ring(offset, total_bytes_)
-                                               : store_into_destination(total_bytes_);
+  const bool cached = through_cache_ && total_bytes_ - offset > tuning::streamed_tail_bytes;
+  const store into_ring = cached ? store::cached : store::streaming;
+  const store kind = way_ == direction::upload ? into_ring : store_into_destination(total_bytes_);
   const auto copy_part = [&](const segment& of, std::size_t first, std::size_t count,
                              std::size_t at) {
     std::byte* packed = slot != nullptr ? slot + at : nullptr;

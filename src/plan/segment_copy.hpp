@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <memory>
 
+#include "plan/context.hpp"
 #include "plan/segment.hpp"
 #include "staging/staged_work.hpp"
 
@@ -12,7 +13,7 @@ namespace hostlink::detail {
 class segment_copy final : public host_work {
  public:
   segment_copy(direction way, std::shared_ptr<const segment_list> segments, std::size_t total_bytes,
-               bool demotes);
+               const plan_context& context);
 
   void run(std::size_t offset, std::byte* slot, std::size_t bytes) const override;
   void run_at_leisure(std::size_t offset, std::byte* slot, std::size_t bytes) const override;
@@ -24,6 +25,7 @@ class segment_copy final : public host_work {
   direction way_;
   std::shared_ptr<const segment_list> segments_;
   std::size_t total_bytes_;
+  bool through_cache_;  // Whether an upload fills the ring with ordinary stores.
   bool may_demote_;
 };
 

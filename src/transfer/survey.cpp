@@ -92,7 +92,8 @@ plan_context survey(std::span<const segment> segments, bound_stream stream, call
                        .policy = {kernels_serve(segments, stream, coherent), coherent,
                                   policy_overrides().forced_method},
                        .forced_route = policy_overrides().forced_route,
-                       .demotes = now.threads() >= tuning::demoting_workers && can_demote(),
+                       .workers = now.threads(),
+                       .can_demote = can_demote(),
                        .untouched = untouched_destinations(segments),
                        .storage = now.gpudirect_storage()};
   const int devices = gpu.device_count();
