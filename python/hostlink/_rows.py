@@ -9,7 +9,7 @@ import numpy as np
 from . import _core, _dtypes, _frameworks
 from ._copy import as_lists
 from ._operands import Operands
-from ._streams import HOST, parse_device
+from ._streams import HOST, names_host, parse_device
 from ._transfer import Transfer
 
 
@@ -129,7 +129,7 @@ def gather(
         framework: As for `to_device`.
     """
     _core.enter()
-    on_host = str(device) == "cpu"
+    on_host = names_host(device)
     if on_host and framework is not None:
         raise ValueError("A result on the host is of the table's framework. Leave framework out.")
     tables = list(table) if isinstance(table, list | tuple) else [table]

@@ -95,7 +95,7 @@ def test_each_framework_gets_its_arrays_back_and_device_moves_the_gpus_share(tmp
     state = [to_device(values, framework=name), on_host(values)]
     save_checkpoint(tmp_path, state)
     assert described(load_checkpoint(tmp_path, device="cuda:0")) == described(state)
-    assert described(load_checkpoint(tmp_path, device="cpu")) == described(
+    assert described(load_checkpoint(tmp_path, device="cpu:0")) == described(
         [on_host(values), on_host(values)]
     )
 

@@ -67,7 +67,7 @@ def test_gather_keeps_a_framework(name, explicit):
     first = hostlink.gather(TABLE, index, framework=name, dtype="float32", stream=stream)
     second = hostlink.gather(first, [1], axis=1, stream=stream)
     assert type(first) is type(second) is type(index)
-    assert np.array_equal(hostlink.gather(second, 0, device="cpu"), TABLE[[2]])
+    assert np.array_equal(hostlink.gather(second, 0, device="cpu:0"), TABLE[[2]])
 
 
 def test_the_asynchronous_form_does_not_wait_and_lets_go_of_its_indices():

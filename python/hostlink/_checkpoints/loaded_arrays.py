@@ -11,7 +11,7 @@ from .._messages import TreePath, naming, path_text
 from .._operands import Operands
 from .._order import choose_order
 from .._stashed_tree import elements_of
-from .._streams import HOST, parse_device
+from .._streams import HOST, names_host, parse_device
 from .records import ArrayRecord
 
 
@@ -90,7 +90,7 @@ class LoadedArrays:
     def __init__(self, records: list[ArrayRecord], device: Any) -> None:
         self._records = records
         self._moves = device is not None
-        self._device = HOST if str(device) == "cpu" else parse_device(device)
+        self._device = HOST if names_host(device) else parse_device(device)
         self._arrays: dict[ArrayRecord, Any] = {}
 
     def fill_existing(self, into: Any, saved: Any) -> None:
