@@ -35,12 +35,15 @@ int checked_threads(std::string_view name, std::string_view value) {
   return static_cast<int>(*threads);
 }
 
-int initial_threads() {
-  const auto value = variable("HOSTLINK_THREADS");
-  if (!value.empty()) return checked_threads("HOSTLINK_THREADS", value);
+int initial_cpus() {
   // The launcher's variable, so a malformed one is not hostlink's to refuse.
   const auto ranks = parse_integer(variable("LOCAL_WORLD_SIZE")).value_or(1);
-  return default_workers(cpu_share(static_cast<int>(std::clamp<std::int64_t>(ranks, 1, INT_MAX))));
+  return cpu_share(static_cast<int>(std::clamp<std::int64_t>(ranks, 1, INT_MAX)));
+}
+
+int initial_threads(int cpus) {
+  const auto value = variable("HOSTLINK_THREADS");
+  return value.empty() ? default_workers(cpus) : checked_threads("HOSTLINK_THREADS", value);
 }
 
 std::size_t initial_pinned_limit() {
@@ -125,7 +128,8 @@ int default_workers(int cpu_budget) {
 }
 
 settings::settings()
-    : threads_(initial_threads()),
+    : cpus_(initial_cpus()),
+      threads_(initial_threads(cpus_)),
       pinned_limit_(initial_pinned_limit()),
       kernels_(initial_kernels()),
       gpudirect_storage_(initial_storage_mode()),

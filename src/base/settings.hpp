@@ -25,6 +25,8 @@ class settings {
   void apply(const config& changes);
 
   [[nodiscard]] int threads() const { return threads_; }
+  /// Whether the one worker has no CPU but the caller's.
+  [[nodiscard]] bool has_one_cpu() const { return cpus_ == 1 && threads_ == 1; }
   [[nodiscard]] std::size_t pinned_limit() const { return pinned_limit_; }
   [[nodiscard]] bool kernels() const { return kernels_; }
   [[nodiscard]] storage_mode gpudirect_storage() const { return gpudirect_storage_; }
@@ -38,6 +40,7 @@ class settings {
  private:
   settings();
 
+  int cpus_;
   std::atomic<int> threads_;
   std::atomic<std::size_t> pinned_limit_;
   std::atomic<bool> kernels_;

@@ -72,6 +72,9 @@ inline constexpr std::size_t streaming_store_bytes = 4 * MiB;
 inline constexpr std::size_t bounce_bytes = 4 * MiB;
 /// Up to this size a copy is over too soon for it to matter that Ctrl-C cannot interrupt it.
 inline constexpr std::size_t uninterruptible_bytes = 1 * MiB;
+/// A large copy that is left to the driver goes in parts of this size: how soon Ctrl-C is noticed,
+/// against a pause of the link for each.
+inline constexpr std::size_t checked_driver_bytes = 256 * MiB;
 /// From this size a destination is asked whether it is new memory: a system call, against workers
 /// that all fault on one huge page, and each clear it.
 inline constexpr std::size_t min_untouched_bytes = huge_page_bytes;

@@ -31,6 +31,8 @@ struct plan_context {
   bool captured = false;  ///< Whether the stream is capturing a graph.
   /// Whether the batch is one segment, for which the calling thread may block in the driver.
   bool may_block = false;
+  /// Whether the batch is one segment, for which the calling thread waits on the only CPU.
+  bool alone = false;
   bool known_idle = false;  ///< Whether the stream had no work when the context was made.
   method_policy policy{};
   /// For benchmarks and tests: this route is taken wherever it can serve at all.

@@ -153,6 +153,12 @@ route route_of(const segment& each, const plan_context& context) {
     return within_host ? route::inline_host : route::inline_driver;
   }
   if (!needs_workers(each, context)) return route::direct;
+  // One core drains the driver's small buffers, which stay in the cache, faster than a lane's ring.
+  // New memory is still faulted in faster here.
+  if (context.alone && !context.forced_route && !each.layout && each.way() == direction::download &&
+      context.untouched.empty()) {
+    return route::inline_driver;
+  }
   const bool packs_inline = context.may_block && each.layout && !context.forced_route &&
                             each.bytes <= tuning::inline_packed_bytes &&
                             (within_host || each.plain_on_device());

@@ -1,9 +1,11 @@
 #include "transfer/inline_leg.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <vector>
 
 #include "array/host_copy.hpp"
+#include "driver/device_wait.hpp"
 #include "driver/status.hpp"
 
 namespace hostlink::detail {
@@ -32,7 +34,7 @@ bool copy_inline(const segment& only, route path, bound_stream stream, bool know
   const bool ordered_by_driver =
       path == route::inline_driver &&
       (!only.has_pageable_end() || only.from.kind == memory_kind::device);
-  if (!ordered_by_driver && !known_idle) gpu.drain(stream);
+  if (!known_idle && (!ordered_by_driver || check_scope::active())) wait_for_stream(stream);
   if (path == route::inline_host) {
     std::memcpy(only.dst, only.src, only.bytes);
     return true;
@@ -42,7 +44,11 @@ bool copy_inline(const segment& only, route path, bound_stream stream, bool know
     return true;
   }
   try {
-    gpu.copy(stream, only.dst, only.src, only.bytes);
+    const std::size_t step = check_scope::active() ? tuning::checked_driver_bytes : only.bytes;
+    for (std::size_t done = 0; done < only.bytes; done += step) {
+      if (done > 0) check_scope::run_if_due();
+      gpu.copy(stream, only.dst + done, only.src + done, std::min(step, only.bytes - done));
+    }
   } catch (const error& failure) {
     if (only.has_pageable_end() && failure.cuda_status() == status::invalid_value) return false;
     throw;

@@ -96,7 +96,7 @@ class submission {
     }
     if (left.empty()) return;
     plan_context without = plan_.context;
-    without.may_block = without.relays = false;
+    without.may_block = without.alone = without.relays = false;
     without.storage = storage_mode::off;
     for (const leg& each : legs_for(std::move(left), without)) enqueue(each);
   }
@@ -190,7 +190,8 @@ transfer submit(const transfer_plan& plan, bound_stream stream, const submit_opt
                 "This call waits for its stream, which is capturing a graph. Use copy_async with "
                 "pinned or device memory.");
   }
-  HOSTLINK_ASSERT(plan.context.device == stream.device && (waits || !plan.context.may_block));
+  HOSTLINK_ASSERT(plan.context.device == stream.device &&
+                  (waits || !(plan.context.may_block || plan.context.alone)));
   driver& gpu = driver::get();
   const std::vector<int>& followed = plan.context.followed_devices;
   for (const int device : followed) gpu.wait_stream(stream, {device, stream.handle});

@@ -105,6 +105,7 @@ plan_context survey(std::span<const segment> segments, bound_stream stream, call
     }
   }
   context.may_block = who == caller::waits && !context.captured && segments.size() == 1;
+  context.alone = context.may_block && now.has_one_cpu();
   if (context.may_block && check_scope::active()) {
     // Nothing interrupts the driver, so the copy must be over at once.
     context.may_block = context.known_idle = segments[0].bytes <= tuning::uninterruptible_bytes &&

@@ -32,6 +32,13 @@ TEST(route, pageable_memory_reaches_the_driver_only_when_small_and_blocking) {
   }
 }
 
+TEST(route, on_one_cpu_the_driver_takes_a_blocking_download_into_memory_that_is_not_new) {
+  const detail::segment down{.bytes = GiB, .to = {}, .from = {memory_kind::device}};
+  EXPECT_EQ(detail::route_of(down, {.alone = true}), route::inline_driver);
+  EXPECT_EQ(detail::route_of(down, {.alone = true, .untouched = {{0, GiB}}}), route::staged);
+  EXPECT_EQ(detail::route_of({.bytes = GiB, .to = down.from}, {.alone = true}), route::staged);
+}
+
 TEST(route, host_to_host_never_reaches_the_driver) {
   EXPECT_EQ(route_of(memory_kind::pinned, memory_kind::pinned, 1, true), route::inline_host);
   EXPECT_EQ(route_of(memory_kind::pinned, memory_kind::pinned, 1, false), route::staged);

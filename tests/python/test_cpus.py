@@ -45,6 +45,31 @@ def test_a_deliberate_mask_holds_under_openmp(code):
     assert workers == [CPUS[-1:]]
 
 
+def test_on_one_cpu_a_download_of_several_parts_is_whole_and_its_wait_can_be_interrupted():
+    run_python(
+        f"""
+        import os, signal
+        os.sched_setaffinity(0, {CPUS[:1]})
+        import numpy as np, pytest, hostlink
+        from support import new_stream, occupy
+
+        values = np.arange((32 << 20) + 5)
+        device, result = hostlink.to_device(values), np.ones_like(values)
+        stream = new_stream()
+        hostlink.copy(result, device, stream=stream)
+        assert np.array_equal(result, values)
+
+        occupy(stream, 2)
+        result[:] = 0
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        with pytest.raises(KeyboardInterrupt):
+            hostlink.copy(result, device, stream=stream)
+        assert not result.any()
+        """
+    )
+
+
 @pytest.mark.skipif(len(CPUS) < 3, reason="one worker is the least")
 def test_ranks_on_one_machine_share_its_cpus():
     alone = len(masks_after("")[1])
