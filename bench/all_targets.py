@@ -65,6 +65,7 @@ def steps_of(build: Path, disk: Path) -> dict[str, tuple[list[Any], Callable[[st
         "two-cores": [native, "two-cores"],
         "scaling": [native, "sizes", "sharing", "threads"],
         "python": [python, BENCH / "python_targets.py"],
+        "machines": [python, BENCH / "machine_targets.py"],
         "trees": [python, BENCH / "tree_targets.py"],
         "stash": [python, BENCH / "stash_targets.py"],
         "stash-native": [build / "bench/hostlink_stash"],
