@@ -21,11 +21,13 @@ CHECKED = -DHOSTLINK_ASSERTIONS=ON
 CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error
 
 .PHONY: help bench test test-cpp test-python asan tsan asan-build tsan-build
-.PHONY: fuzz soak targets arm cuda12 lint format clean
+.PHONY: wheel test-wheel fuzz soak targets arm cuda12 lint format clean
 
 help:
 	@echo "make bench [INPUT=path]  measure this machine's GPU"
 	@echo "make test                run the tests, on the emulated device and on a GPU if there is one"
+	@echo "make wheel               build the manylinux wheel and the sdist, into dist/"
+	@echo "make test-wheel          build them, and try the wheel in Debian 11, as root"
 	@echo "make asan, make tsan     run the C++ tests under sanitizers"
 	@echo "make fuzz                fuzz the parsers of files, for FUZZ_SECONDS each"
 	@echo "make soak                mix every feature on many threads, for SOAK_SECONDS"
@@ -69,6 +71,14 @@ test-python: $(VENV)/ready
 	tests/package/check_python.sh $(PYTHON) build/dist/*.whl
 	HOSTLINK_DEVICE=cuda $(VENV)/bin/pytest -q
 	HOSTLINK_DEVICE=emulated $(VENV)/bin/pytest -q
+
+wheel:
+	scripts/toolchain.sh scripts/wheel.sh
+
+test-wheel: wheel
+	@scripts/setup.sh old_system
+	tests/package/check_old_system.sh dist/*.whl
+	build/manylinux/tools/bin/actionlint .github/workflows/*.yml
 
 # This build also shows that each file compiles by itself.
 asan-build: SANITIZING = -DHOSTLINK_SANITIZE=address,undefined -DHOSTLINK_UNITY=OFF

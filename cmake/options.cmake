@@ -21,6 +21,12 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow>")
 if(HOSTLINK_WERROR)
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Werror>)
 endif()
+# A wheel from scripts/toolchain.sh has every library but the C runtime linked in and hidden.
+if(SKBUILD AND DEFINED ENV{HOSTLINK_TOOLCHAIN})
+  set(HOSTLINK_PORTABLE ON)
+  set(ZLIB_USE_STATIC_LIBS ON)
+  add_link_options(-static-libstdc++ LINKER:--exclude-libs,ALL)
+endif()
 if(HOSTLINK_SANITIZE)
   add_compile_options(
     "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${HOSTLINK_SANITIZE};-fno-sanitize-recover=all>")

@@ -47,11 +47,16 @@ target_link_libraries(_core PRIVATE hostlink_core)
 file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/exports.map "{ global: PyInit__core; local: *; };")
 target_link_options(_core PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map)
 
-# The wheel carries the command, and Highway and minizip where they are shared libraries.
+# The wheel carries the command.
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/lib)
 set_target_properties(hostlink_cli PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
 install(TARGETS _core DESTINATION hostlink)
 install(TARGETS hostlink_cli DESTINATION hostlink/bin)
+
+# It also carries Highway and minizip where they are shared libraries.
+if(HOSTLINK_PORTABLE)
+  return()
+endif()
 get_target_property(highway_type hwy::hwy TYPE)
 if(highway_type STREQUAL SHARED_LIBRARY)
   install(FILES $<TARGET_FILE:hwy::hwy> DESTINATION hostlink/lib

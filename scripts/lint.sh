@@ -35,9 +35,10 @@ export -f tidy
 sed -n 's/^ *"file": "\(.*\.c[px][px]\)",\?$/\1/p' "$build/compile_commands.json" | sort -ru |
   xargs -d '\n' -P "$jobs" -n 1 bash -c 'tidy "$@"' - "$build"
 
-# The fuzzers are not in the build.
-sources 'tests/fuzz/*.cpp' | xargs -P "$jobs" -I '{}' clang-tidy-22 --quiet '{}' -- \
-  -std=c++20 -DFMT_HEADER_ONLY -Iinclude -Isrc -Itests
+# The fuzzers, and the portable wheel's own file, are not in the build.
+sources 'tests/fuzz/*.cpp' src/array/highway_targets.cpp |
+  xargs -P "$jobs" -I '{}' clang-tidy-22 --quiet '{}' -- \
+    -std=c++20 -DFMT_HEADER_ONLY -Iinclude -Isrc -Itests
 
 # Clang cannot read nvcc's command lines, so kernels get their own.
 cuda=$(sed -n 's/^CUDAToolkit_BIN_DIR:PATH=//p' "$build/CMakeCache.txt")/..

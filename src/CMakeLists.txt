@@ -185,8 +185,17 @@ if(HOSTLINK_UNITY)
 endif()
 add_dependencies(hostlink_core hostlink_kernels)
 target_link_libraries(hostlink_core PUBLIC
-  CUDA::cudart_static fmt::fmt-header-only hwy::hwy nlohmann_json::nlohmann_json
+  CUDA::cudart_static fmt::fmt-header-only nlohmann_json::nlohmann_json
   minizip ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
+if(HOSTLINK_PORTABLE)
+  target_sources(hostlink_core PRIVATE array/highway_targets.cpp)
+  target_include_directories(hostlink_core SYSTEM PRIVATE
+    $<TARGET_PROPERTY:hwy::hwy,INTERFACE_INCLUDE_DIRECTORIES>)
+  target_compile_definitions(hostlink_core PRIVATE
+    "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR)")
+else()
+  target_link_libraries(hostlink_core PUBLIC hwy::hwy)
+endif()
 
 add_library(hostlink SHARED)
 add_library(hostlink::hostlink ALIAS hostlink)
