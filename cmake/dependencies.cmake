@@ -1,11 +1,27 @@
-# find_package, with an error that says what to install. Nothing is ever downloaded.
+function(hostlink_stop_as_too_old what)
+  message(FATAL_ERROR "${what} is too old for hostlink. scripts/toolchain.sh runs a command with "
+                      "conda-forge's compiler and libraries instead, and needs micromamba:\n"
+                      "  make clean\n"
+                      "  scripts/toolchain.sh make bench\n"
+                      "  scripts/toolchain.sh pip install .\n")
+endfunction()
+
+# find_package, with an error that says what to do. Nothing is ever downloaded.
 macro(hostlink_require package debian_name)
   find_package(${package} QUIET ${ARGN})
   if(NOT ${package}_FOUND)
+    execute_process(COMMAND dpkg-query --status ${debian_name} OUTPUT_VARIABLE state ERROR_QUIET)
+    if(state MATCHES "ok installed")
+      hostlink_stop_as_too_old("The installed ${debian_name}, in which CMake finds no ${package},")
+    endif()
     message(FATAL_ERROR "hostlink needs ${package}, which was not found. "
                         "On Debian or Ubuntu: sudo apt-get install ${debian_name}")
   endif()
 endmacro()
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 11)
+  hostlink_stop_as_too_old("g++ ${CMAKE_CXX_COMPILER_VERSION}")
+endif()
 
 find_package(CUDAToolkit 12.4 QUIET)
 if(NOT CUDAToolkit_FOUND)

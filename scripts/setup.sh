@@ -7,6 +7,8 @@ declare -A packages=(
   [build]="g++ ccache cmake ninja-build libhwy-dev libfmt-dev libcli11-dev nlohmann-json3-dev
     libminizip-dev zlib1g-dev"
   [test]="libgtest-dev librapidcheck-dev"
+  [toolchain]="libminizip-dev"
+  [old_system]="binutils debootstrap"
   [python]="git python3-dev python3-venv"
   [lint]="git clang-format-22 clang-tidy-22"
   [browser]="chromium-headless-shell"
@@ -14,11 +16,15 @@ declare -A packages=(
   [fuzz]="clang-22 libclang-rt-22-dev"
 )
 
+# Under toolchain.sh, these come from conda-forge.
+[[ -z ${HOSTLINK_TOOLCHAIN:-} ]] || packages[build]="" packages[test]=""
+
 if [[ " $* " == *" build "* ]] && ! PATH=$PATH:/usr/local/cuda/bin command -v nvcc >/dev/null; then
   cat >&2 <<'MESSAGE'
 hostlink needs the CUDA toolkit, 12.4 or later, and nvcc is neither on PATH nor in /usr/local/cuda.
 Install the cuda-toolkit package from https://developer.nvidia.com/cuda-downloads (no GPU or driver
-is needed to build), or add the folder that holds nvcc to PATH.
+is needed to build), or add the folder that holds nvcc to PATH. Or put scripts/toolchain.sh before the
+command, which takes a toolkit from conda-forge.
 MESSAGE
   exit 1
 fi

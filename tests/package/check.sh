@@ -11,12 +11,12 @@ mv "$work/first" "$work/prefix" # The package must not depend on where it was in
 cp "$here/CMakeLists.txt" "$here/../../examples/round_trip.cpp" "$work"
 cd "$work"
 
-cmake -S . -B build -DCMAKE_PREFIX_PATH="$work/prefix" -DCMAKE_CXX_COMPILER=g++ >/dev/null
+cmake -S . -B build -DCMAKE_PREFIX_PATH="$work/prefix" -DCMAKE_CXX_COMPILER="${CXX:-g++}" >/dev/null
 cmake --build build
 build/consumer
 
 library=$(find "$work/prefix" -name libhostlink.so)
-g++ -std=c++20 -Wall -Wextra -Wpedantic -Werror -Iprefix/include round_trip.cpp "$library" \
+"${CXX:-g++}" -std=c++20 -Wall -Wextra -Wpedantic -Werror -Iprefix/include round_trip.cpp "$library" \
   -Wl,-rpath,"$(dirname "$library")" -o plain
 ./plain
 prefix/bin/hostlink --version
