@@ -118,6 +118,7 @@ add_library(hostlink_core OBJECT
   memory/pinned_region.cpp
   memory/shared_buffer.cpp
   memory/shared_pages.cpp
+  memory/untracked.cpp
   memory/workspace.cpp
   model/hardware.cpp
   model/overlap.cpp

@@ -5,6 +5,7 @@
 #include "base/settings.hpp"
 #include "memory/array_memory.hpp"
 #include "memory/pinned_pool.hpp"
+#include "memory/untracked.hpp"
 #include "saving/snapshot.hpp"
 #include "transfer/stager.hpp"
 
@@ -18,6 +19,7 @@ void configure(const config& changes) {
 
 std::size_t trim() {
   detail::pinned_pool& pool = detail::pinned_pool::get();
+  detail::release_untracked();
   const std::size_t snapshot = detail::trim_snapshot();
   return snapshot + detail::trim_recycled() + pool.trim();
 }

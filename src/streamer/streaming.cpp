@@ -11,6 +11,7 @@
 #include "base/text.hpp"
 #include "driver/device_wait.hpp"
 #include "memory/array_memory.hpp"
+#include "memory/untracked.hpp"
 #include "transfer/transfer_state.hpp"
 
 namespace hostlink::detail {
@@ -135,11 +136,7 @@ void streaming::wind_down() {
   } catch (const error& failure) {
     if (failure.sticky()) return;
   }
-  // Nothing will tell when the device has finished with the memory.
-  static auto* const abandoned = new std::vector<memory_owner>;
-  static std::mutex abandoning;
-  const std::lock_guard lock(abandoning);
-  abandoned->push_back(memory_);
+  hold_untracked(device_, memory_);
 }
 
 bound_stream streaming::checked_stream(std::size_t group, stream_ref stream) const {
@@ -198,6 +195,14 @@ std::shared_ptr<placement> streaming::claim(std::size_t group) {
     ++counts_.late_fetches;
     found = send(group, is_leased);
   }
+  if (!found && untracked_cause_) {
+    throw error(
+        errc::out_of_device_memory,
+        text("The streamer's buffer has no room for a group of {}, since nothing tells "
+             "when the device is done with a lease that was dropped. {} Make a new streamer.",
+             size_text(groups_[group].bytes()), untracked_cause_->what()),
+        untracked_cause_->cuda_status());
+  }
   if (!found) {
     throw error(errc::out_of_device_memory,
                 text("The leases that are held leave no room for a group of {} in the streamer's "
@@ -237,12 +242,9 @@ group_lease streaming::acquire(std::size_t group, stream_ref stream) {
   return {use, use->arrays};
 }
 
-void streaming::release(placement& held, bound_stream stream) {
+void streaming::note_last_use(placement& held, bound_stream stream) {
   driver& gpu = driver::get();
-  const uninterrupted_lock lock(mutex_);
-  // Without its event the lease never ends, and its room is never reused.
-  const bool already_untracked = std::exchange(untracked_use_, true);
-  if (gpu.capturing(stream)) return;
+  if (gpu.capturing(stream)) throw error(errc::capturing, "Its stream was capturing a graph.");
   const auto ended = std::make_shared<pooled_event>(device_);
   gpu.record(stream, ended->get());
   const std::uint64_t id = gpu.stream_id(stream);
@@ -252,6 +254,18 @@ void streaming::release(placement& held, bound_stream stream) {
   }
   last_uses_[id] = ended;
   if (held.sending) held.last_uses[id] = ended;
+}
+
+void streaming::release(placement& held, bound_stream stream) {
+  const uninterrupted_lock lock(mutex_);
+  // Without its event the lease never ends, and its room is never reused.
+  const bool already_untracked = std::exchange(untracked_use_, true);
+  try {
+    note_last_use(held, stream);
+  } catch (const error& failure) {
+    untracked_cause_ = failure;
+    return;
+  }
   untracked_use_ = already_untracked;
   --held.leases;
   if (held.sending) send_ahead();

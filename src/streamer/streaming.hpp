@@ -1,11 +1,13 @@
 #pragma once
 
+#include <hostlink/error.hpp>
 #include <hostlink/streamer.hpp>
 
 #include <cstddef>
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "streamer/buffer_map.hpp"
@@ -43,6 +45,7 @@ class streaming : public std::enable_shared_from_this<streaming> {
   std::shared_ptr<placement> send(std::size_t group,
                                   const std::function<bool(const placement&)>& stays);
   void send_ahead();
+  void note_last_use(placement& held, bound_stream stream);
 
   int device_;
   std::vector<group_source> groups_;
@@ -62,6 +65,7 @@ class streaming : public std::enable_shared_from_this<streaming> {
   std::map<std::uint64_t, std::shared_ptr<pooled_event>> last_uses_;
   /// Whether a lease has ended with no event to say when.
   bool untracked_use_ = false;
+  std::optional<error> untracked_cause_;
 };
 
 /// What a `group_lease` points to.

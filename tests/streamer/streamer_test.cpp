@@ -146,6 +146,44 @@ TEST(streamer, refuses_what_it_cannot_do_and_goes_on) {
   EXPECT_TRUE(model.all_saw_their_own());
 }
 
+TEST(streamer, says_why_a_dropped_leases_room_is_lost) {
+  const stream s;
+  layers model(3, layer_bytes, kept_in::memory);
+  const streamer source(model.groups, room_for(1));
+  group_lease lease = source.acquire(0, s);
+  s.sync();
+  rig::get().begin_capture(s);
+  lease = {};
+  rig::get().end_capture(s);
+  EXPECT_TRUE(fails(errc::out_of_device_memory, {"capturing a graph", "new streamer"},
+                    [&] { static_cast<void>(source.acquire(1, s)); }));
+}
+
+TEST(streamer, keeps_a_buffer_whose_last_use_it_cannot_see_until_trim) {
+  const stream s;
+  layers model(3, layer_bytes, kept_in::memory);
+  const memory room(memory_kind::device, bytes(layer_bytes));
+  std::weak_ptr<std::byte> buffer;
+  streamer_options options = room_for(1);
+  options.allocator = [&](std::span<const array_ref> forms, int) {
+    const std::shared_ptr<std::byte> made(reinterpret_cast<std::byte*>(room.data()),
+                                          [](std::byte*) {});
+    buffer = made;
+    return std::vector(forms.size(), made);
+  };
+  {
+    const streamer source(model.groups, options);
+    group_lease lease = source.acquire(0, s);
+    s.sync();
+    rig::get().begin_capture(s);
+    lease = {};
+    rig::get().end_capture(s);
+  }
+  EXPECT_FALSE(buffer.expired());
+  trim();
+  EXPECT_TRUE(buffer.expired());
+}
+
 TEST(streamer, takes_empty_groups_and_no_groups) {
   layers model(2, layer_bytes, kept_in::memory);
   model.groups.emplace_back();
