@@ -3,6 +3,7 @@
 import gc
 import pickle
 import weakref
+from unittest.mock import Mock
 
 import pytest
 from offload_support import layers, least_budget, random_input, same_bits, size_of, torch, twins
@@ -167,6 +168,20 @@ def test_a_failure_leaves_the_model_as_it_was(step, start, monkeypatch):
     assert is_ordinary(model, start == "device")
     assert same_bits([*model.parameters()], [*layers().parameters()])
     offload(model, device_budget=5 * LAYER)
+
+
+@pytest.mark.parametrize("again", [MemoryError, KeyboardInterrupt])
+def test_a_failure_while_a_failure_is_undone_strands_no_weight(again, monkeypatch):
+    model = layers()
+    with monkeypatch.context() as patch:
+        patch.setattr(_unloading, "Feed", Mock(side_effect=MemoryError("no buffer")))
+        patch.setattr(_unloading, "to_host", Mock(side_effect=again))
+        with pytest.raises(hostlink.Error if again is MemoryError else again) as failure:
+            offload(model, device_budget=5 * LAYER)
+    assert again is KeyboardInterrupt or failure.match("no buffer.*Call offload again")
+    offload(model, device_budget=5 * LAYER).remove()
+    assert is_ordinary(model)
+    assert same_bits([*model.parameters()], [*layers().parameters()])
 
 
 def test_an_interrupted_remove_can_be_made_again(monkeypatch):

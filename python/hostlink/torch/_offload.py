@@ -16,7 +16,7 @@ from ._slots import Slot, listed, size_of, slots_of
 from ._storages import release_device_memory
 from ._stored_weights import entries_for
 from ._streamed_tensor import StreamedTensor, require_recent_torch
-from ._unloading import put_back, stream_from_file, stream_from_stash
+from ._unloading import put_back, put_back_stranded, stream_from_file, stream_from_stash
 from ._weights import Feed
 
 _LIMITS = (None, "link", "compute")
@@ -183,7 +183,8 @@ def offload(
 
     Raises:
         ValueError: The budget is too small, a tensor has no values, or the file's names or shapes
-            differ from the model's. The model is as it was, as it is after any failure.
+            differ from the model's. The model is as it was, as it is after any failure that does
+            not say otherwise.
         TypeError: The file's types differ from the model's.
         hostlink.Error: The model is offloaded already, or memory ran out.
     """
@@ -197,6 +198,8 @@ def offload(
     kind = parse_memory(memory, auto=PREFERABLY_PINNED)
     budget, number = parse_budget(device_budget), parse_device(device)
     refuse_capture("offloaded or removed")
+    with torch.inference_mode(False), torch.no_grad():
+        put_back_stranded(slots_of(model))
     slots = slots_of(model)
     _check(slots, weights is not None)
     entries = None if weights is None else entries_for(slots, weights)

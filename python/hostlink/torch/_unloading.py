@@ -9,6 +9,7 @@ import torch
 from .. import _core
 from .._copy import copy
 from .._entry import Entry
+from .._error import Error
 from .._frameworks.torch import FRAMEWORK, describe
 from .._frameworks.torch_freeing import free_in_background
 from .._move import to_device, to_host
@@ -63,6 +64,20 @@ def put_back(slots: list[Slot], on_host: bool) -> None:
             del values
 
 
+def put_back_stranded(slots: list[Slot]) -> None:
+    """Finishes the undoing of a failed `offload`, whose stashed weights no feed has taken."""
+    streamed = [slot for slot in slots if isinstance(slot.tensor, StreamedTensor)]
+    put_back([slot for slot in streamed if slot.tensor._weight.turn is None], on_host=True)
+
+
+def _undo(resident: list[Slot], streamed: list[Slot], on_host: bool) -> None:
+    if on_host:
+        for slot in resident:
+            if FRAMEWORK.device_of(slot.tensor) != HOST:
+                slot.fill(to_host(slot.tensor.detach()))
+    put_back(streamed, on_host)
+
+
 def stream_from_stash(
     model: Any, layout: Layout, device: int, memory: int, pack: bool
 ) -> Feed | None:
@@ -83,12 +98,15 @@ def stream_from_stash(
         to_device(model, device=device)
         groups = [[slot.tensor for slot in group] for group in layout.streamed]
         return _feed_for(groups, layout, device)
-    except BaseException:
-        if on_host:
-            for slot in layout.resident:
-                if FRAMEWORK.device_of(slot.tensor) != HOST:
-                    slot.fill(to_host(slot.tensor.detach()))
-        put_back(streamed, on_host)
+    except BaseException as failure:
+        try:
+            _undo(layout.resident, streamed, on_host)
+        except Exception as second:
+            raise Error(
+                f"offload failed with {failure!r}, and then putting the weights back failed with "
+                f"{second!r}. Call offload again, whose handle can remove() them.",
+                second.code if isinstance(second, Error) and second.sticky else "offloaded",
+            ) from second
         raise
 
 
