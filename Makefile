@@ -21,7 +21,7 @@ CHECKED = -DHOSTLINK_ASSERTIONS=ON
 CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error
 
 .PHONY: help bench test test-cpp test-python asan tsan asan-build tsan-build
-.PHONY: wheel test-wheel fuzz soak targets arm cuda12 lint format clean
+.PHONY: installed-wheel wheel test-wheel fuzz soak targets arm cuda12 lint format clean
 
 help:
 	@echo "make bench [INPUT=path]  measure this machine's GPU"
@@ -30,7 +30,7 @@ help:
 	@echo "make test-wheel          build them, and try the wheel in Debian 11, as root"
 	@echo "make asan, make tsan     run the C++ tests under sanitizers"
 	@echo "make fuzz                fuzz the parsers of files, for FUZZ_SECONDS each"
-	@echo "make soak                mix every feature on many threads, for SOAK_SECONDS"
+	@echo "make soak                mix every feature on many threads, for SOAK_SECONDS in each language"
 	@echo "make targets             measure every target, and write the figures into the docs"
 	@echo "make arm                 test the host's loops for aarch64, under qemu"
 	@echo "make cuda12              build and test against CUDA 12, from conda-forge or CUDA12=folder"
@@ -61,12 +61,14 @@ $(VENV)/ready: requirements-dev.txt
 	touch $@
 
 # The tests run against the wheel, as it is installed.
-test-python: $(VENV)/ready
+installed-wheel: $(VENV)/ready
 	@scripts/setup.sh build python
 	rm -rf build/dist
 	$(VENV)/bin/python -m build --wheel --outdir build/dist -Cbuild-dir=build/wheel
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check --force-reinstall --no-deps \
 	  build/dist/*.whl
+
+test-python: installed-wheel
 	$(VENV)/bin/mypy
 	tests/package/check_python.sh $(PYTHON) build/dist/*.whl
 	HOSTLINK_DEVICE=cuda $(VENV)/bin/pytest -q
@@ -100,11 +102,12 @@ fuzz:
 	@scripts/setup.sh build fuzz
 	scripts/fuzz.sh $(FUZZ_SECONDS)
 
-soak:
+soak: installed-wheel
 	@scripts/setup.sh build test
 	$(CONFIGURE) -B build/release $(CHECKED)
 	cmake --build build/release -j $(JOBS) --target hostlink_tests
 	HOSTLINK_SOAK_SECONDS=$(SOAK_SECONDS) build/release/hostlink_tests --gtest_filter='soak.*'
+	$(VENV)/bin/python tests/python/soak.py $(SOAK_SECONDS)
 
 # It needs a GPU, and a Python that has hostlink, PyTorch, CuPy, JAX and the other loaders.
 targets:

@@ -38,6 +38,7 @@ add_executable(hostlink_tests
   plan/plan_test.cpp
   plan/route_test.cpp
   soak/features.cpp
+  soak/jobs.cpp
   soak/soak_test.cpp
   saving/background_test.cpp
   saving/crash_test.cpp

@@ -157,6 +157,9 @@ def synchronize(device: int, /) -> None:
 def occupy_emulated(device: int, handle: int, seconds: float, /) -> None:
     """Stands in for a long kernel on the emulated device."""
 
+def refuse_emulated(rate: float, seed: int, /) -> None:
+    """Has the emulated device refuse that share of what is enqueued."""
+
 def copy(
     dst: list[View],
     src: list[View],

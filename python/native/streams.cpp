@@ -53,6 +53,11 @@ void occupy_emulated(int device, std::uintptr_t handle, double seconds) {
              [=] { std::this_thread::sleep_for(std::chrono::duration<double>(seconds)); });
 }
 
+void refuse_emulated(double rate, unsigned seed) {
+  dynamic_cast<detail::emulated_driver&>(driver::get())
+      .emulate({.refusal_rate = rate, .seed = seed});
+}
+
 }  // namespace
 
 void bind_streams(nb::module_& module) {
@@ -65,6 +70,7 @@ void bind_streams(nb::module_& module) {
   module.def("wait_stream", wait_stream);
   module.def("synchronize", synchronize);
   module.def("occupy_emulated", occupy_emulated);
+  module.def("refuse_emulated", refuse_emulated);
 }
 
 }  // namespace hostlink::python

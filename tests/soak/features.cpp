@@ -3,35 +3,14 @@
 #include <algorithm>
 
 #include "io/file_system.hpp"
+#include "soak/chance.hpp"
+#include "soak/jobs.hpp"
 #include "support/support.hpp"
-#include "support/weights.hpp"
 #include "transfer/random_copy.hpp"
 #include "transfer/reroute.hpp"
 
 namespace hostlink::test {
 namespace {
-
-using source_of_chance = std::mt19937;
-
-/// Spread evenly over the powers of two.
-std::size_t any_size(source_of_chance& random, unsigned most_bits = 21) {
-  return 1 + (random() % (std::size_t{2} << (random() % most_bits)));
-}
-int any_device(source_of_chance& random) { return static_cast<int>(random() % device_count()); }
-memory_kind any_memory(source_of_chance& random) {
-  return all_kinds.at(random() % all_kinds.size());
-}
-
-/// Declared after the memory that it uses, it outwaits its work even if a call throws.
-struct own_stream : stream {
-  explicit own_stream(source_of_chance& random, int device = 0) : stream({.device = device}) {
-    if (random() % 2 == 0)
-      rig::get().spin(*this, nullptr, std::chrono::microseconds(random() % 500));
-  }
-  own_stream(const own_stream&) = delete;
-  own_stream& operator=(const own_stream&) = delete;
-  ~own_stream() { sync(); }
-};
 
 /// Through several memories and streams, with a kernel on the way, and no wait until the end.
 void chain(source_of_chance& random) {
@@ -156,20 +135,6 @@ void failing(source_of_chance& random) {
   }
 }
 
-void stashed(source_of_chance& random) {
-  const spread how = all_spreads.at(random() % all_spreads.size());
-  on_device data(dtype::bfloat16, weights(dtype::bfloat16, any_size(random, 19), how, random()),
-                 any_device(random));
-  const stash_memory memory = random() % 2 == 0 ? stash_memory::pageable : stash_memory::pinned;
-  {
-    const own_stream s(random, any_device(random));
-    const stash kept({&data.array, 1}, {.memory = memory, .stream = s});
-    data.spoil();
-    kept.restore_async({&data.array, 1}, {.stream = s});
-  }
-  EXPECT_TRUE(data.intact());
-}
-
 void upkeep(source_of_chance& random) {
   if (random() % 4 == 0) configure({.threads = static_cast<int>(1 + (random() % 8))});
   if (random() % 4 == 0) trim();
@@ -191,6 +156,8 @@ std::span<const feature> all_features() {
                               {"reroute", rerouted},
                               {"overflow", failing},
                               {"stash", stashed},
+                              {"streamer", streamed},
+                              {"background save", saved_in_background},
                               {"upkeep", upkeep}});
   return features;
 }
