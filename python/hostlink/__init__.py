@@ -6,7 +6,7 @@ JAX and NumPy arrays, and for batches, tables and modules. `load(path)` reads a 
 
 from ._array import Array
 from ._byte_range import read_bytes, write_bytes
-from ._checkpoints import load_checkpoint, save_checkpoint, save_checkpoint_async
+from ._checkpoints import load_checkpoint, open_checkpoint, save_checkpoint, save_checkpoint_async
 from ._copy import copy, copy_async
 from ._core import PipelineReport
 from ._core import version as _version
@@ -61,6 +61,7 @@ __all__ = [
     "load_checkpoint",
     "managed_empty",
     "open",
+    "open_checkpoint",
     "pin",
     "pinned_empty",
     "pipeline",

@@ -9,6 +9,7 @@ from typing import Any
 from . import _core
 from ._messages import shown
 from ._streams import Order
+from ._transfer import Transfer
 
 
 def parse_bytes(size: Any, name: str) -> int:
@@ -46,13 +47,18 @@ class Saving:
     """
 
     __module__ = "hostlink"
-    __slots__ = ("_started",)
+    __slots__ = ("_order", "_started")
 
     def __init__(self, started: _core.Saving | None, order: Order) -> None:
         assert started is not None
-        self._started = started
+        self._started, self._order = started, order
         _finish_at_exit(os.getpid())
         order.release(started.snapshot)
+
+    @property
+    def snapshot(self) -> Transfer:
+        """The copy of the device arrays. Another stream must follow it before it changes them."""
+        return Transfer(self._order, self._started.snapshot)
 
     def done(self) -> bool:
         """Whether the files are on the disk. Does not block. Raises if the save failed."""

@@ -9,7 +9,17 @@ import time
 
 import numpy as np
 import pytest
-from support import EMULATED, LEGACY, ROOT, framework, needs_gpu, occupy, random_array, run_python
+from support import (
+    EMULATED,
+    LEGACY,
+    ROOT,
+    framework,
+    needs_gpu,
+    new_stream,
+    occupy,
+    random_array,
+    run_python,
+)
 
 import hostlink
 
@@ -32,6 +42,19 @@ def test_arrays_may_be_changed_or_dropped_at_once(tmp_path):
     assert hostlink.open(tmp_path / "w").metadata == {"a": "b"}
     loaded = hostlink.to_host(hostlink.load(tmp_path / "w"))
     assert [each.tobytes() == values.tobytes() for each in loaded.values()] == [True] * len(filler)
+
+
+def test_another_stream_that_waits_for_the_snapshot_may_change_the_arrays(tmp_path):
+    values, saver, other = np.arange(1 << 16), new_stream(), new_stream()
+    weights, zeros = hostlink.to_device(values), hostlink.to_device(values * 0)
+    hostlink.save_async(tmp_path / "w", {"w": weights}).wait()
+    occupy(saver, 0.3)
+    saving = hostlink.save_async(tmp_path / "w", {"w": weights}, stream=saver)
+    saving.snapshot.wait_on(other)
+    hostlink.copy(weights, zeros, stream=other)
+    assert saving.snapshot.done()
+    saving.wait()
+    assert np.array_equal(hostlink.load(tmp_path / "w", device="cpu")["w"], values)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from checkpoint_support import described, version_1_state
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import ROOT, framework, is_on_device, random_array
+from support import ROOT, framework, is_on_device, new_stream, occupy, random_array, run_python
 
 import hostlink
 from hostlink import load_checkpoint, save_checkpoint, save_checkpoint_async, to_device
@@ -132,6 +132,57 @@ def test_into_fills_arrays_in_any_memory_and_the_result_holds_them(tmp_path):
     assert loaded["model"]["a"] is into["model"]["a"]
     assert is_on_device(loaded["model"]["b"])
     assert described(hostlink.to_host(loaded)) == described(hostlink.to_host(state))
+
+
+@pytest.mark.parametrize("name", [None, "torch", "cupy"])
+def test_a_load_follows_the_work_in_its_stream(tmp_path, name):
+    if name:
+        framework(name)
+    values, stream = np.arange(1 << 16, dtype=np.int32), new_stream()
+    state = [*(to_device(values, framework=name) for _ in range(2)), values]
+    save_checkpoint(tmp_path, state)
+    existing, zeros = (to_device(values * 0, framework=name) for _ in range(2))
+    occupy(stream, 0.3)
+    clearing = hostlink.copy_async(existing, zeros, stream=stream)
+    loaded = load_checkpoint(tmp_path, into=[existing], stream=stream)
+    clearing.wait()
+    assert described(loaded) == described(state)
+
+
+def test_progress_counts_every_array_of_a_load_once(tmp_path):
+    tied = to_device(torch.ones(1000))
+    state = [np.ones(10), tied, tied[:5], to_device(np.ones(20)), torch.ones(30)]
+    save_checkpoint(tmp_path, state)
+    calls, total = [], 80 + 4000 + 160 + 120
+    load_checkpoint(tmp_path, into=[np.zeros(10)], progress=lambda *each: calls.append(each))
+    assert calls == sorted(calls)
+    assert {each[1] for each in calls} == {total}
+    assert calls[-1] == (total, total)
+    with pytest.raises(TypeError, match="progress"):
+        load_checkpoint(tmp_path, progress=1)
+
+
+def test_an_opened_checkpoint_keeps_its_values_through_a_later_save(tmp_path):
+    whole = to_device(torch.arange(6.0).reshape(2, 3))
+    save_checkpoint(tmp_path, {"step": 7, "w": [whole, whole.T[1:]], "z": np.array([1 + 2j])})
+    saved = hostlink.open_checkpoint(tmp_path)
+    save_checkpoint(tmp_path, None)
+    assert saved["step"] == 7
+    assert isinstance(saved["z"], hostlink.Entry)
+    entries = [saved["w"][0][1], saved["w"][1], saved["z"]]
+    values = [hostlink.to_host(each).tolist() for each in entries]
+    assert values == [[3, 4, 5], [[1, 4], [2, 5]], [1 + 2j]]
+
+
+def test_opening_a_checkpoint_needs_neither_a_gpu_nor_its_framework():
+    program = f"""
+        import sys, hostlink
+        saved = hostlink.open_checkpoint({str(ROOT / "tests/fixtures/0.1/checkpoint")!r})
+        print(saved["on_gpu"].dtype, saved["transposed"].shape, saved["plain"][3][2])
+        print("torch" in sys.modules)
+    """
+    printed = run_python(program, HOSTLINK_DEVICE="cuda", CUDA_VISIBLE_DEVICES="")
+    assert printed == "bfloat16 (3, 2) 7\nFalse\n"
 
 
 SHARED = torch.zeros(3)

@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 from .. import _core
+from .._entry import Entry
 from .._file import Path, Progress, checked_progress
 from .._saving import Saving, parse_shard_size, parse_size
 from .._streams import Order
@@ -71,7 +72,29 @@ def save_checkpoint_async(
     return Saving(started, order)
 
 
-def load_checkpoint(folder: Path, *, device: Any = None, into: Any = None) -> Any:
+def _opened(folder: Path) -> Decoder:
+    entries, text = _core.open_checkpoint(os.fsencode(folder))
+    return Decoder(folder, text, entries)
+
+
+def open_checkpoint(folder: Path) -> Any:
+    """Gives a checkpoint's state with an `Entry` in each array's place, and reads no array.
+
+    It needs no GPU, and none of the arrays' frameworks. The entries keep their values through later
+    saves to the folder. The errors are those of `load_checkpoint`.
+    """
+    decoder = _opened(folder)
+    return decoder.state([Entry(each.entry) for each in decoder.records])
+
+
+def load_checkpoint(
+    folder: Path,
+    *,
+    device: Any = None,
+    into: Any = None,
+    stream: Any = None,
+    progress: Progress = None,
+) -> Any:
     """Gives a checkpoint's state back, with its types, frameworks and sharing.
 
     Args:
@@ -79,15 +102,16 @@ def load_checkpoint(folder: Path, *, device: Any = None, into: Any = None) -> An
             GPU that each was on. Those that were on the host stay there.
         into: Arrays to fill in place of new ones, at the same paths as in the state. It may leave
             any out. All are checked before any is written, and the result holds them.
+        stream: The stream that orders the load, and the only one. New device arrays go to its
+            device. None is the current stream of the arrays' framework.
+        progress: As for `load`.
 
     Raises:
         ValueError: The checkpoint is damaged or from a later hostlink, or `into` does not match it.
         TypeError: An array of `into` has another type.
         OSError: A file is missing or cannot be read.
     """
-    entries, text = _core.open_checkpoint(os.fsencode(folder))
+    progress, decoder = checked_progress(progress), _opened(folder)
     _core.enter()
-    decoder = Decoder(folder, text, entries)
-    arrays = LoadedArrays(decoder.records, device)
-    arrays.fill_existing(into, decoder.state(decoder.records))
-    return decoder.state(arrays.all())
+    arrays = LoadedArrays(decoder.records, device, stream)
+    return decoder.state(arrays.read(into, decoder.state(decoder.records), progress))

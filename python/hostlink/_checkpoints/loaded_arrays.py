@@ -5,14 +5,17 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .. import _core, _dtypes, _frameworks
+from .._file import Progress
 from .._frameworks.base import Framework
 from .._frameworks.builtin import NUMPY, OWN
 from .._messages import TreePath, naming, path_text
 from .._operands import Operands
 from .._order import choose_order
 from .._stashed_tree import elements_of
-from .._streams import HOST, names_host, parse_device
+from .._streams import HOST, Order, names_host, parse_device
 from .records import ArrayRecord
+
+_Groups = list[list[ArrayRecord]]
 
 
 def _lined_up(
@@ -52,11 +55,23 @@ def _check_form(view: _core.View, entry: _core.View) -> None:
         raise ValueError("The array is read-only.")
 
 
-class _Filling:
-    """Checked copies into the caller's arrays on one device."""
+class _Tally:
+    """Shows several copies to a progress function as one."""
 
-    def __init__(self, members: list[tuple[Any, ArrayRecord, TreePath]]) -> None:
-        self._operands = Operands([array for array, _, _ in members], None)
+    def __init__(self, progress: Progress, total: int) -> None:
+        self._progress, self._total, self._begun = progress, total, 0
+
+    def for_copy_of(self, entries: list[_core.View]) -> Progress:
+        progress, before = self._progress, self._begun
+        self._begun += sum(each.nbytes for each in entries)
+        return None if progress is None else lambda done, _: progress(before + done, self._total)
+
+
+class _Filling:
+    """Checked copies into the caller's arrays, in one stream."""
+
+    def __init__(self, members: list[tuple[Any, ArrayRecord, TreePath]], stream: Any) -> None:
+        self._operands = Operands([array for array, _, _ in members], stream)
         distinct: dict[Any, tuple[_core.View, ArrayRecord, TreePath]] = {}
         for index, (_, record, path) in enumerate(members):
             with naming(path):
@@ -68,6 +83,7 @@ class _Filling:
                 path,
             )
         self._copies = list(distinct.values())
+        self.nbytes = sum(view.nbytes for view, _, _ in self._copies)
         self._shared: set[int] = set()
         for pair in _core.overlaps([view for view, _, _ in self._copies]):
             (_, one, here), (_, other, there) = (self._copies[each] for each in sorted(pair))
@@ -78,72 +94,99 @@ class _Filling:
                 )
             self._shared.update(pair)
 
-    def run(self) -> None:
+    def run(self, tally: _Tally) -> None:
         apart = [each for at, each in enumerate(self._copies) if at not in self._shared]
         stream = self._operands.order.ready()
         for some in [apart, *([self._copies[at]] for at in sorted(self._shared))]:
             views, entries = [each[0] for each in some], [each[1].entry for each in some]
-            _core.copy(views, entries, *stream, False, self._operands.written)
+            progress = tally.for_copy_of(entries)
+            _core.copy(views, entries, *stream, False, self._operands.written, progress)
 
 
-class LoadedArrays:
-    def __init__(self, records: list[ArrayRecord], device: Any) -> None:
-        self._records = records
-        self._moves = device is not None
-        self._device = HOST if names_host(device) else parse_device(device)
-        self._arrays: dict[ArrayRecord, Any] = {}
+class _Making:
+    """New arrays of one framework, in one place. The records of a group have one tensor."""
 
-    def fill_existing(self, into: Any, saved: Any) -> None:
-        by_device = defaultdict(list)
-        for array, record, path in _lined_up(into, saved, None, set()):
-            with naming(path):
-                by_device[_frameworks.of(array).device_of(array)].append((array, record, path))
-            self._arrays.setdefault(record, array)
-        for filling in [_Filling(members) for members in by_device.values()]:
-            filling.run()
+    def __init__(self, framework: Framework, order: Order, on_host: bool, groups: _Groups) -> None:
+        self._framework, self._order = framework, order
+        self._on_host, self._groups = on_host, groups
+        self._entries = [
+            first.entry if first.offset is None else first.whole for first, *_ in groups
+        ]
+        self.nbytes = sum(each.nbytes for each in self._entries)
 
-    def all(self) -> list[Any]:
-        """An array for each record."""
-        groups: dict[Any, dict[str, list[ArrayRecord]]] = defaultdict(lambda: defaultdict(list))
-        for record in self._records:
-            if record not in self._arrays:
-                groups[record.framework, record.device][record.tensor].append(record)
-        try:
-            for (name, device), by_tensor in groups.items():
-                own = {"numpy": NUMPY, "hostlink": OWN}.get(name) or _frameworks.named(name)
-                self._make(own, self._place_for(own, device), list(by_tensor.values()))
-            return [self._arrays[record] for record in self._records]
-        finally:
-            self._arrays.clear()  # A traceback that the caller keeps must not keep them.
+    def _allocate(self, entry: _core.View, first: ArrayRecord) -> tuple[Any, _core.View]:
+        framework = self._framework
+        like = framework.template_with(entry, first.traits if first.offset is None else {})
+        if self._on_host:
+            return framework.new_on_host(entry, like)
+        with framework.allocating_for(self._order):
+            return framework.new_on_device(entry, like, self._order)
 
-    def _place_for(self, framework: Framework, saved: int) -> int:
-        if saved == HOST:
-            return HOST
-        if self._moves:
-            return framework.current_device() if self._device is None else self._device
-        if saved >= _core.device_count():
-            raise ValueError(
-                f"The checkpoint has arrays of device {saved}, which does not exist. Give device."
-            )
-        return saved
-
-    def _make(self, framework: Framework, device: int, groups: list[list[ArrayRecord]]) -> None:
-        """The records of a group have one tensor."""
-        on_host = device == HOST
-        order = choose_order() if on_host else choose_order(framework, [(framework, device)])
-        entries = [each[0].entry if each[0].offset is None else each[0].whole for each in groups]
-        made = []
-        for entry, (first, *_) in zip(entries, groups, strict=True):
-            like = framework.template_with(entry, first.traits if first.offset is None else {})
-            made.append(
-                framework.new_on_host(entry, like)
-                if on_host
-                else framework.new_on_device(entry, like, order)
-            )
-        _core.copy([view for _, view in made], entries, *order.ready(), False, None)
-        for (array, _), group in zip(made, groups, strict=True):
+    def run(self, tally: _Tally, arrays: dict[ArrayRecord, Any]) -> None:
+        framework, entries = self._framework, self._entries
+        made = [
+            self._allocate(entry, group[0])
+            for entry, group in zip(entries, self._groups, strict=True)
+        ]
+        views, progress = [view for _, view in made], tally.for_copy_of(entries)
+        _core.copy(views, entries, *self._order.ready(), False, None, progress)
+        for (array, _), group in zip(made, self._groups, strict=True):
+            if self._order.explicit and not self._on_host:
+                framework.record_stream(array)
             for record in group:
                 own = array
                 if record.offset is not None:
                     own = framework.view_within(array, record.offset, record.entry)
-                self._arrays[record] = framework.with_traits(own, record.traits)
+                arrays[record] = framework.with_traits(own, record.traits)
+
+
+class LoadedArrays:
+    def __init__(self, records: list[ArrayRecord], device: Any, stream: Any) -> None:
+        self._records, self._stream = records, stream
+        self._moves = device is not None
+        self._device = HOST if names_host(device) else parse_device(device)
+        self._arrays: dict[ArrayRecord, Any] = {}
+
+    def read(self, into: Any, saved: Any, progress: Progress) -> list[Any]:
+        """An array for each record: that of `into` at its path in `saved`, or else a new one."""
+        try:
+            fillings, makings = self._fillings(into, saved), self._makings()
+            tally = _Tally(progress, sum(each.nbytes for each in fillings + makings))
+            for filling in fillings:
+                filling.run(tally)
+            for making in makings:
+                making.run(tally, self._arrays)
+            return [self._arrays[record] for record in self._records]
+        finally:
+            self._arrays.clear()  # A traceback that the caller keeps must not keep them.
+
+    def _fillings(self, into: Any, saved: Any) -> list[_Filling]:
+        groups = defaultdict(list)
+        for array, record, path in _lined_up(into, saved, None, set()):
+            with naming(path):
+                device = _frameworks.of(array).device_of(array)
+            groups[device if self._stream is None else None].append((array, record, path))
+            self._arrays.setdefault(record, array)
+        return [_Filling(members, self._stream) for members in groups.values()]
+
+    def _makings(self) -> list[_Making]:
+        groups: dict[Any, dict[str, list[ArrayRecord]]] = defaultdict(lambda: defaultdict(list))
+        for record in self._records:
+            if record not in self._arrays:
+                groups[record.framework, record.device][record.tensor].append(record)
+        makings = []
+        for (name, saved), by_tensor in groups.items():
+            own = {"numpy": NUMPY, "hostlink": OWN}.get(name) or _frameworks.named(name)
+            on_host = HOST in (saved, self._device)
+            order = choose_order(stream=self._stream) if on_host else self._order_for(own, saved)
+            makings.append(_Making(own, order, on_host, list(by_tensor.values())))
+        return makings
+
+    def _order_for(self, framework: Framework, saved: int) -> Order:
+        if self._moves or self._stream is not None:
+            return choose_order(framework, (), self._stream, self._device)
+        if saved >= _core.device_count():
+            raise ValueError(
+                f"The checkpoint has arrays of device {saved}, which does not exist. Give device."
+            )
+        return choose_order(framework, [(framework, saved)])
