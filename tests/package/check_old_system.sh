@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the README's Python example, the command and some tests from a manylinux wheel, on the emulated
+# Runs the README's NumPy example, the command and some tests from a manylinux wheel, on the emulated
 # device, in a bare Debian 11 whose Python has loaded libstdc++ 11. It needs root, for chroot.
 # Usage: check_old_system.sh WHEEL
 set -euo pipefail
@@ -43,7 +43,7 @@ inside() {
 
 trap 'echo "Failed in Debian 11: $BASH_COMMAND" >&2' ERR
 # shellcheck disable=SC2016
-sed -n '/^```python$/,/^```$/{/```/!p}' "$root/README.md" >"$system/example.py"
+sed -n '/^import numpy as np$/,/^```$/{/```/!p}' "$root/README.md" >"$system/example.py"
 [[ $(inside getconf GNU_LIBC_VERSION) == "glibc 2.31" ]]
 inside python -c 'import numpy; assert "libstdc++.so.6.0.29" in open("/proc/self/maps").read()'
 [[ $(inside python example.py) == True ]]

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the wheel, then the git URL, each in a clean environment outside the checkout, and runs
-# the README's Python example and the command there, on the emulated device.
+# the README's NumPy example and the command there, on the emulated device.
 # Usage: check_python.sh PYTHON WHEEL
 set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
@@ -10,7 +10,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
 # shellcheck disable=SC2016
-sed -n '/^```python$/,/^```$/{/```/!p}' "$root/README.md" >example.py
+sed -n '/^import numpy as np$/,/^```$/{/```/!p}' "$root/README.md" >example.py
 
 check() {
   echo "Installing $1"

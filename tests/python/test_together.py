@@ -44,8 +44,10 @@ def test_all_three_work_in_one_process_whatever_the_import_order(order):
     )
 
 
-def test_the_python_in_the_readme_runs():
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+def test_the_numpy_example_in_the_readme_runs():
+    (example,) = re.findall(
+        r"```python\n(import numpy.*?)```", (ROOT / "README.md").read_text(), re.DOTALL
+    )
     assert run_python(example) == "True\n"
 
 
