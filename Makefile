@@ -31,7 +31,7 @@ help:
 	@echo "make asan, make tsan     run the C++ tests under sanitizers"
 	@echo "make fuzz                fuzz the parsers of files, for FUZZ_SECONDS each"
 	@echo "make soak                mix every feature on many threads, for SOAK_SECONDS in each language"
-	@echo "make targets             measure every target, and write the figures into the docs"
+	@echo "make targets [PART=name] measure every target, and write the figures into the docs"
 	@echo "make arm                 test the host's loops for aarch64, under qemu"
 	@echo "make cuda12              build and test against CUDA 12, from conda-forge or CUDA12=folder"
 	@echo "make lint, make format   check the code, or format it"
@@ -110,12 +110,15 @@ soak: installed-wheel
 	$(VENV)/bin/python tests/python/soak.py $(SOAK_SECONDS)
 
 # It needs a GPU, and a Python that has hostlink, PyTorch, CuPy, JAX and the other loaders.
+# A commit is recorded with a + if anything but the figures has changed since.
+targets: PUBLISHED = ':!bench/results.json' ':!docs'
 targets:
 	@scripts/setup.sh build test
 	$(CONFIGURE) -B build/release -DHOSTLINK_ASSERTIONS=OFF
 	cmake --build build/release -j $(JOBS)
-	$(PYTHON) bench/all_targets.py build/release --json build/targets.json
-	$(PYTHON) bench/publish.py build/targets.json
+	$(PYTHON) bench/all_targets.py build/release $(if $(PART),--only $(PART)) \
+	  --commit $$(git rev-parse --short HEAD)$$(git diff --quiet HEAD -- . $(PUBLISHED) || echo +)
+	$(PYTHON) bench/publish.py
 
 arm:
 	@scripts/setup.sh arm

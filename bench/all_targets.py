@@ -1,16 +1,26 @@
-"""Measures every target beside its peers, one program after another, and writes JSON."""
+"""Measures every target beside its peers, one program after another, into a file of results."""
 
 import argparse
 import json
 import re
 import subprocess
 import sys
+import time
 from collections.abc import Callable
+from datetime import date
 from pathlib import Path
 from typing import Any
 
 BENCH = Path(__file__).parent
 Record = dict[str, Any]
+# Each part takes less than ten minutes.
+PARTS = {
+    "copies": ["native", "eight-cores", "two-cores", "scaling", "routes", "memory", "machines"],
+    "arrays": ["python", "scatter", "trees", "offload", "wrappers"],
+    "files": ["tmpfs", "disk", "starting"],
+    "swapping": ["stash", "stash-native", "stash-eight-cores", "offloading"],
+    "checkpoints": ["saving"],
+}
 
 
 def row(section: str, cells: list[str], target: str = "", met: bool = True) -> Record:
@@ -58,12 +68,13 @@ def memory_rows(printed: str) -> Record:
 
 def steps_of(build: Path, disk: Path) -> dict[str, tuple[list[Any], Callable[[str], Record]]]:
     native, python = build / "bench/hostlink_targets", sys.executable
-    files = [python, BENCH / "file_targets.py", disk]
+    files = [python, BENCH / "file_targets.py"]
     commands = {
         "native": [native],
         "eight-cores": [native, "eight-cores"],
         "two-cores": [native, "two-cores"],
         "scaling": [native, "sizes", "sharing", "threads"],
+        "routes": [build / "bench/hostlink_routes"],
         "python": [python, BENCH / "python_targets.py"],
         "machines": [python, BENCH / "machine_targets.py"],
         "trees": [python, BENCH / "tree_targets.py"],
@@ -74,8 +85,8 @@ def steps_of(build: Path, disk: Path) -> dict[str, tuple[list[Any], Callable[[st
         "offloading": [python, BENCH / "offload_targets.py", disk],
         "saving": [python, BENCH / "checkpoint_targets.py", disk],
         "scatter": [python, BENCH / "scatter_targets.py"],
-        "tmpfs": [*files, "--only", "tmpfs"],
-        "disk": [*files, "--only", "cache", "disk", "save", "--peers", "safetensors"],
+        "tmpfs": files,
+        "disk": [*files, "--disk", disk, "--peers", "safetensors"],
         "wrappers": [python, BENCH / "wrapper_targets.py", build],
     }
     return {name: (command, printed_rows) for name, command in commands.items()} | {
@@ -94,34 +105,41 @@ def run(command: list[Any]) -> tuple[str, bool]:
     return printed, child.returncode == 0
 
 
+def machine_of(build: Path) -> Record:
+    info = json.loads(
+        subprocess.check_output([build / "hostlink", "info", "--json", "--device", "0"])
+    )
+    host = {name: info["host"][name] for name in ("cpu", "cpus", "huge_pages")}
+    return {"gpu": info["gpus"][0]["name"]} | host
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="a build folder, with tests")
-    parser.add_argument("--json", type=Path, required=True, help="where to write the results")
+    parser.add_argument("--commit", required=True, help="the commit that was built")
+    parser.add_argument("--json", type=Path, default=BENCH / "results.json", help="to update")
     parser.add_argument("--disk", type=Path, default=Path(), help="a folder with 9 GiB free")
-    parser.add_argument("--only", nargs="+", help="these steps, keeping the file's others")
+    choices = [*PARTS, *(step for part in PARTS.values() for step in part)]
+    parser.add_argument("--only", nargs="+", choices=choices, default=list(PARTS))
     arguments = parser.parse_args()
     steps = steps_of(arguments.build, arguments.disk)
-    if unknown := set(arguments.only or ()) - set(steps):
-        parser.error(f"no step is named {', '.join(unknown)}; there are {', '.join(steps)}")
-
-    results: Record = {"schema_version": 1, "steps": {}}
-    if arguments.only and arguments.json.exists():
-        results = json.loads(arguments.json.read_text())
-    info = [arguments.build / "hostlink", "info", "--json", "--device", "0"]
-    results["machine"] = json.loads(subprocess.check_output(info))
+    results = json.loads(arguments.json.read_text())
+    origin = {"commit": arguments.commit, "machine": machine_of(arguments.build)}
     failed = []
-    for name in arguments.only or steps:
-        command, parse = steps[name]
+    for name in (step for each in arguments.only for step in PARTS.get(each, [each])):
+        (command, parse), begin = steps[name], time.monotonic()
         printed, succeeded = run(command)
-        step = parse(printed) if printed else {"rows": []}
         # A program that misses a target still runs to its end.
-        step["complete"] = succeeded or printed.endswith("\nend\n")
-        failed += [] if step["complete"] else [name]
-        results["steps"][name] = step
+        if not succeeded and not printed.endswith("\nend\n"):
+            failed.append(name)
+            continue
+        when = {"date": str(date.today()), "seconds": round(time.monotonic() - begin)}
+        results["steps"][name] = origin | when | parse(printed)
         arguments.json.write_text(json.dumps(results, indent=1, ensure_ascii=False) + "\n")
     if failed:
-        print(f"These did not finish: {', '.join(failed)}.", file=sys.stderr)
+        print(
+            f"These did not finish, and keep their results: {', '.join(failed)}.", file=sys.stderr
+        )
     return int(bool(failed))
 
 

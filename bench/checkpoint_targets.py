@@ -18,7 +18,7 @@ import torch
 import torch.distributed.checkpoint as dcp
 from llama import llama, size_of
 from python_harness import GIB, Link, in_fresh_process, private_bytes, seconds_of
-from reporting import finish, report, section, start
+from reporting import finish, headline, report, section, start
 from safetensors.torch import load_file, save_file
 
 import hostlink
@@ -147,13 +147,13 @@ def save_while_training(way: str, rounds: int) -> list[dict[str, float]]:
         return {
             "call": call,
             "stall": stall * speed * 1e9 / SIZE,
+            "speed": SIZE / stall / 1e9,
             "total": time.perf_counter() - begin,
             "step": statistics.mean(steps) / usual if steps else 0,
         }
 
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         save = saver(Path(folder))
-        link.speed()
         for number in range(rounds):
             state["head.weight"].add_(1)
             saved = state if number < 4 else in_1000_tensors(state)
@@ -167,14 +167,15 @@ def medians_of(rounds: list[dict[str, float]]) -> dict[str, float]:
     return {key: statistics.median(each[key] for each in rounds) for key in rounds[0]}
 
 
-def report_background(way: str) -> None:
+def report_background(way: str) -> tuple[float, float]:
+    """Returns the size over the stall, in GB/s: for the first save, and for later ones."""
     name, _, _, targets = WAYS[way]
     rounds = {"torch": 1, "safetensors": 1, "dcp": 2, "writer": 4}.get(way, 7)
     first, *rest = in_fresh_process(save_while_training, way, rounds)
     ram = f"RAM {max(each['ram'] for each in [first, *rest]) / 1e9:.2f} GB"
     if not rest:
         report(f"{name}: stall", f"{first['stall']:.0f} link times, {first['total']:.1f} s; {ram}")
-        return
+        return first["speed"], first["speed"]
     later = medians_of(rest[:3])
     stalls = later["stall"], first["stall"]
     met = all(stall <= most for stall, most in zip(stalls, targets, strict=False))
@@ -188,6 +189,7 @@ def report_background(way: str) -> None:
         many = medians_of(rest[3:])
         text = f"{many['call'] * 1e3:.0f} ms, with a stall of {many['stall']:.2f} link times"
         report(f"{name}: the call, for 1,000 tensors", text, "30 ms", many["call"] <= 0.03)
+    return first["speed"], later["speed"]
 
 
 def save_speed(parent: Path, shard_size: str | None) -> float:
@@ -246,11 +248,17 @@ def main() -> None:
     arguments = parser.parse_args()
     start(in_fresh_process(torch.cuda.get_device_name))
     section("saving")
+    speeds = {}
     for part in arguments.only:
         if part in WAYS:
-            report_background(part)
+            speeds[part] = report_background(part)
         else:
             report_tmpfs() if part == "tmpfs" else report_disk(arguments.disk)
+    if {"hostlink", "torch", "dcp"} <= speeds.keys():
+        for at, save in enumerate(["the first save", "a later save"]):
+            ours, usual, peer = (speeds[way][at] for way in ("hostlink", "torch", "dcp"))
+            work = f"Checkpoint: size over the stall of {save}"
+            headline(work, ours, ("`torch.save`", usual), ("`dcp.async_save`, pinned", peer))
     finish()
 
 

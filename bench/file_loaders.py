@@ -23,12 +23,20 @@ def with_hostlink() -> Settings:
 
 
 def with_safetensors() -> Settings:
+    from safetensors import safe_open
     from safetensors.torch import load_file
 
-    return {
+    def prefetch(path: str, threads: int) -> dict[str, Any]:
+        with safe_open(path, "pt") as file, file.prefetch(device=0, threads=threads) as loader:
+            return dict(iter(loader))
+
+    settings: Settings = {
         "default": functools.partial(load_file, device="cuda:0"),
         "pread": functools.partial(load_file, device="cuda:0", backend="pread"),
     }
+    for threads in (8, 16):
+        settings[f"prefetch, {threads} threads"] = functools.partial(prefetch, threads=threads)
+    return settings
 
 
 def with_fastsafetensors() -> Settings:

@@ -47,6 +47,12 @@ void restrict_to(int cpu_count) {
 
 std::string_view name_of(way which) { return which == way::upload ? "Upload" : "Download"; }
 
+std::string size_name(std::size_t bytes) {
+  if (bytes >= GiB) return fmt::format("{} GiB", bytes / GiB);
+  if (bytes >= MiB) return fmt::format("{} MiB", bytes / MiB);
+  return bytes >= KiB ? fmt::format("{} KiB", bytes / KiB) : fmt::format("{} B", bytes);
+}
+
 copier plain_cuda(cudaStream_t stream) {
   return [=](void* dst, const void* src, std::size_t bytes) {
     check(cudaMemcpyAsync(dst, src, bytes, cudaMemcpyDefault, stream));
@@ -97,7 +103,7 @@ timing summarize(std::vector<double> seconds) {
   const double first = seconds.front();
   seconds.erase(seconds.begin());
   std::ranges::sort(seconds);
-  return {first, seconds.at(seconds.size() / 2)};
+  return {first, seconds.at(seconds.size() / 2), seconds.front(), seconds.back()};
 }
 
 double seconds_of(const std::function<void()>& action) {

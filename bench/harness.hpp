@@ -8,6 +8,7 @@
 #include <chrono>
 #include <cstddef>
 #include <functional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -19,6 +20,7 @@ inline constexpr std::size_t GiB = 1024 * MiB;
 
 enum class way { upload, download };
 std::string_view name_of(way which);
+std::string size_name(std::size_t bytes);
 
 /// Calls `action(offset, bytes)` for parts of `total`, on every CPU.
 void in_parallel(std::size_t total, const std::function<void(std::size_t, std::size_t)>& action,
@@ -52,7 +54,9 @@ class host_memory {
 
 struct timing {
   double first = 0;   ///< Seconds for the warm-up call.
-  double median = 0;  ///< Of the calls after it.
+  double median = 0;  ///< Of the calls after it, as are the next two.
+  double fastest = 0;
+  double slowest = 0;
 };
 timing summarize(std::vector<double> seconds);
 

@@ -64,7 +64,7 @@ def main() -> None:
         )
         for way, (ours, usual) in json.loads(printed).items():
             text = f"{ours:.1f} GB/s, {ours / usual:.2f} x PyTorch's {usual:.1f}"
-            report(f"{name}: {way.lower()}", text, "1 x", round(ours / usual, 2) >= 1)
+            report(f"{name}: {way.lower()}", text, "1 x", ours >= usual)
     finish()
 
 

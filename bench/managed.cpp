@@ -114,7 +114,7 @@ void managed_memory() {
                           hostlink::inout(data.memory));
                     }},
                    true);
-  report("The same there and back, as a pipeline",
+  report("128 MiB of managed memory there and back, as a pipeline",
          fmt::format("{:.2f} ms; whole prefetches by hand {:.2f}", 1e3 * round_trip[1],
                      1e3 * round_trip[0]),
          "", true);

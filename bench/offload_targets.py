@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from llama import causal_llama, size_of
 from python_harness import GIB, Link, in_fresh_process, private_bytes, seconds_of
-from reporting import finish, report, section, start
+from reporting import finish, headline, report, section, start
 
 import hostlink
 from hostlink.torch import offload
@@ -79,6 +79,7 @@ def step(model: Any, tokens: str, prepare: Callable[[], None] = lambda: None) ->
     bits = {hashlib.sha256(each.view(torch.uint8).numpy()).hexdigest() for each in results}
     return {
         "seconds": statistics.median(seconds[2:]),
+        "spread": f"{min(seconds[2:]) * 1e3:.0f} to {max(seconds[2:]) * 1e3:.0f}",
         "link": statistics.median(speeds),
         "bits": bits,
     }
@@ -115,7 +116,8 @@ def ratio_of(found: Found, streamed: int) -> float:
 
 
 def step_text(found: Found, streamed: int) -> str:
-    return f"{found['seconds'] * 1e3:.0f} ms, {ratio_of(found, streamed):.2f} x link"
+    ratio = ratio_of(found, streamed)
+    return f"{found['seconds'] * 1e3:.0f} ms ({found['spread']}), {ratio:.2f} x link"
 
 
 def save_model(folder: str) -> Path:
@@ -156,6 +158,13 @@ def compare(ways: list[str]) -> None:
         share = mine["ram"] / min(each["ram"] for each in peers)
         text = f"{times:.2f} x as fast as the fastest, in {share:.2f} of the leanest's RAM"
         report("`offload` against its peers", text, "1 x; 1", times > 1 and share <= 1)
+    if {"hostlink", "accelerate", "fastest"} <= results.keys():
+        ours, usual, peer = (
+            results[way]["streamed"] / results[way]["short"]["seconds"] / 1e9
+            for way in ("hostlink", "accelerate", "fastest")
+        )
+        work = "Offload: weights streamed for one token"
+        headline(work, ours, ("accelerate", usual), ("diffusers' group offloading", peer))
 
 
 def sweep() -> list[tuple[str, str]]:

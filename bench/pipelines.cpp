@@ -172,7 +172,7 @@ void tuned_against_sweep(vector_add& work, std::string_view name, int rounds) {
          "1.05 ×", ms.back() <= 1.05 * *best);
   if (name != "balanced") return;
   const double longer = std::max(kernel_ms, copy_ms);
-  report("The same, against the longer of copy and kernel",
+  report("Tuned chunks, balanced kernel, against the longer of copy and kernel",
          fmt::format("{:.2f} × (the copies alone take {:.2f} ms)", ms.back() / longer, copy_ms),
          "1.15 ×", ms.back() <= 1.15 * longer);
   if (!trace_path.empty()) std::ofstream(trace_path) << work.last_report.trace_json();

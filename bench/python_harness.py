@@ -17,10 +17,25 @@ GIB = 1 << 30
 
 class Timing(NamedTuple):
     first: float
-    median: float
+    later: list[float]
+    link: float | None
+    """The link's median in GB/s, if it took turns with the calls."""
 
-    def __str__(self) -> str:
-        return f"{GIB / self.median / 1e9:.1f} GB/s (first call {GIB / self.first / 1e9:.1f})"
+    @property
+    def median(self) -> float:
+        return statistics.median(self.later or [self.first])
+
+    def speed(self, size: int) -> float:
+        return size / self.median / 1e9
+
+    def of_link(self, size: int) -> float:
+        assert self.link
+        return self.speed(size) / self.link
+
+    def text(self, size: int) -> str:
+        low, high, first = (size / t / 1e9 for t in (max(self.later), min(self.later), self.first))
+        text = f"{self.speed(size):.1f} GB/s ({low:.1f} to {high:.1f}; first call {first:.1f})"
+        return text + (f", {self.of_link(size):.2f} x link" if self.link else "")
 
 
 def measure(
@@ -29,20 +44,22 @@ def measure(
     repeats: int = 5,
     keep: bool = False,
     prepare: Callable[[], None] = lambda: None,
+    link: "Link | None" = None,
 ) -> Timing:
     """Times a call that returns when its bytes have arrived, and checks every result."""
-    seconds, kept = [], []
+    seconds, kept, links = [], [], []
     for _ in range(1 + repeats):
         prepare()
         begin = time.perf_counter()
         result = action()
         seconds.append(time.perf_counter() - begin)
+        links += [link.speed()] if link else []
         if not check(result):
             raise SystemExit("A copy delivered wrong bytes.")
         if keep:
             kept.append(result)
         del result
-    return Timing(seconds[0], statistics.median(seconds[1:] or seconds))
+    return Timing(seconds[0], seconds[1:], statistics.median(links) if links else None)
 
 
 def small_pages() -> Any:
@@ -68,6 +85,7 @@ class Link:
     def __init__(self, download: bool = False) -> None:
         host = torch.empty(GIB, dtype=torch.uint8, pin_memory=True)
         self._dst, self._src = (host, host.cuda()) if download else (host.cuda(), host)
+        self.speed()
 
     def speed(self) -> float:
         return GIB / seconds_of(lambda: self._dst.copy_(self._src, non_blocking=True)) / 1e9

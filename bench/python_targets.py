@@ -1,8 +1,9 @@
-"""Measures the Python package against its targets, beside each framework's own call."""
+"""Measures the Python package against its targets, beside the usual call and the best peer."""
 
+import functools
 import os
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -11,8 +12,10 @@ import cupy
 import jax
 import numpy as np
 import torch
-from python_harness import GIB, Timing, measure, small_pages, synchronized
-from reporting import finish, headline, report, section, start
+from by_hand import Staging, staged
+from comparison import Call, compare
+from python_harness import GIB, Link, measure, small_pages, synchronized
+from reporting import finish, report, section, start
 
 import hostlink
 
@@ -22,14 +25,10 @@ class Large:
 
     def __init__(self) -> None:
         self.on_device = torch.randint(1, 2**31, (GIB // 4,), dtype=torch.int32, device="cuda")
-        self.pinned = torch.empty_like(self.on_device, device="cpu", pin_memory=True)
         self.scratch = torch.empty_like(self.on_device)
         self.host = small_pages()
-        torch.from_numpy(self.host).copy_(self.pinned.copy_(self.on_device))
-
-    def link(self, upload: bool) -> Timing:
-        dst, src = (self.scratch, self.pinned) if upload else (self.pinned, self.on_device)
-        return measure(lambda: synchronized(dst.copy_(src, non_blocking=True)), lambda _: True)
+        torch.from_numpy(self.host).copy_(self.on_device)
+        self.up, self.down = Link(), Link(download=True)
 
     def arrived_on_device(self, result: Any) -> bool:
         """Checks the result, and then spoils it, since its memory will be used again."""
@@ -47,119 +46,112 @@ class Large:
 
     def uploads(self) -> None:
         host, tensor = self.host, torch.from_numpy(self.host)
-        for name, ours, theirs in [
-            ("PyTorch", lambda: hostlink.to_device(tensor), tensor.cuda),
+        peers = staged(lambda pinned: pinned.upload(torch.empty_like(self.on_device), tensor))
+        for name, source, framework, usual in [
+            ("PyTorch", tensor, None, ("`.cuda()`", tensor.cuda)),
+            ("CuPy", host, "cupy", ("`cupy.asarray`", lambda: cupy.asarray(host))),
             (
-                "CuPy",
-                lambda: hostlink.to_device(host, framework="cupy"),
-                lambda: cupy.asarray(host),
+                "JAX",
+                host,
+                "jax",
+                ("`device_put`", lambda: jax.device_put(host).block_until_ready()),
             ),
-            ("JAX", lambda: hostlink.to_device(host, framework="jax"), self.jax_upload),
-            ("`hostlink.Array`", lambda: hostlink.to_device(host), None),
+            ("`hostlink.Array`", host, None, ("`.cuda()`", tensor.cuda)),
         ]:
-            link = self.link(upload=True)
-            mine = measure(ours, self.arrived_on_device, repeats=9)
-            text = f"{mine}, {link.median / mine.median:.2f} x link"
-            if theirs is not None:
-                own = measure(lambda call=theirs: synchronized(call()), self.arrived_on_device, 2)
-                text += f"; its own call {GIB / own.median / 1e9:.1f}"
-                headline(f"Upload 1 GiB, {name}", GIB, mine.median, own.median)
-            report(f"Upload 1 GiB, {name}", text, "0.9 x link", link.median >= 0.9 * mine.median)
-
-    def jax_upload(self) -> Any:
-        return jax.device_put(self.host).block_until_ready()
+            ours = functools.partial(hostlink.to_device, source, framework=framework)
+            found = compare(GIB, ours, usual, peers, self.arrived_on_device, self.up)
+            found.report(f"Upload 1 GiB, {name}", of_link=0.9)
+            if source is tensor:
+                found.headline("Copy: upload 1 GiB")
 
     def downloads_into_used_memory(self) -> None:
         used = small_pages()
         used[:] = 0
         tensor, in_cupy = torch.from_numpy(used), cupy.from_dlpack(self.on_device)
-        for name, source, theirs in [
-            ("PyTorch", self.on_device, lambda: tensor.copy_(self.on_device)),
-            ("CuPy", in_cupy, lambda: in_cupy.get(out=used)),
-            ("JAX", jax.dlpack.from_dlpack(self.on_device), None),
+        peers = staged(lambda pinned: pinned.download(tensor, self.on_device))
+        by_pytorch = "`copy_`", lambda: tensor.copy_(self.on_device)
+        for name, source, usual in [
+            ("PyTorch", self.on_device, by_pytorch),
+            ("CuPy", in_cupy, ("`get`", lambda: in_cupy.get(out=used))),
+            ("JAX", jax.dlpack.from_dlpack(self.on_device), by_pytorch),
         ]:
-            link = self.link(upload=False)
-            mine = measure(lambda g=source: hostlink.copy(used, g), self.used(used), repeats=9)
-            text = f"{mine}, {link.median / mine.median:.2f} x link"
-            if theirs is not None:
-                own = measure(theirs, self.used(used), 2).median
-                text += f"; its own call {GIB / own / 1e9:.1f}"
-                if name == "PyTorch":
-                    headline("Download 1 GiB into a used tensor, PyTorch", GIB, mine.median, own)
-            met = link.median >= 0.9 * mine.median
-            report(f"Download 1 GiB into used memory, {name}", text, "0.9 x link", met)
+            ours = functools.partial(hostlink.copy, used, source)
+            found = compare(
+                GIB, ours, usual, peers, lambda _: self.arrived_on_host(used), self.down
+            )
+            found.report(f"Download 1 GiB into used memory, {name}", of_link=0.9)
 
-    def used(self, array: Any) -> Callable[[Any], bool]:
-        return lambda _: self.arrived_on_host(array)
+    def into_huge_pages(self, pinned: Staging) -> Any:
+        return pinned.download(torch.from_numpy(np.empty(GIB // 4, np.int32)), self.on_device)
+
+    def into_cached_pinned_memory(self) -> Any:
+        return torch.empty_like(self.on_device, device="cpu", pin_memory=True).copy_(self.on_device)
 
     def downloads_into_new_arrays(self) -> None:
         check, in_cupy = self.arrived_on_host, cupy.from_dlpack(self.on_device)
         in_jax = jax.dlpack.from_dlpack(self.on_device)
-        pytorch = measure(self.on_device.cpu, check, 2, keep=True)
-        for name, source, own in [
-            ("PyTorch", self.on_device, pytorch),
-            ("CuPy", in_cupy, measure(in_cupy.get, check, 2, keep=True)),
-            ("JAX", in_jax, measure(lambda: np.asarray(in_jax + 0), check, 2, keep=True)),
+        for name, source, usual, least in [
+            ("PyTorch", self.on_device, ("`.cpu()`", self.on_device.cpu), 25),
+            ("CuPy", in_cupy, ("`get`", in_cupy.get), 0),
+            ("JAX", in_jax, ("`np.asarray`", lambda: np.asarray(in_jax + 0)), 0),
         ]:
+            ours, peers = functools.partial(hostlink.to_host, source), staged(self.into_huge_pages)
             hostlink.trim()
-            kept = measure(lambda g=source: hostlink.to_host(g), check, 3, keep=True)
-            report(
-                f"`to_host` of 1 GiB, results kept, {name}",
-                f"{kept}, {pytorch.median / kept.median:.1f} x PyTorch (first call "
-                f"{pytorch.median / kept.first:.1f}); its own call {GIB / own.median / 1e9:.1f}",
-                "6 x PyTorch",
-                pytorch.median >= 6 * max(kept),
-            )
-            if own is pytorch:
-                headline("Download 1 GiB into a new tensor, PyTorch", GIB, kept.median, own.median)
+            kept = compare(GIB, ours, usual, peers, check, self.down, keep=True)
+            kept.report(f"`to_host` of 1 GiB, results kept, {name}", of_usual=least)
             hostlink.trim()
-            link = self.link(upload=False)
-            dropped = measure(lambda g=source: hostlink.to_host(g), check)
-            report(
-                f"`to_host` of 1 GiB, results dropped, {name}",
-                f"{dropped}, {link.median / dropped.median:.2f} x link",
-                "0.8 x link",
-                link.median >= 0.8 * dropped.median,
-            )
+            peers = {"results in PyTorch's pinned cache": self.into_cached_pinned_memory}
+            dropped = compare(GIB, ours, usual, peers, check, self.down)
+            dropped.report(f"`to_host` of 1 GiB, results dropped, {name}", of_link=0.8)
 
 
-def small_copies() -> None:
-    def compare(work: str, ours: Any, theirs: Any, check: Any, repeats: int, limit: float) -> None:
-        # In turns, so that both meet the same machine.
-        rounds = [
-            [measure(call, check, repeats).median for call in (ours, theirs)] for _ in range(15)
-        ]
-        mine, own = (statistics.median(each) for each in zip(*rounds, strict=True))
-        text = f"{mine * 1e6:.1f} µs against {own * 1e6:.1f}, {mine / own:.2f} x the time"
-        report(work, text, f"{limit} x", mine < limit * own)
+def report_small(
+    work: str, calls: list[Call], check: Callable[[Any], bool], repeats: int, most: float
+) -> None:
+    """The calls are hostlink's, the usual one and the peer's. They take turns."""
+    rounds = [[measure(call, check, repeats).median * 1e6 for call in calls] for _ in range(9)]
+    mine, *others = zip(*rounds, strict=True)
+    median, (usual, peer) = statistics.median(mine), map(statistics.median, others)
+    cells = [f"{median:.1f} µs ({min(mine):.1f} to {max(mine):.1f})"]
+    for name, each in [("`.cuda()`", usual), ("by way of `pin_memory()`", peer)]:
+        cells.append(f"{name}: {each:.1f} µs; ours {median / each:.2f} x the time")
+    report(work, " | ".join(cells), f"{most} x the usual time", median <= most * usual)
 
-    one = torch.randn(256)
-    compare(
-        "`to_device` of 1 KiB, against `.cuda()`",
-        lambda: hostlink.to_device(one),
-        lambda: one.cuda(),
-        lambda result: torch.equal(result.cpu(), one),
-        200,
-        1.5,
-    )
-    # Tensors of 1 KiB lie side by side on the device, and those of mixed sizes do not.
-    for sizes, name in [([256] * 1000, "1 KiB"), (range(1, 1001), "4 B to 4 kB")]:
-        many = {str(index): torch.randn(size) for index, size in enumerate(sizes)}
-        joined = torch.cat(list(many.values()))
-        compare(
-            f"`to_device` of a dict of 1,000 tensors of {name}, against a loop",
-            lambda x=many: hostlink.to_device(x),
-            lambda x=many: {key: tensor.cuda() for key, tensor in x.items()},
-            lambda result, x=joined: torch.equal(torch.cat(list(result.values())).cpu(), x),
-            3,
-            1,
-        )
+
+def pinned_upload(tensor: Any) -> Any:
+    return tensor.pin_memory().cuda(non_blocking=True)
+
+
+def small_copy(kib: int, most: float) -> None:
+    one = torch.randn(kib * 256)
+    calls = [lambda: hostlink.to_device(one), one.cuda, lambda: one.pin_memory().cuda()]
+    work = f"`to_device` of {kib} KiB"
+    report_small(work, calls, lambda result: torch.equal(result.cpu(), one), 100, most)
+
+
+def small_copies_in_a_dict(name: str, sizes: Iterable[int]) -> None:
+    many = {str(index): torch.randn(size) for index, size in enumerate(sizes)}
+    joined = torch.cat(list(many.values()))
+    calls = [
+        lambda: hostlink.to_device(many),
+        lambda: {key: each.cuda() for key, each in many.items()},
+        lambda: synchronized({key: pinned_upload(each) for key, each in many.items()}),
+    ]
+
+    def check(result: dict[str, Any]) -> bool:
+        return torch.equal(torch.cat(list(result.values())).cpu(), joined)
+
+    report_small(f"`to_device` of a dict of 1,000 tensors of {name}", calls, check, 3, 1)
 
 
 def main() -> None:
     start(torch.cuda.get_device_name())
     section("python")
-    small_copies()
+    for kib, most in [(1, 1.25), (16, 1.25), (64, 1.25), (256, 0.8)]:
+        small_copy(kib, most)
+    # Tensors of 1 KiB lie side by side on the device, and those of mixed sizes do not.
+    small_copies_in_a_dict("1 KiB", [256] * 1000)
+    small_copies_in_a_dict("4 B to 4 kB", range(1, 1001))
     large = Large()
     large.uploads()
     large.downloads_into_used_memory()

@@ -1,17 +1,24 @@
-"""The lines that a benchmark prints, which people and all_targets.py both read."""
+"""The lines that a benchmark prints, which people and all_targets.py both read.
+
+Each is flushed at once, or a forked child would print it again.
+"""
 
 import json
 import sys
+from typing import Any
+
+Row = tuple[Any, ...]
+"""The arguments of `report`. A child process returns them, so that its misses count."""
 
 _missed = False
 
 
 def start(title: str) -> None:
-    print(f"{title}\n\n| Work | Measured | Target | |\n|---|---|---|---|")
+    print(f"{title}\n\n| Work | Measured | Target | |\n|---|---|---|---|", flush=True)
 
 
 def section(name: str) -> None:
-    print(f"section {name}")
+    print(f"section {name}", flush=True)
 
 
 def report(work: str, measured: str, target: str = "", met: bool = True) -> None:
@@ -21,10 +28,10 @@ def report(work: str, measured: str, target: str = "", met: bool = True) -> None
     print(f"| {work} | {measured} | {target} | {verdict} |", flush=True)
 
 
-def headline(work: str, size: int, seconds: float, usual_seconds: float) -> None:
-    """A pair of bars in the README's chart."""
-    speeds = {"hostlink": size / seconds / 1e9, "usual": size / usual_seconds / 1e9}
-    print("headline", json.dumps({"work": work, "gb_per_s": speeds}))
+def headline(work: str, mine: float, usual: tuple[str, float], peer: tuple[str, float]) -> None:
+    """A group of bars in the README's chart, in GB/s. The other two ways come with their names."""
+    bars = [("hostlink", mine), peer, usual]
+    print("headline", json.dumps({"work": work, "bars": bars}), flush=True)
 
 
 def finish() -> None:

@@ -227,16 +227,15 @@ class trial {
   std::vector<hostlink::segment> segments_;
 };
 
-/// Returns whether the chosen route is within 10% of our best, and at least level with the other
-/// ways. Level is within 3%, since for large blocks it makes the same call as one of them.
-bool sweep_one(tables& memory, way which, std::size_t bytes, bool scattered) {
+/// In GB/s: the chosen route, hostlink's three others and its segments, and then the other ways.
+std::vector<double> rates_of(tables& memory, way which, std::size_t bytes, bool scattered) {
   constexpr int usual = 15;
   const int slow = bytes < 64 * KiB ? 1 : usual;
   trial one(memory, which, bytes, scattered);
   const auto forced = [&](route_overrides policy) {
     return [&one, policy] { one.by_hostlink(policy); };
   };
-  const std::vector<double> rates = one.rates({
+  return one.rates({
       {usual, forced({})},
       {usual, forced({.forced_method = method::kernel, .forced_route = route::direct})},
       {scattered ? slow : usual,
@@ -247,28 +246,34 @@ bool sweep_one(tables& memory, way which, std::size_t bytes, bool scattered) {
       {slow, [&] { one.by_batch(); }},
       {5, [&] { one.by_packing_first(); }},
   });
-  const bool met = rates[0] >= 0.9 * std::ranges::max(std::span(rates).first(4)) &&
-                   rates[0] * 1.03 >= std::ranges::max(std::span(rates).last(3));
-  fmt::print("| {} | {:.1f} | {} |\n", bytes, fmt::join(rates, " | "), met ? "met" : "MISSED");
-  return met;
 }
 
-bool sweep(std::size_t factor) {
+/// For large blocks the chosen route makes the same call as one of the other ways, so 3% behind
+/// them counts as level.
+bool is_well_chosen(std::span<const double> rates) {
+  return rates[0] >= 0.9 * std::ranges::max(rates.first(4)) &&
+         rates[0] >= 0.97 * std::ranges::max(rates.last(3));
+}
+
+void sweep(std::size_t factor) {
   tables memory;
-  bool met = true;
   for (const bool scattered : {true, false}) {
-    for (const way which : {way::upload, way::download}) {
-      fmt::print(
-          "\n{}, {}, in GB/s\n\n| Bytes | Chosen | Kernel | Copy engine | Packed by workers | As "
-          "segments | "
-          "Loop | Batch call | Packing first | |\n|---|---|---|---|---|---|---|---|---|---|\n",
-          name_of(which), scattered ? "random rows at both ends" : "a column slice");
-      for (std::size_t bytes = 64; bytes <= 4 * MiB; bytes *= factor) {
-        met = sweep_one(memory, which, bytes, scattered) && met;
-      }
+    fmt::print(
+        "\nUp / down, in GB/s: chosen, kernel, copy engine, packed by workers, as segments, loop, "
+        "batch call, packing first\n");
+    fmt::print("section {}\n", scattered ? "routes_of_rows" : "routes_of_columns");
+    for (std::size_t bytes = 64; bytes <= 4 * MiB; bytes *= factor) {
+      const std::vector<double> up = rates_of(memory, way::upload, bytes, scattered);
+      const std::vector<double> down = rates_of(memory, way::download, bytes, scattered);
+      std::vector<std::string> cells(up.size());
+      std::ranges::transform(up, down, cells.begin(), [](double one, double other) {
+        return fmt::format("{:.1f} / {:.1f}", one, other);
+      });
+      report(size_name(bytes), fmt::format("{}", fmt::join(cells, " | ")),
+             "0.9 × hostlink's best; 0.97 × the others'",
+             is_well_chosen(up) && is_well_chosen(down));
     }
   }
-  return met;
 }
 
 }  // namespace
@@ -276,7 +281,9 @@ bool sweep(std::size_t factor) {
 
 int main(int argc, char** argv) try {
   const bool fine = argc > 1 && std::string_view(argv[1]) == "fine";
-  return bench::sweep(fine ? 2 : 4) ? 0 : 1;
+  bench::sweep(fine ? 2 : 4);
+  fmt::print("end\n");
+  return bench::any_missed() ? 1 : 0;
 } catch (const std::exception& failure) {
   std::fprintf(stderr, "%s\n", failure.what());
   return 1;

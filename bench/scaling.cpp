@@ -10,15 +10,6 @@
 #include "sections.hpp"
 
 namespace bench {
-namespace {
-
-std::string size_name(std::size_t bytes) {
-  if (bytes >= GiB) return fmt::format("{} GiB", bytes / GiB);
-  if (bytes >= MiB) return fmt::format("{} MiB", bytes / MiB);
-  return bytes >= KiB ? fmt::format("{} KiB", bytes / KiB) : fmt::format("{} B", bytes);
-}
-
-}  // namespace
 
 void by_threads() {
   const hostlink::stream stream;

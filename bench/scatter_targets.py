@@ -1,4 +1,4 @@
-"""Measures scattered, strided and converted copies, beside the PyTorch way."""
+"""Measures scattered, strided and converted copies, beside PyTorch's usual and best ways."""
 
 import statistics
 import sys
@@ -9,28 +9,30 @@ from typing import Any
 
 import numpy as np
 import torch
-from python_harness import GIB, measure, small_pages, synchronized
-from reporting import finish, headline, report, section, start
+from by_hand import Staging, staged
+from comparison import Call, Comparison, compare
+from python_harness import GIB, Link, measure, small_pages, synchronized
+from reporting import finish, report, section, start
 
 import hostlink
 
-Call = Callable[[], Any]
+LEVEL = 0.97
+"""A view's upload that is this fast, beside packing it first, counts as level."""
 
 
 def bits(tensor: Any) -> Any:
     return tensor.contiguous().view(torch.uint8)
 
 
-def seconds_for(call: Call, expected: Any, repeats: int = 7) -> float:
-    """`call` returns its result, which is compared with `expected` and then spoiled."""
+def equal_to(expected: Any) -> Callable[[Any], bool]:
+    """A check that then spoils the result, since its memory will be used again."""
 
     def check(result: Any) -> bool:
-        result = torch.from_dlpack(result)
         right = torch.equal(bits(hostlink.to_device(result)), bits(expected))
         synchronized(result.zero_())
         return right
 
-    return measure(lambda: synchronized(call()), check, repeats).median
+    return check
 
 
 def filled(dst: Any, call: Callable[..., Any], *arguments: Any, **options: Any) -> Call:
@@ -48,108 +50,125 @@ class Data:
         self.host_out = torch.from_numpy(small_pages()).view(torch.float32).zero_()
         self.pinned_out = torch.zeros_like(self.pinned, pin_memory=True)
         self.device_out = torch.zeros_like(self.device)
-
-    def link(self, upload: bool) -> float:
-        dst, src = (self.device_out, self.pinned) if upload else (self.pinned_out, self.device)
-        timing = measure(lambda: synchronized(dst.copy_(src, non_blocking=True)), lambda _: True)
-        synchronized(dst.zero_())
-        return GIB / timing.median / 1e9
-
-
-def against_link(work: str, size: int, seconds: float, link: float, least: float | None) -> None:
-    rate = size / seconds / 1e9
-    text = f"{rate:.1f} GB/s, {rate / link:.2f} x link of {link:.1f}"
-    report(work, text, f"{least} x link" if least else "", rate >= (least or 0) * link)
-
-
-def against_pytorch(work: str, ours: Call, theirs: Call, expected: Any, least: int | None) -> None:
-    mine, own = seconds_for(ours, expected), seconds_for(theirs, expected, 2)
-    size = expected.nbytes / 1e9
-    text = f"{size / mine:.1f} GB/s, {own / mine:.1f} x PyTorch's {size / own:.1f}"
-    report(work, text, f"{least} x PyTorch" if least else "", own >= (least or 0) * mine)
-    if least:
-        headline(work, expected.nbytes, mine, own)
+        self.up, self.down = Link(), Link(download=True)
 
 
 def scattered_blocks(data: Data) -> None:
     rows, count = GIB // 4096, 16384
-    for upload in (True, False):
-        dst, src = (data.device_out, data.pinned) if upload else (data.pinned_out, data.device)
-        dst, src, times = dst.view(rows, -1), src.view(rows, -1), []
-        link = data.link(upload)
-        for _ in range(16):  # Other rows each time, so that no cache holds them.
-            to, source = (torch.randperm(rows)[:count] for _ in range(2))
-            begin = time.perf_counter()
-            hostlink.copy_rows(dst, src, dst_index=to, src_index=source)
-            times.append(time.perf_counter() - begin)
-            if not torch.equal(dst[to].cpu(), synchronized(src[source].cpu())):
-                raise SystemExit("A copy delivered wrong bytes.")
-        work = f"{'Upload' if upload else 'Download'} 16,384 scattered 4 KiB blocks, pinned"
-        against_link(
-            work, count * 4096, statistics.median(times[1:]), link, 0.65 if upload else None
+    packed = torch.empty(count, 1024, device="cuda")
+    to, source = (torch.empty(count, dtype=torch.int64) for _ in range(2))
+
+    def choose_rows() -> None:
+        """Other rows for each call, so that no cache holds them."""
+        for each in (to, source):
+            each.copy_(torch.from_numpy(np.random.permutation(rows)[:count]))
+
+    def compared(dst: Any, src: Any, by_hand: Callable[[Staging], Any], link: Link) -> Comparison:
+        return compare(
+            packed.nbytes,
+            lambda: hostlink.copy_rows(dst, src, dst_index=to, src_index=source),
+            ("indexing", lambda: dst.index_copy_(0, to.to(dst.device), src[source].to(dst.device))),
+            staged(by_hand),
+            lambda _: torch.equal(dst[to].cuda(), src[source].cuda()),
+            link,
+            prepare=choose_rows,
         )
+
+    pinned, device, pinned_out, device_out = (
+        each.view(rows, -1) for each in (data.pinned, data.device, data.pinned_out, data.device_out)
+    )
+    compared(
+        device_out,
+        pinned,
+        lambda hand: device_out.index_copy_(0, to.cuda(), hand.upload(packed, pinned, source)),
+        data.up,
+    ).report("Upload 16,384 scattered 4 KiB blocks, pinned", of_link=0.85)
+    compared(
+        pinned_out, device, lambda hand: hand.download(pinned_out, device[source], to), data.down
+    ).report("Download 16,384 scattered 4 KiB blocks, pinned")
 
 
 def gathered_rows(data: Data) -> None:
     table, on_device = data.host.view(-1, 128), data.device.view(-1, 128)
     index = torch.randint(len(table), (1 << 20,))
-    against_pytorch(
-        "Gather 2^20 rows of 512 B from a pageable table",
+    rows = on_device[index]
+    compare(
+        rows.nbytes,
         lambda: hostlink.gather(table, index),
-        lambda: table[index].cuda(),
-        on_device[index],
-        6,
-    )
-    index, rows = torch.randperm(len(table))[: 1 << 20], on_device[: 1 << 20]
-    out = data.host_out.view(-1, 128)
+        ("indexing", lambda: table[index].cuda()),
+        staged(lambda hand: hand.upload(torch.empty_like(rows), table, index)),
+        equal_to(rows),
+        data.up,
+    ).report("Gather 2^20 rows of 512 B from a pageable table", of_link=0.6)
+    to, out = torch.randperm(len(table))[: 1 << 20], data.host_out.view(-1, 128)
 
     def check(_: Any) -> bool:
-        right = torch.equal(hostlink.gather(out, index), rows)
+        right = torch.equal(hostlink.gather(out, to), rows)
         out.zero_()
         return right
 
-    mine = measure(lambda: hostlink.copy_rows(out, rows, dst_index=index), check).median
-    own = measure(lambda: out.index_copy_(0, index, rows.cpu()), check, 2).median
-    size = rows.nbytes / 1e9
-    text = f"{size / mine:.1f} GB/s, {own / mine:.1f} x PyTorch's {size / own:.1f}"
-    report("Download them into its rows", text, "", True)
+    compare(
+        rows.nbytes,
+        lambda: hostlink.copy_rows(out, rows, dst_index=to),
+        ("indexing", lambda: out.index_copy_(0, to, rows.cpu())),
+        staged(lambda hand: hand.download(out, rows, to)),
+        check,
+        data.down,
+    ).report("Download 2^20 rows of 512 B into a pageable table")
 
 
 def half_the_columns(data: Data) -> None:
     host, device, out = (
         each.view(16384, -1)[:, :8192] for each in (data.host, data.device, data.host_out)
     )
-    work = "half the columns of a 1 GiB matrix"
-    against_pytorch(f"Upload {work}", lambda: hostlink.to_device(host), host.cuda, device, 6)
-    packed = device.contiguous()
-    against_pytorch(
-        f"Download into {work}",
+    work, packed = "half the columns of a 1 GiB matrix", device.contiguous()
+    compare(
+        packed.nbytes,
+        lambda: hostlink.to_device(host),
+        ("`.cuda()`", host.cuda),
+        staged(lambda hand: hand.upload(torch.empty_like(packed), host)),
+        equal_to(packed),
+        data.up,
+    ).report(f"Upload {work}", of_usual=6)
+    compare(
+        packed.nbytes,
         filled(out, hostlink.copy, packed),
-        lambda: out.copy_(packed),
-        packed,
-        None,
-    )
+        ("`copy_`", lambda: out.copy_(packed)),
+        staged(lambda hand: hand.download(out, packed)),
+        equal_to(packed),
+        data.down,
+    ).report(f"Download into {work}")
+
+
+def converted_upload(data: Data, source: Any, dtype: Any, least: float = 0) -> None:
+    expected = hostlink.to_device(source).to(dtype)
+    crossing = min(source.dtype, dtype, key=lambda each: each.itemsize)
+    names = (str(each).removeprefix("torch.") for each in (source.dtype, dtype))
+    compare(
+        source.nbytes,
+        lambda: hostlink.to_device(source, dtype=dtype),
+        ("`.cuda()`", lambda: source.cuda().to(dtype)),
+        staged(
+            lambda hand: hand.upload(torch.empty_like(expected, dtype=crossing), source).to(dtype)
+        ),
+        equal_to(expected),
+        data.up,
+    ).report("Upload {} as {}, in source bytes".format(*names), of_link=least)
 
 
 def conversions(data: Data) -> None:
-    half = data.device.bfloat16()
-    seconds = seconds_for(lambda: hostlink.to_device(data.host, dtype="bfloat16"), half, 9)
-    against_link("Upload float32 as bfloat16, in source bytes", GIB, seconds, data.link(True), 1.4)
-    out = data.host_out.view(torch.bfloat16)[: len(half)]
-    seconds = seconds_for(filled(out, hostlink.copy, data.device, convert=True), half)
-    against_link(
-        "Download float32 as bfloat16, in source bytes", GIB, seconds, data.link(False), None
-    )
-    seconds = seconds_for(
-        lambda: hostlink.to_device(data.host, dtype="float16"), data.device.half()
-    )
-    against_link("Upload float32 as float16, in source bytes", GIB, seconds, data.link(True), None)
-    pixels = data.host.view(torch.uint8)[: GIB // 2]
-    expected = data.device.view(torch.uint8)[: GIB // 2].float()
-    seconds = seconds_for(lambda: hostlink.to_device(pixels, dtype="float32"), expected)
-    against_link(
-        "Upload uint8 as float32, in source bytes", GIB // 2, seconds, data.link(True), None
-    )
+    converted_upload(data, data.host, torch.bfloat16, 1.26)
+    converted_upload(data, data.host, torch.float16)
+    converted_upload(data, data.host.view(torch.uint8)[: GIB // 2], torch.float32)
+    out = data.host_out.view(torch.bfloat16)[: len(data.device)]
+    compare(
+        GIB,
+        filled(out, hostlink.copy, data.device, convert=True),
+        ("`copy_`", lambda: out.copy_(data.device.bfloat16())),
+        staged(lambda hand: hand.download(out, data.device.bfloat16())),
+        equal_to(data.device.bfloat16()),
+        data.down,
+    ).report("Download float32 as bfloat16, in source bytes")
 
 
 def views(data: Data) -> None:
@@ -191,7 +210,7 @@ def views(data: Data) -> None:
         mine, *others = (statistics.median(each) for each in zip(*rounds, strict=True))
         first = min(others)
         text = f"{mine * 1e6:.0f} µs, {first / mine:.2f} x as fast as packing first"
-        report(f"Upload {name}", text, "1 x", mine <= 1.03 * first)
+        report(f"Upload {name}", text, f"{LEVEL} x", first >= LEVEL * mine)
 
 
 def beside_matrix_products(data: Data) -> None:

@@ -49,6 +49,25 @@ void sweep(link_timer& timer, std::string_view what, cudaStream_t stream, const 
   }
 }
 
+/// Reports the upload that takes longest beside one of twice its size.
+void doubled_uploads(link_timer& timer, cudaStream_t stream) {
+  double worst = 0;
+  std::size_t worst_bytes = 0;
+  for (std::size_t bytes = 16 * KiB; bytes < 4 * MiB; bytes *= 2) {
+    const auto seconds = [&](std::size_t size) {
+      return timer.run(way::upload, size, 40, hostlink_blocking(stream)).median;
+    };
+    std::vector<double> turns{0};
+    for (int turn = 0; turn < 3; ++turn) turns.push_back(seconds(bytes) / seconds(2 * bytes));
+    if (const double ratio = summarize(turns).median; ratio > worst) {
+      worst = ratio;
+      worst_bytes = bytes;
+    }
+  }
+  report("Upload 16 KiB to 2 MiB, pageable, against twice as much: the worst size",
+         fmt::format("{:.2f} × the time, at {} KiB", worst, worst_bytes / KiB), "1 ×", worst <= 1);
+}
+
 }  // namespace
 
 void large_copies_on(std::string_view cpus) {
@@ -68,11 +87,14 @@ void large_copies_on(std::string_view cpus) {
     const timing ours = summarize(times);
     const timing plain = pageable.run(which, GiB, 1, plain_cuda(stream));
     const double target = cpus.empty() ? 0.95 : 0.9;
-    report(fmt::format("{} 1 GiB, pageable{}", name_of(which), cpus),
-           fmt::format("{:.1f} GB/s, {:.3f} × link (first call {:.1f}; link {:.1f}; CUDA {:.1f})",
-                       gb_per_s(GiB, ours.median), link / ours.median, gb_per_s(GiB, ours.first),
-                       gb_per_s(GiB, link), gb_per_s(GiB, plain.median)),
-           fmt::format("{} × link", target), link / ours.median >= target);
+    report(
+        fmt::format("{} 1 GiB, pageable{}", name_of(which), cpus),
+        fmt::format("{:.1f} GB/s ({:.1f} to {:.1f}; first call {:.1f}), {:.3f} × link of {:.1f}; "
+                    "CUDA {:.1f}",
+                    gb_per_s(GiB, ours.median), gb_per_s(GiB, ours.slowest),
+                    gb_per_s(GiB, ours.fastest), gb_per_s(GiB, ours.first), link / ours.median,
+                    gb_per_s(GiB, link), gb_per_s(GiB, plain.median)),
+        fmt::format("{} × link", target), link / ours.median >= target);
   }
 }
 
@@ -84,14 +106,19 @@ void medium_copies() {
   link_timer pinned(GiB, memory_kind::pinned);
   for (const way which : {way::upload, way::download}) {
     for (const std::size_t bytes : {4 * MiB, 16 * MiB, 64 * MiB}) {
-      const double link = pinned.run(which, bytes, 31, plain_cuda(stream)).median;
-      const double ours = pageable.run(which, bytes, 31, hostlink_blocking(stream)).median;
+      std::vector<double> turns{0};
+      for (int turn = 0; turn < 5; ++turn) {
+        const double link = pinned.run(which, bytes, 11, plain_cuda(stream)).median;
+        turns.push_back(pageable.run(which, bytes, 11, hostlink_blocking(stream)).median / link);
+      }
+      const timing ratio = summarize(turns);
       const double idle = pageable.run(which, bytes, 5, hostlink_blocking(stream), 100ms).median;
       const double plain = pageable.run(which, bytes, 5, plain_cuda(stream), 100ms).median;
       report(fmt::format("{} {} MiB, pageable", name_of(which), bytes / MiB),
-             fmt::format("{:.2f} × pinned time; after 100 ms idle {:.0f} µs against CUDA's {:.0f}",
-                         ours / link, idle * micro, plain * micro),
-             "2 ×; ahead", ours <= 2 * link && idle < plain);
+             fmt::format("{:.2f} × pinned time ({:.2f} to {:.2f}); after 100 ms idle {:.0f} µs "
+                         "against CUDA's {:.0f}",
+                         ratio.median, ratio.fastest, ratio.slowest, idle * micro, plain * micro),
+             "1.7 ×; ahead", ratio.median <= 1.7 && idle < plain);
     }
   }
 }
@@ -109,6 +136,7 @@ void small_copies() {
   sweep(pinned, "pinned, `copy`", stream, hostlink_blocking(stream), 1.1, 3);
   sweep(pinned, "pinned, `copy_async`", stream, hostlink_async(stream), 1.1, 3);
   sweep(pageable, "pageable, `copy_async`", stream, hostlink_async(stream), 1, 30);
+  doubled_uploads(pageable, stream);
   check(cudaStreamDestroy(blocking));
 }
 

@@ -12,18 +12,27 @@ os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # So that no import starts CU
 os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
 
 import torch
+from accelerate import init_empty_weights
 from diffusers import SD3Transformer2DModel
+from file_loaders import LIBRARIES
 from llama import WORDS, causal_llama
 from python_harness import Link, in_fresh_process, seconds_of
-from reporting import finish, report, section, start
+from reporting import finish, headline, report, section, start
 from safetensors.torch import load_file
-from transformers import AutoModelForCausalLM, LlamaForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, LlamaForCausalLM
 
 import hostlink
 import hostlink.torch
 
 ROUNDS = 3
 Loader = Callable[[], Any]
+# The other loaders of safetensors, each with the setting that file_targets.py finds best.
+READERS = {
+    "safetensors": "prefetch, 16 threads",
+    "fastsafetensors": "16 threads, 64 MiB buffer, 256 MiB blocks",
+    "instanttensor": "mmap, 12 threads, 1 MiB chunks, depth 36",
+}
+MAPPED = "`mmap=True`"
 
 
 def digest_of(state: dict[str, Any]) -> list[tuple[str, int]]:
@@ -59,10 +68,27 @@ def write_diffuser(folder: Path) -> None:
     model.bfloat16().save_pretrained(folder / "diffuser")
 
 
-def by_load_file(model: Any, folder: Path) -> Any:
-    shards = [load_file(each) for each in folder.glob("*.safetensors")]
-    model.load_state_dict({name: each for shard in shards for name, each in shard.items()})
+def state_of(folder: Path, read: Callable[[str], dict[str, Any]]) -> dict[str, Any]:
+    shards = [read(str(each)) for each in folder.glob("*.safetensors")]
+    return {name: each for shard in shards for name, each in shard.items()}
+
+
+def filled(model: Any, state: dict[str, Any], assign: bool = False) -> Any:
+    model.load_state_dict(state, assign=assign)
     return model
+
+
+def llama_around(folder: Path, state: dict[str, Any]) -> Any:
+    config = AutoConfig.from_pretrained(folder)
+    return LlamaForCausalLM.from_pretrained(
+        None, config=config, state_dict=state, device_map="cuda"
+    )
+
+
+def diffuser_around(folder: Path, state: dict[str, Any]) -> Any:
+    with init_empty_weights():
+        model = SD3Transformer2DModel.from_config(SD3Transformer2DModel.load_config(folder))
+    return filled(model, state, assign=True).cuda()
 
 
 def by_load_model(model: Any, folder: Path) -> Any:
@@ -70,43 +96,49 @@ def by_load_model(model: Any, folder: Path) -> Any:
     return model
 
 
-def ways_of(job: str, folder: Path) -> tuple[Loader, Loader, Callable[[Any], Any]]:
-    """hostlink's call, the usual one, and what their results must have in common."""
+def ways_of(job: str, folder: Path, peer: str) -> tuple[list[Loader], Callable[[Any], Any]]:
+    """hostlink's call, the usual one and the peer's, and what their results must have in common."""
     llama, diffuser, pickled = folder / "llama", folder / "diffuser", folder / "llama.pt"
+    read = LIBRARIES[peer]()[READERS[peer]] if peer in READERS else load_file
     if job == "transformers":
-        return (
+        return [
             lambda: hostlink.torch.from_pretrained(AutoModelForCausalLM, llama),
             lambda: AutoModelForCausalLM.from_pretrained(llama, device_map="cuda"),
-            with_logits,
-        )
+            lambda: llama_around(llama, state_of(llama, read)),
+        ], with_logits
     if job == "diffusers":
         cls, options = SD3Transformer2DModel, {"torch_dtype": torch.bfloat16, "device_map": "cuda"}
-        return (
+        return [
             lambda: hostlink.torch.from_pretrained(cls, diffuser, **options),
             lambda: cls.from_pretrained(diffuser, **options),
-            lambda model: digest_of(model.state_dict()),
-        )
+            lambda: diffuser_around(diffuser, state_of(diffuser, read)),
+        ], lambda model: digest_of(model.state_dict())
     if job == "in-place":
         model = causal_llama("cuda")
         torch._foreach_zero_(list(model.parameters()))
-        return lambda: by_load_model(model, llama), lambda: by_load_file(model, llama), with_logits
+        return [
+            lambda: by_load_model(model, llama),
+            lambda: filled(model, state_of(llama, load_file)),
+            lambda: filled(model, state_of(llama, read)),
+        ], with_logits
     places = {"map_location": "cuda"} if job == "pickle" else {}
-    return (
+    return [
         lambda: hostlink.torch.load(pickled, **places),
         lambda: torch.load(pickled, weights_only=True, **places),
-        digest_of,
-    )
+        lambda: torch.load(pickled, weights_only=True, mmap=True, **places),
+    ], digest_of
 
 
 class Sample(NamedTuple):
     seconds: float
-    link_times: float
+    speed: float
+    of_link: float
     memory_share: float
     digest: Any
 
 
-def first_call(job: str, folder: Path, way: int) -> Sample:
-    ways, results = ways_of(job, folder), []
+def first_call(job: str, folder: Path, way: int, peer: str = "") -> Sample:
+    (ways, digest), results = ways_of(job, folder, peer), []
     torch.zeros(1, device="cuda")
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
@@ -115,8 +147,9 @@ def first_call(job: str, folder: Path, way: int) -> Sample:
     state = result if isinstance(result, dict) else result.state_dict()
     size = sum(each.nbytes for each in state.values())
     link = Link()
-    speed = statistics.median(link.speed() for _ in range(5))
-    return Sample(seconds, seconds * speed * 1e9 / size, reserved / size, ways[2](result))
+    speed = size / seconds / 1e9
+    of_link = speed / statistics.median(link.speed() for _ in range(5))
+    return Sample(seconds, speed, of_link, reserved / size, digest(result))
 
 
 JOBS = {
@@ -129,23 +162,33 @@ JOBS = {
 
 
 def report_job(job: str, folder: Path) -> None:
-    rounds = [
-        [in_fresh_process(first_call, job, folder, way) for way in (0, 1)] for _ in range(ROUNDS)
-    ]
-    if any(ours.digest != usual.digest for ours, usual in rounds):
-        raise SystemExit(f"The two ways of {job} gave different results.")
-    ours, usual = (sorted(each, key=lambda one: one.seconds) for each in zip(*rounds, strict=True))
-    mine, theirs = ours[ROUNDS // 2], usual[ROUNDS // 2]
-    gain, (work, peer) = theirs.seconds / mine.seconds, JOBS[job]
+    def sample(way: int, peer: str = "") -> Sample:
+        return in_fresh_process(first_call, job, folder, way, peer)
+
+    best = MAPPED
+    if not job.startswith("pickle"):
+        best = min(READERS, key=lambda each: sample(2, each).seconds)
+    rounds = [[sample(0), sample(1), sample(2, best)] for _ in range(ROUNDS)]
+    if any(each.digest != rounds[0][1].digest for found in rounds for each in found):
+        raise SystemExit(f"The ways of {job} gave different results.")
+    ours, *others = (
+        sorted(each, key=lambda one: one.seconds) for each in zip(*rounds, strict=True)
+    )
+    mine, usual, peer = (each[ROUNDS // 2] for each in (ours, *others))
+    gain, (work, usual_name) = usual.seconds / mine.seconds, JOBS[job]
+    peer_name = best if best == MAPPED else f"{best}, with glue"
     text = (
         f"{mine.seconds:.3f} s ({ours[0].seconds:.3f} to {ours[-1].seconds:.3f}), "
-        f"{1 / mine.link_times:.2f} x link, {gain:.1f} x {peer}; "
-        f"GPU memory {mine.memory_share:.2f} x the model"
+        f"{mine.of_link:.2f} x link; GPU memory {mine.memory_share:.2f} x the model"
     )
+    for name, each in [(usual_name, usual), (peer_name, peer)]:
+        text += f" | {name}: {each.seconds:.3f} s; ours {each.seconds / mine.seconds:.1f} x"
     if job == "transformers":
         report(work, text, "5 x; 1.1 x", gain >= 5 and mine.memory_share <= 1.1)
+        work = "Start: `from_pretrained`, first call"
+        headline(work, mine.speed, (usual_name, usual.speed), (peer_name, peer.speed))
     elif job.startswith("pickle"):
-        report(work, text, "0.7 x link", 1 / mine.link_times >= 0.7)
+        report(work, text, "0.7 x link", mine.of_link >= 0.7)
     else:
         report(work, text)
 

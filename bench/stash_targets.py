@@ -12,13 +12,10 @@ from typing import Any
 import torch
 from llama import is_intact, llama, size_of
 from python_harness import GIB, Link, in_fresh_process, seconds_of
-from reporting import finish, report, section, start
+from reporting import Row, finish, headline, report, section, start
 
 import hostlink
 import hostlink.torch
-
-Row = tuple[Any, ...]
-"""The arguments of `report`. A child process returns them, so that its misses count."""
 
 
 def require(right: bool) -> None:
@@ -178,6 +175,9 @@ def parks() -> list[Row]:
     def resumed(work: str, found: dict[str, Any], target: float = 0) -> Row:
         return against_link(work, found["resume"], found["resume"] / found["link"], target)
 
+    for key, name in [("park", "`model.cpu()`"), ("resume", "`model.cuda()`")]:
+        peer = "pinned memory by hand", pinned[key]
+        headline(f"Swap: {key} a model, first call", ours[key], (name, usual[key]), peer)
     met = ours["park"] >= 15 * usual["park"] and ours["ram"] <= 0.76
     return [
         (*parked("First `park`", ours), "15 x; 0.76", met),

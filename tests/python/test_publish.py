@@ -6,56 +6,72 @@ from xml.etree import ElementTree
 import pytest
 from support import ROOT
 
-PAGE = """<!-- machine -->
-Old words.
-
-<!-- rows: b a -->
-| Work | Measured | Target |
-|---|---|---|
-| stale | 1 | 2 |
+PAGE = """<!-- rows: b a -->
+| Work | Measured |
+|---|---|
+| stale | 1 |
 
 Kept.
+
+<!-- rows: runs -->
+| Step | Date | Commit | GPU | Host |
+|---|---|---|---|---|
 """
-HOST = {"cpus": 4, "cpu": "Chip", "huge_pages": "never"}
+MACHINE = {"gpu": "X1", "cpus": 4, "cpu": "Chip", "huge_pages": "never"}
 
 
 @pytest.fixture
 def bench(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "bench")
-    return [importlib.import_module(name) for name in ("all_targets", "publish")]
+    return importlib.import_module
 
 
 @pytest.fixture
 def results(bench, capsys):
-    reporting = importlib.import_module("reporting")
+    reporting = bench("reporting")
     reporting.start("A GPU")
     reporting.section("a")
     reporting.report("Up", "0.5 x link", "0.9 x link", False)
-    reporting.headline("Up & down", 10**9, 0.05, 0.2)
+    reporting.headline("Copy: up & down", 20, ("`plain`", 5), ("rival", 10))
     reporting.section("b")
     reporting.report("Down", "3 ms")
-    step = bench[0].printed_rows(capsys.readouterr().out)
-    return {"machine": {"host": HOST, "gpus": [{"name": "X1"}]}, "steps": {"only": step}}
+    step = bench("all_targets").printed_rows(capsys.readouterr().out)
+    return {"steps": {"only": step | {"commit": "abc", "date": "today", "machine": MACHINE}}}
 
 
-def test_rows_replace_a_tables_own_and_a_miss_is_marked(bench, results):
-    page = bench[1].with_results(PAGE, results)
-    assert page.startswith("<!-- machine -->\nMeasured on an X1, with 4 CPUs")
-    rows = "|---|\n| Down | 3 ms |  |\n| Up | 0.5 * link | 0.9 * link: **missed** |\n\nKept.\n"
-    assert page.endswith(rows.replace(" * ", " \N{MULTIPLICATION SIGN} "))
-    assert bench[1].with_results(page, results) == page
+def test_rows_replace_a_tables_own_and_their_run_is_named(bench, results):
+    page = bench("publish").with_results(PAGE, results)
+    assert "|---|\n| Down | 3 ms |\n| Up | 0.5 \N{MULTIPLICATION SIGN} link |\n\nKept.\n" in page
+    assert page.endswith("| `only` | today | abc | X1 | Chip, 4 CPUs, huge pages `never` |\n")
+    assert bench("publish").with_results(page, results) == page
+
+
+def test_the_results_keep_each_target_and_whether_it_was_met(results):
+    verdicts = [(row["target"], row["met"]) for row in results["steps"]["only"]["rows"]]
+    assert verdicts == [("0.9 x link", False), (None, True)]
 
 
 @pytest.mark.parametrize(
-    ("sections", "cause"), [("a", "no table for b"), ("a b c", "no section c")]
+    ("old", "new", "cause"),
+    [
+        ("b a", "a", "no table for b"),
+        ("b a", "a b c", "no section c"),
+        ("| Measured |", "| Measured | Peer |", "does not fit"),
+    ],
 )
-def test_no_figure_is_dropped_or_left_stale(bench, results, sections, cause):
+def test_no_figure_is_dropped_misplaced_or_left_stale(bench, results, old, new, cause):
     with pytest.raises(ValueError, match=cause):
-        bench[1].with_results(PAGE.replace("b a", sections), results)
+        bench("publish").with_results(PAGE.replace(old, new), results)
 
 
 def test_the_charts_bars_are_in_proportion(bench, results):
-    chart = ElementTree.fromstring(bench[1].chart_of(results))
-    usual, ours = (int(each.get("width")) for each in chart if each.get("height") == "15")
-    assert ours == 4 * usual
-    assert {"Up & down", "5.0", "20.0"} <= set(chart.itertext())
+    chart = ElementTree.fromstring(bench("chart").chart_of(results))
+    ours, peer, usual = (int(each.get("width")) for each in chart if each.get("height") == "15")
+    assert ours == 2 * peer == 4 * usual
+    assert {"Copy: up & down", "20.0", "10.0, rival", "5.0, plain"} <= set(chart.itertext())
+
+
+def test_each_step_is_in_one_part(bench):
+    targets = bench("all_targets")
+    in_parts = [step for part in targets.PARTS.values() for step in part]
+    assert sorted(in_parts) == sorted(targets.steps_of(ROOT, ROOT))
