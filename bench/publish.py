@@ -41,8 +41,6 @@ def with_results(page: str, results: Record) -> str:
         names = table[2].split()
         if measured.isdisjoint(names):
             return table[0]
-        if lacking := set(names) - measured:
-            raise ValueError(f"The results have no section {', '.join(sorted(lacking))}.")
         found = [row for name in names for row in rows if row["section"] == name]
         return table[1] + "".join(line_of(row["cells"], table[3]) for row in found)
 

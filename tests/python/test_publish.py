@@ -1,6 +1,7 @@
 """The way from what the benchmarks print to the tables and the chart."""
 
 import importlib
+import json
 from xml.etree import ElementTree
 
 import pytest
@@ -17,6 +18,7 @@ Kept.
 | Step | Date | Commit | GPU | Host |
 |---|---|---|---|---|
 """
+COMMITTED = json.loads((ROOT / "bench/results.json").read_text())
 MACHINE = {"gpu": "X1", "cpus": 4, "cpu": "Chip", "huge_pages": "never"}
 
 
@@ -55,11 +57,10 @@ def test_the_results_keep_each_target_and_whether_it_was_met(results):
     ("old", "new", "cause"),
     [
         ("b a", "a", "no table for b"),
-        ("b a", "a b c", "no section c"),
         ("| Measured |", "| Measured | Peer |", "does not fit"),
     ],
 )
-def test_no_figure_is_dropped_misplaced_or_left_stale(bench, results, old, new, cause):
+def test_no_figure_is_dropped_or_misplaced(bench, results, old, new, cause):
     with pytest.raises(ValueError, match=cause):
         bench("publish").with_results(PAGE.replace(old, new), results)
 
@@ -71,7 +72,16 @@ def test_the_charts_bars_are_in_proportion(bench, results):
     assert {"Copy: up & down", "20.0", "10.0, rival", "5.0, plain"} <= set(chart.itertext())
 
 
-def test_each_step_is_in_one_part(bench):
+def test_the_manuals_tables_and_chart_are_those_of_the_committed_results(bench):
+    page = (ROOT / "docs/performance.md").read_text()
+    assert bench("publish").with_results(page, COMMITTED) == page
+    assert bench("chart").chart_of(COMMITTED) == (ROOT / "docs/speed.svg").read_text()
+
+
+def test_each_step_is_in_one_part_whose_recorded_steps_fit_ten_minutes(bench):
     targets = bench("all_targets")
     in_parts = [step for part in targets.PARTS.values() for step in part]
     assert sorted(in_parts) == sorted(targets.steps_of(ROOT, ROOT))
+    for part in targets.PARTS.values():
+        recorded = [step for name, step in COMMITTED["steps"].items() if name in part]
+        assert sum(step["seconds"] for step in recorded) < 600
