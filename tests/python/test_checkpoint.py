@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections import Counter, OrderedDict, defaultdict, namedtuple
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -70,6 +71,15 @@ def test_the_first_format_still_opens():
     assert loaded["transposed"].stride() == (1, 3)
     loaded["model"]["row"].fill_(9)
     assert loaded["model"]["weight"].tolist() == [[0, 1, 2], [9, 9, 9]]
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 4), (2, 1, 4), (1, 3, 4)])
+def test_a_tensor_keeps_the_order_of_its_axes_in_memory(tmp_path, shape):
+    state = [to_device(torch.rand(shape)).permute(each) for each in permutations(range(3))]
+    save_checkpoint(tmp_path, state)
+    for saved, loaded in zip(state, load_checkpoint(tmp_path), strict=True):
+        assert saved.is_contiguous() or loaded.stride() == saved.stride()
+        assert loaded.is_contiguous() == saved.is_contiguous()
 
 
 def test_the_tensors_are_plain_safetensors_and_the_rest_is_plain_json(tmp_path):

@@ -81,11 +81,22 @@ def _gpu(device: int) -> Any:
     return torch.device("cuda", device)
 
 
+def _empty_like(source: Any, device: Any) -> Any:
+    """`torch.empty_like` takes seconds to import what it needs for a template, which is dense."""
+    if source.is_meta:
+        return torch.empty_strided(source.shape, source.stride(), dtype=source.dtype, device=device)
+    return torch.empty_like(source, device=device)
+
+
+def axis_order(tensor: Any) -> list[int]:
+    """Its axes in memory, outermost first. `dim_order` takes seconds to import what it needs."""
+    dense = _empty_like(tensor, "meta")
+    return sorted(range(dense.ndim), key=lambda axis: (-dense.stride(axis), -dense.shape[axis]))
+
+
 def _laid_over(storage: Any, source: Any) -> Any:
     """A CPU tensor with the strides that `.to()` gives, which keep an order like channels-last."""
-    strides = (
-        source if source.is_contiguous() else torch.empty_like(source, device="meta")
-    ).stride()
+    strides = (source if source.is_contiguous() else _empty_like(source, "meta")).stride()
     return torch.empty(0, dtype=source.dtype, device="cpu").set_(storage, 0, source.shape, strides)
 
 
@@ -198,7 +209,7 @@ class Torch(Framework):
         if source is None:
             tensor = torch.empty(like.shape, dtype=to_torch(like.dtype), device=device)
         else:
-            tensor = torch.empty_like(source, device=device)
+            tensor = _empty_like(source, device)
         return tensor, _core.view_of_new_tensor(tensor, like)
 
     def new_for_each(
@@ -220,7 +231,7 @@ class Torch(Framework):
         if array.requires_grad:
             traits["requires_grad"] = True
         if not array.is_contiguous():
-            traits["dim_order"] = array.dim_order()
+            traits["dim_order"] = axis_order(array)
         return traits
 
     def template_with(self, like: _core.View, traits: dict[str, Any]) -> Any:
@@ -299,7 +310,7 @@ class Torch(Framework):
 
     def new_on_host(self, like: _core.View, source: Any) -> tuple[Any, _core.View]:
         if like.nbytes < _core.min_host_bytes:
-            tensor = torch.empty_like(source, device="cpu")
+            tensor = _empty_like(source, "cpu")
         else:
             tensor = _laid_over(making_room(self._host_storages.take, like.nbytes), source)
         return tensor, _core.view_of_new_tensor(tensor, like)

@@ -14,7 +14,7 @@ from .. import _core
 from .._copy import copy
 from .._entry import Entry
 from .._file import Path, open_tensors
-from .._frameworks.torch import FRAMEWORK, PLAIN, describe
+from .._frameworks.torch import FRAMEWORK, PLAIN, axis_order, describe
 from .._new_arrays import NewArrays
 from .._streams import HOST
 from ._stored import converts_as_pytorch, entries_of
@@ -50,7 +50,7 @@ def _place_of(tensor: Any) -> object:
 
 
 def _is_dense(tensor: Any) -> bool:
-    return bool(tensor.permute(tensor.dim_order()).is_contiguous())
+    return bool(tensor.permute(axis_order(tensor)).is_contiguous())
 
 
 def _takes(tensor: Any, entry: _core.View) -> bool:
