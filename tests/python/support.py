@@ -167,6 +167,13 @@ def compiled(folder, name, code, *flags):
     return folder / name
 
 
+def aligned(model):
+    """A library leaves CPU weights unaligned in their file's map, where sums round differently."""
+    for each in model.parameters():
+        each.data = each.data.clone()
+    return model
+
+
 def tensors_of(model):
     """Its parameters and buffers, under every name that they have."""
     named = dict(model.named_parameters(remove_duplicate=False))

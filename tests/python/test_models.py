@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from file_support import by_reference, loaded
-from support import EMULATED, device_bytes, framework, needs_gpu, new_stream, random_array
+from support import EMULATED, aligned, device_bytes, framework, needs_gpu, new_stream, random_array
 
 import hostlink
 
@@ -48,7 +48,7 @@ def test_a_transformers_model_filled_with_into_gives_the_same_logits(tmp_path, s
         n_layer=3, n_embd=128, n_head=4, vocab_size=5000, bos_token_id=0, eos_token_id=0
     )
     transformers.GPT2LMHeadModel(config).save_pretrained(tmp_path, max_shard_size=shard_size)
-    usual = transformers.GPT2LMHeadModel.from_pretrained(tmp_path).to(device).eval()
+    usual = aligned(transformers.GPT2LMHeadModel.from_pretrained(tmp_path)).to(device).eval()
     ours = transformers.GPT2LMHeadModel(config).to(device).eval()
     tokens = torch.arange(40, device=device)[None]
     assert not torch.equal(ours(tokens).logits, usual(tokens).logits)

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 from pretrained_support import DEVICE, assert_same, both, check, torch
-from support import EMULATED, is_on_device
+from support import EMULATED, aligned, is_on_device
 
 import hostlink
 from hostlink._frameworks.torch import FRAMEWORK
@@ -58,7 +58,7 @@ def test_shards_arrive_as_one_transfer_and_give_equal_logits(folder, reads):
     assert model.lm_head.weight is model.model.embed_tokens.weight
     assert model.generation_config.temperature == 0.25
     tokens = torch.arange(9, device=DEVICE)[None]
-    assert model(tokens).logits.equal(expected(tokens).logits)
+    assert model(tokens).logits.equal(aligned(expected)(tokens).logits)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from pretrained_support import DEVICE, assert_same, both, check, torch
-from support import is_on_device
+from support import aligned, is_on_device
 
 import hostlink
 from hostlink.torch import from_pretrained
@@ -112,6 +112,9 @@ def test_each_model_of_a_pipeline_arrives_as_one_transfer(pipeline, reads, cls, 
 
 def test_a_pipeline_draws_the_same_image_and_takes_the_callers_parts(pipeline):
     cls, prompt = diffusers.StableDiffusionPipeline, torch.rand(1, 3, 8, device=DEVICE)
+    loaded, expected = both(cls, pipeline, tokenizer=None)
+    for part in (expected.vae, expected.unet):
+        aligned(part)
     images = [
         each(
             prompt_embeds=prompt,
@@ -120,7 +123,7 @@ def test_a_pipeline_draws_the_same_image_and_takes_the_callers_parts(pipeline):
             output_type="pt",
             generator=torch.Generator().manual_seed(0),
         ).images
-        for each in both(cls, pipeline, tokenizer=None)
+        for each in (loaded, expected)
     ]
     assert images[0].equal(images[1])
     own = autoencoder()
