@@ -5,13 +5,14 @@
 namespace stand_in {
 namespace {
 
+// NOLINTNEXTLINE(readability-non-const-parameter): the type is the driver's.
 CUresult describe(unsigned count, CUpointer_attribute* names, void** values, CUdeviceptr given) {
   std::byte* plain = on_host(given);
   const pointer_info info = device().inspect(plain);
   const bool known = info.kind != memory_kind::pageable;
   const std::int64_t shift = shift_of(plain);
   for (unsigned at = 0; at < count; ++at) {
-    const auto put = [&](auto value) { std::memcpy(values[at], &value, sizeof value); };
+    const auto put = [&](auto value) { *static_cast<decltype(value)*>(values[at]) = value; };
     switch (names[at]) {
       case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
         put(known ? unsigned{info.kind == memory_kind::pinned ? CU_MEMORYTYPE_HOST
