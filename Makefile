@@ -90,7 +90,7 @@ tsan-build: OPTIMISING = -O1
 asan-build tsan-build: %-build:
 	@scripts/setup.sh build test
 	$(CONFIGURE) -B build/$* $(QUICK) $(CHECKED) $(SANITIZING) \
-	  -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$(OPTIMISING) -g1"
+	  -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="$(CXXFLAGS) $(OPTIMISING) -g1"
 	cmake --build build/$* -j $(JOBS) --target hostlink_tests
 
 # These have one thread at work, and many bytes.
