@@ -23,14 +23,20 @@ def is_injected(failure):
     return isinstance(failure, hostlink.Error) and "An injected fault" in str(failure)
 
 
+@contextlib.contextmanager
+def unless_refused():
+    try:
+        yield
+    except hostlink.Error as failure:
+        if not is_injected(failure):
+            raise
+        next(refusals)
+
+
 def insisting(call, *arguments, **options):
     for _ in range(200):
-        try:
+        with unless_refused():
             return call(*arguments, **options)
-        except hostlink.Error as failure:
-            if not is_injected(failure):
-                raise
-            next(refusals)
     raise AssertionError(f"{call} was refused every time")
 
 
@@ -131,16 +137,6 @@ def checkpointed(random, folder):
             saving.wait()
             expected = newer
         assert insisting(described, insisting(hostlink.load_checkpoint, folder)) == expected
-
-
-@contextlib.contextmanager
-def unless_refused():
-    try:
-        yield
-    except hostlink.Error as failure:
-        if not is_injected(failure):
-            raise
-        next(refusals)
 
 
 def started(random, folder):
