@@ -1,5 +1,3 @@
-#include <cstring>
-
 #include "machine.hpp"
 
 namespace stand_in {
