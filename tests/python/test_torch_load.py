@@ -201,6 +201,21 @@ def test_a_bad_file_is_named_with_its_cause(tmp_path, damage, error, cause, map_
         hostlink.torch.load(tmp_path / "a.pt", map_location=map_location)
 
 
+@pytest.mark.parametrize("map_location", [None, "cuda"])
+@pytest.mark.parametrize(
+    ("saved", "overrun"),
+    [(b"K\x00Kd\x85", b"K\x00Ke\x85"), (b"K\x00Kd", b"K\x01Kd"), (b"K\x01\x85", b"K\x02\x85")],
+    ids=["shape", "offset", "stride"],
+)
+def test_a_tensor_that_overruns_its_storage_is_refused(tmp_path, saved, overrun, map_location):
+    torch.save(torch.ones(100), tmp_path / "a.pt")
+    changing("data.pkl", lambda raw: raw.replace(saved, overrun))(tmp_path / "a.pt")
+    # An emulated device's storage cannot grow, so there PyTorch refuses.
+    cause = '(needs (404|796) bytes of "data/0", which has 400|not resizable)'
+    with pytest.raises((ValueError, RuntimeError, pickle.UnpicklingError), match=cause):
+        hostlink.torch.load(tmp_path / "a.pt", map_location=map_location)
+
+
 def test_tensors_on_the_host_need_no_gpu(tmp_path):
     torch.save(torch.arange(3), tmp_path / "a")
     code = f"import hostlink.torch; print(hostlink.torch.load('{tmp_path}/a').tolist())"

@@ -80,11 +80,21 @@ class _Records:
     def get_storage_from_record(self, name: str, size: int, kind: Any) -> Any:
         held = self._read.get(name)
         if held is None or held.nbytes != size:
-            found = "is missing" if held is None else f"has {held.nbytes} bytes"
-            raise ValueError(
-                f"{self.file.path}: Its pickle needs {size} bytes of {quoted(name)}, which {found}."
-            )
+            raise self._mismatch(name, size)
         return held
+
+    def _mismatch(self, name: str, size: int) -> ValueError:
+        entry = self._entries.get(name)
+        found = "is missing" if entry is None else f"has {entry.nbytes} bytes"
+        return ValueError(
+            f"{self.file.path}: Its pickle needs {size} bytes of {quoted(name)}, which {found}."
+        )
+
+    def refuse_grown(self) -> None:
+        """PyTorch enlarges a storage that a tensor overruns, and leaves the rest of it unset."""
+        for name, held in self._read.items():
+            if (size := held.untyped_storage().nbytes()) > self._entries[name].nbytes:
+                raise self._mismatch(name, size)
 
 
 def _is_usual(records: _Records) -> bool:
@@ -169,9 +179,11 @@ def load(path: Path, *, map_location: Any = None) -> Any:
         devices, staying = _place(records, map_location)
         records.read_storages(devices)
         # The public torch.load takes no reader, and maps the whole file to tell storages apart.
-        return torch.serialization._load(
+        loaded = torch.serialization._load(
             records, staying, _weights_only_unpickler, encoding="utf-8"
         )
+        records.refuse_grown()
+        return loaded
     except Error:
         raise
     except _REFUSALS as failure:
