@@ -83,6 +83,7 @@ add_library(hostlink_core OBJECT
   driver/stream.cpp
   io/archives.cpp
   io/formats.cpp
+  io/head_start.cpp
   io/host_read.cpp
   io/inflate.cpp
   io/inflated_member.cpp

@@ -337,10 +337,12 @@ def load_new(
     progress: _Progress,
     results: Results,
     read: _Read,
+    meanwhile: Callable[[list[str]], object] | None,
     /,
 ) -> list[str]:
     """Returns the names in the order in which their arrays were allocated.
 
+    `meanwhile` may be called with those names, once every array exists and while they are filled.
     Device -1 is the host, which needs no GPU.
     """
 

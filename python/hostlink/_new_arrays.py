@@ -13,6 +13,12 @@ from ._results import HostResults, Results
 from ._streams import HOST, LEGACY, names_host, parse_device
 
 
+def _by_name(
+    call: Callable[[dict[str, Any]], object], arrays: list[Any], names: list[str]
+) -> object:
+    return call(dict(zip(names, arrays, strict=True)))
+
+
 class NewArrays:
     """Where a load's arrays go, and which framework makes them."""
 
@@ -22,9 +28,10 @@ class NewArrays:
         framework: str | None,
         stream: Any = None,
         made: Callable[[int], object] | None = None,
+        meanwhile: Callable[[dict[str, Any]], object] | None = None,
     ) -> None:
-        """`made` is as for `Results`."""
-        self._made = made
+        """`made` is as for `Results`. `meanwhile` may get the arrays while a GPU receives them."""
+        self._made, self._meanwhile = made, meanwhile
         self._on_host = names_host(device)
         if self._on_host and framework == "cupy":
             raise ValueError("CuPy has no arrays on the host. Leave framework out to get NumPy's.")
@@ -51,7 +58,8 @@ class NewArrays:
         )
         stream = (HOST, LEGACY) if self._on_host else order.stream
         with results.filling() as arrays:
-            loaded = _core.load_new(source, names, dtype, *stream, progress, results, read)
+            early = self._meanwhile and functools.partial(_by_name, self._meanwhile, arrays)
+            loaded = _core.load_new(source, names, dtype, *stream, progress, results, read, early)
         return loaded, list(map(self._target.of_host, arrays)) if self._on_host else arrays
 
     def tensors(

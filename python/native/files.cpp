@@ -73,7 +73,7 @@ detail::load_hooks hooks_of(nb::handle read, nb::handle owner, nb::handle releas
 /// `source` is a file of named tensors, or the entry of one that has no names.
 name_list load_new(nb::handle source, std::optional<name_list> names, std::optional<int> type,
                    int device, std::uintptr_t handle, nb::handle progress, nb::handle results,
-                   nb::handle read) {
+                   nb::handle read, nb::handle meanwhile) {
   const nb::object allocate = results.attr("allocate");
   const nb::object release = results.attr("release");
   const load_options options{.device = device,
@@ -84,6 +84,11 @@ name_list load_new(nb::handle source, std::optional<name_list> names, std::optio
                              .allocator = allocating_by(allocate)};
   detail::load_hooks hooks = hooks_of(read, results, release);
   hooks.on_host = device < 0;
+  if (!meanwhile.is_none()) {
+    hooks.meanwhile = [=](const name_list& arriving) {
+      with_gil([&] { call_python(meanwhile, nb::make_tuple(arriving)); });
+    };
+  }
   name_list loaded;
   if (const view* entry = nullptr; nb::try_cast(source, entry)) {
     without_gil([&] { detail::load_new(entry->array, options, hooks); });
@@ -163,7 +168,8 @@ void bind_files(nb::module_& module) {
     const fs::path path = path_of(encoded);
     return without_gil([&] { return detail::open_torch_records(path); });
   });
-  module.def("load_new", load_new, any, optional, optional, any, any, optional, any, optional);
+  module.def("load_new", load_new, any, optional, optional, any, any, optional, any, optional,
+             optional);
   module.def("load_into", load_into, any, any, optional, any, any, any, optional, any, optional);
   module.def("open_bytes", [](const nb::bytes& encoded) {
     const fs::path path = path_of(encoded);

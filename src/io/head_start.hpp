@@ -2,38 +2,41 @@
 
 #include <atomic>
 #include <cstddef>
-#include <utility>
+#include <list>
 
 #include "base/waiting.hpp"
+#include "driver/shareable_stream.hpp"
 #include "transfer/submit.hpp"
 
 namespace hostlink::detail {
 
-/// Reads the first arrays of a large load while the rest are still being allocated. The reading
-/// gets the other thread, since allocators choose their pools by the calling one. Destroying it
-/// stops the reading, and its plan's owners keep the arrays for whatever the stream still has.
+/// Reads parts of a large load while its caller does other work, such as allocating the rest. The
+/// reading gets the other threads, since allocators choose their pools by the calling one.
+/// Destroying it stops the reading, and each batch's owners keep the arrays for whatever the stream
+/// still has.
 class head_start {
  public:
-  /// Throws `std::system_error` if no thread can be started.
-  head_start(transfer_plan plan, bound_stream stream)
-      : plan_(std::move(plan)), reading_("hostlink-load", [this, stream] {
-          submit(plan_, stream,
-                 {caller::waits, [this](std::size_t done, std::size_t) { done_ = done; }});
-        }) {}
+  explicit head_start(stream_ref stream) : stream_(stream) {}
 
-  /// Reads `rest`, and returns when both parts have arrived. `progress` hears of them as one.
-  void finish_with(batch rest, bound_stream stream, const progress_function& progress) {
-    run(std::move(rest), stream.ref(), [&](std::size_t done, std::size_t total) {
-      done == total ? reading_.wait() : static_cast<void>(reading_.done());
-      if (progress) progress(done + done_.load(), total + plan_.file_bytes());
-    });
-    reading_.wait();
-  }
+  /// Starts to read a part. Returns false if no thread can be started.
+  bool add(batch work);
+
+  /// Reads `rest`, and returns when every part has arrived. `progress` hears of them as one.
+  void finish_with(batch rest, const progress_function& progress);
 
  private:
-  transfer_plan plan_;
-  std::atomic<std::size_t> done_{0};
-  background_task reading_;
+  struct part {
+    part(batch work, bound_stream callers);
+
+    // The allocator may have promised a part's arrays to work that the caller's stream has by then.
+    shareable_stream stream;
+    transfer_plan plan;
+    std::atomic<std::size_t> done{0};
+    background_task reading;
+  };
+
+  stream_ref stream_;
+  std::list<part> parts_;
 };
 
 }  // namespace hostlink::detail

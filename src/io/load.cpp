@@ -4,13 +4,11 @@
 #include <bit>
 #include <numeric>
 #include <optional>
-#include <system_error>
 
 #include "array/geometry.hpp"
 #include "base/profiler_range.hpp"
 #include "base/refuse.hpp"
 #include "base/text.hpp"
-#include "driver/shareable_stream.hpp"
 #include "driver/status.hpp"
 #include "io/head_start.hpp"
 #include "io/matching.hpp"
@@ -78,9 +76,11 @@ struct new_load {
 void allocate_and_read(new_load& load, int device, const load_options& options,
                        const load_hooks& hooks) {
   const std::size_t total = bytes_in(load.forms);
-  std::optional<shareable_stream> stream;
-  std::optional<head_start> head;
+  head_start head(options.stream.on(device));
   std::size_t in_head = 0;
+  const auto hand_over = [&] {
+    if (head.add(load.batch_from(in_head))) in_head = load.arrays.size();
+  };
   const clock::time_point begun = clock::now();
   for (std::size_t made = 0; load.arrays.size() < load.forms.size();) {
     made += load.allocate(std::max(tuning::min_slab_bytes, total / tuning::max_slabs), device,
@@ -88,28 +88,18 @@ void allocate_and_read(new_load& load, int device, const load_options& options,
     const bool enough = made > total / tuning::head_start_share && made <= total / 2;
     // hostlink's own allocator takes no time while it has dropped arrays to recycle.
     const bool slow = options.allocator || clock::now() - begun > tuning::head_start_allocating;
-    if (!enough || !slow || stream || hooks.read) continue;
-    const bound_stream order = stream.emplace(driver::get().bind(options.stream.on(device))).get();
-    batch first = load.batch_from(0);
-    const plan_context context = survey(first.segments, order, caller::waits);
-    try {
-      head.emplace(plan_transfer(std::move(first), context), order);
-      in_head = load.arrays.size();
-    } catch (const std::system_error&) {
-      in_head = 0;  // Under a limit on threads, the caller reads it all.
-    }
+    if (enough && slow && in_head == 0 && !hooks.read) hand_over();
   }
-  batch rest = load.batch_from(in_head);
   if (hooks.read) {
     const named_pairs pairs = load.in_file_order();
     hooks.read(pairs.dst, pairs.src, pairs.names);
-  } else if (head && stream) {
-    // The allocator may have promised the later arrays to work that the caller's stream has now.
-    const shareable_stream again(driver::get().bind(options.stream.on(device)));
-    head->finish_with(std::move(rest), again.get(), options.progress);
-  } else {
-    run(std::move(rest), options.stream.on(device), options.progress);
+    return;
   }
+  if (hooks.meanwhile) {
+    hand_over();
+    if (in_head == load.arrays.size()) hooks.meanwhile(load.names);
+  }
+  head.finish_with(load.batch_from(in_head), options.progress);
 }
 
 void load_on_host(new_load& load, const load_options& options, const load_hooks& hooks) {

@@ -26,6 +26,10 @@ struct load_hooks {
   /// Called when the arrays did not fit and are dropped, before the error says what is free.
   /// Returns any limit that the allocator has of its own.
   std::function<std::optional<allocator_limit>()> release_cache = nullptr;
+  /// Called on the caller's thread once every new array exists, while others fill them. It gets
+  /// their names in the order of the allocator's calls. It is left out for a load onto the host or
+  /// by `read`, and under a limit on threads.
+  std::function<void(const std::vector<std::string>& names)> meanwhile = nullptr;
   /// Whether the options' allocator gives host memory, which is filled with no use of a GPU.
   bool on_host = false;
 };

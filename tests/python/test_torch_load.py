@@ -146,6 +146,58 @@ def test_tensors_that_are_built_from_the_values_of_others(tmp_path):
     assert all(each.to_dense().equal(dense) for each in loaded.values())
 
 
+@pytest.fixture
+def unpicklings(monkeypatch):
+    """Whether each unpickling began during a read."""
+    during, reading = [], []
+    load_new, unpickle = hostlink._core.load_new, torch.serialization._load
+
+    def read(*arguments):
+        reading.append(True)
+        try:
+            return load_new(*arguments)
+        finally:
+            reading.pop()
+
+    monkeypatch.setattr(hostlink._core, "load_new", read)
+    monkeypatch.setattr(
+        torch.serialization,
+        "_load",
+        lambda *all, **named: during.append(bool(reading)) or unpickle(*all, **named),
+    )
+    return during
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_only_plain_tensors_are_unpickled_while_they_arrive(tmp_path, unpicklings):
+    state, dense = torch.nn.BatchNorm1d(9).state_dict(), torch.rand(3, 4)
+    state |= {"learns": torch.nn.Parameter(dense), "last": dense[2, 1:], "none": dense[:0]}
+    state |= {str(each): torch.zeros(3, dtype=each) for each in TYPES}
+    torch.save(state, tmp_path / "plain")
+    torch.save(state | {"sparse": dense.to_sparse()}, tmp_path / "sparse")
+    plain = hostlink.torch.load(tmp_path / "plain", map_location="cuda")
+    assert (account(plain, {}), plain._metadata) == (account(state, {}), state._metadata)
+    sparse = hostlink.torch.load(tmp_path / "sparse", map_location="cuda")["sparse"]
+    assert sparse.to_dense().cpu().equal(dense)
+    assert unpicklings == [True, False]
+
+
+def test_a_file_that_is_cut_beside_its_unpickling_gives_no_result(tmp_path, monkeypatch):
+    torch.save(torch.ones(1 << 20), tmp_path / "a")
+    read_storages = hostlink.torch._pickles._Records.read_storages
+
+    def cutting(records, *rest):
+        pickled = records.get_record("data.pkl")
+        records.get_record = lambda name: pickled if name == "data.pkl" else b"little"
+        records.has_record = lambda name: False
+        os.truncate(tmp_path / "a", 1 << 20)
+        read_storages(records, *rest)
+
+    monkeypatch.setattr(hostlink.torch._pickles._Records, "read_storages", cutting)
+    with pytest.raises(ValueError, match="shrank"):
+        hostlink.torch.load(tmp_path / "a", map_location="cuda")
+
+
 def test_a_file_of_the_other_byte_order(tmp_path):
     def swap(name, content):
         if name.endswith("data/0"):
@@ -207,13 +259,16 @@ def test_a_bad_file_is_named_with_its_cause(tmp_path, damage, error, cause, map_
     [(b"K\x00Kd\x85", b"K\x00Ke\x85"), (b"K\x00Kd", b"K\x01Kd"), (b"K\x01\x85", b"K\x02\x85")],
     ids=["shape", "offset", "stride"],
 )
-def test_a_tensor_that_overruns_its_storage_is_refused(tmp_path, saved, overrun, map_location):
+def test_a_tensor_that_overruns_its_storage_is_refused(
+    tmp_path, unpicklings, saved, overrun, map_location
+):
     torch.save(torch.ones(100), tmp_path / "a.pt")
     changing("data.pkl", lambda raw: raw.replace(saved, overrun))(tmp_path / "a.pt")
     # An emulated device's storage cannot grow, so there PyTorch refuses.
     cause = '(needs (404|796) bytes of "data/0", which has 400|not resizable)'
     with pytest.raises((ValueError, RuntimeError, pickle.UnpicklingError), match=cause):
         hostlink.torch.load(tmp_path / "a.pt", map_location=map_location)
+    assert unpicklings == [False]  # Growing a storage frees the memory that is being read into.
 
 
 def test_tensors_on_the_host_need_no_gpu(tmp_path):

@@ -1,10 +1,10 @@
 """The files of `torch.save`. hostlink reads the storages, and PyTorch does the unpickling."""
 
+import functools
 import os
 import pickle
-import pickletools
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -18,27 +18,11 @@ from .._messages import quoted, shown
 from .._move import to_device
 from .._new_arrays import NewArrays
 from .._streams import HOST, parse_device
+from ._pickle_outline import Outline, outline_of
 from ._stored import entries_of
 
 _STORAGES = "data/"
 _REFUSALS = (pickle.UnpicklingError, EOFError, *[RuntimeError] * (torch.__version__ < "2.5"))
-
-
-def _saved_locations(pickled: bytes) -> dict[str, str]:
-    """The device on which each record was saved. Nothing of the pickle is run."""
-    locations: dict[str, str] = {}
-    memo: dict[Any, Any] = {}
-    top = key = location = None
-    for operation, argument, _ in pickletools.genops(pickled):
-        if operation.name.endswith("PUT"):
-            memo[argument] = top
-        elif operation.name == "BINPERSID":  # Its last two strings are the key and the location.
-            locations.setdefault(f"{_STORAGES}{key}", str(location))
-        else:
-            top = memo.get(argument) if operation.name.endswith("GET") else argument
-            if isinstance(top, str):
-                key, location = location, top
-    return locations
 
 
 def _gpu_named(location: Any) -> int | None:
@@ -70,11 +54,21 @@ class _Records:
     def serialization_id(self) -> str:
         return ""
 
-    def read_storages(self, devices: Mapping[str, int]) -> None:
-        """One transfer for each device."""
-        for device in sorted(set(devices.values()), reverse=True):
+    @functools.cached_property
+    def outline(self) -> Outline:
+        return outline_of(self.get_record("data.pkl"))
+
+    def read_storages(self, devices: Mapping[str, int], meanwhile: Callable[[], None]) -> None:
+        """One transfer for each device. During the last, `meanwhile` may be called."""
+
+        def once_all_exist(arriving: dict[str, Any]) -> None:
+            self._read |= arriving
+            if len(self._read) == len(self.storages):
+                meanwhile()
+
+        for device in sorted(set(devices.values())):
             names = [name for name in self.storages if devices[name] == device]
-            new = NewArrays("cpu" if device == HOST else device, "torch")
+            new = NewArrays("cpu" if device == HOST else device, "torch", meanwhile=once_all_exist)
             self._read |= new.tensors(self.file, names)
 
     def get_storage_from_record(self, name: str, size: int, kind: Any) -> Any:
@@ -141,15 +135,30 @@ def _place(records: _Records, map_location: Any) -> tuple[dict[str, int], Any]:
         if gpu is None:
             return devices, map_location
         return dict.fromkeys(devices, gpu), str(FRAMEWORK.torch_device(gpu))
-    try:
-        locations = _saved_locations(records.get_record("data.pkl"))
-    except ValueError as failure:
-        raise pickle.UnpicklingError(str(failure)) from None
+    locations = {_STORAGES + key: saved for key, saved in records.outline.locations.items()}
     gpus = {saved: _gpu_named(_mapped(map_location, saved)) for saved in set(locations.values())}
     found = {saved: gpu for saved, gpu in gpus.items() if gpu is not None}
     devices |= {name: found[saved] for name, saved in locations.items() if saved in found}
     moved = {saved: str(FRAMEWORK.torch_device(gpu)) for saved, gpu in found.items()}
     return devices, (map_location or {}) | moved
+
+
+def _read_and_unpickle(records: _Records, map_location: Any) -> Any:
+    devices, staying = _place(records, map_location)
+    results: list[Any] = []
+
+    def unpickle() -> None:
+        # The public torch.load takes no reader, and maps the whole file to tell storages apart.
+        results.append(
+            torch.serialization._load(records, staying, _weights_only_unpickler, encoding="utf-8")
+        )
+
+    # Sparse and quantized tensors are built from the values of others, which must have arrived.
+    records.read_storages(devices, lambda: unpickle() if records.outline.is_plain else None)
+    if not results:
+        unpickle()
+    records.refuse_grown()
+    return results.pop()
 
 
 def load(path: Path, *, map_location: Any = None) -> Any:
@@ -176,14 +185,7 @@ def load(path: Path, *, map_location: Any = None) -> Any:
     if file is None or str(map_location) == "meta" or not _is_usual(records := _Records(file)):
         return _load_by_pytorch(os.fsdecode(path), map_location)
     try:
-        devices, staying = _place(records, map_location)
-        records.read_storages(devices)
-        # The public torch.load takes no reader, and maps the whole file to tell storages apart.
-        loaded = torch.serialization._load(
-            records, staying, _weights_only_unpickler, encoding="utf-8"
-        )
-        records.refuse_grown()
-        return loaded
+        return _read_and_unpickle(records, map_location)
     except Error:
         raise
     except _REFUSALS as failure:
