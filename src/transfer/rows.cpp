@@ -52,20 +52,21 @@ class index_reader {
   table_list tables;
 
  private:
-  void fill(const array_ref& snapshot, const array_ref& index, bool on_host) const {
+  void fill(const array_ref& snapshot, const array_ref& index, bool on_host) {
     if (!on_host) {
       batch work = make_batch({&snapshot, 1}, {&index, 1}, {.convert = true});
       work.held.owners = {tables.back()};
       run(std::move(work), stream_.ref());
       return;
     }
-    if (blocking_) wait_for_stream(stream_);
+    if (blocking_ && !std::exchange(waited_, true)) wait_for_stream(stream_);
     const strided_layout layout = pair_up(snapshot, index);
     copy_on_host({layout, 0, layout.size()});
   }
 
   bound_stream stream_;
   bool blocking_;
+  bool waited_ = false;
 };
 
 bound_stream stream_for_rows(std::span<const array_ref> dst, std::span<const array_ref> src,
