@@ -171,6 +171,9 @@ def copy(
     progress: _Progress = None,
 ) -> None: ...
 def copy_one(dst: View, src: View, device: int, handle: int, /) -> None: ...
+def copy_to_tensor(tensor: Any, src: View, device: int, handle: int, /) -> None:
+    """Fills a new tensor that `torch.empty_like` made from the tensor that `src` describes."""
+
 def copy_async(
     dst: list[View],
     src: list[View],

@@ -53,6 +53,8 @@ def to_device(
     _core.enter()
     if device is dtype is float_dtype is stream is framework is None:
         own = _frameworks.of_known_type(type(x))
+        if own is not None and (result := own.quick_upload(x)) is not None:
+            return result
         if own is not None and own.plain_device_of(x) == HOST:
             order = usual_order(own)  # The usual call is spared the cost of a tree.
             source = own.view(x, order)

@@ -68,10 +68,26 @@ view view_of_new_tensor(nb::object tensor, const view& like) {
           std::move(tensor)};
 }
 
+void copy_to_tensor(nb::handle tensor, nb::handle src, int device, std::uintptr_t handle) {
+  const view& source = nb::cast<const view&>(src);
+  const array_ref& from = source.array;
+  const stream_ref stream = stream_of(device, handle);
+  const nb::tuple kept = nb::make_tuple(tensor, src);
+  if (from.is_row_major()) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    auto* to = reinterpret_cast<void*>(number(tensor, names().data_ptr));
+    without_gil([&] { copy(to, from.data(), from.size_bytes(), stream); }, kept);
+  } else {
+    const view to = view_of_new_tensor(nb::borrow(tensor), source);
+    without_gil([&] { copy(to.array, from, stream); }, kept);
+  }
+}
+
 }  // namespace
 
 void bind_tensors(nb::module_& module) {
   module.def("view_of_tensor", view_of_tensor);
+  module.def("copy_to_tensor", copy_to_tensor);
   module.def("view_of_new_tensor", view_of_new_tensor);
 }
 

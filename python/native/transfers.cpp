@@ -49,6 +49,21 @@ started copy_lists(const nb::list& dst_views, const nb::list& src_views, int dev
   });
 }
 
+/// `dst` is new, and has the shape and type of `src`. Checking that again would show on a small
+/// copy.
+void copy_to_new(nb::handle dst, nb::handle src, int device, std::uintptr_t handle) {
+  const array_ref& to = nb::cast<const view&>(dst).array;
+  const array_ref& from = nb::cast<const view&>(src).array;
+  const stream_ref stream = stream_of(device, handle);
+  const bool same_bytes = to.is_row_major() && from.is_row_major() && !from.in_file() &&
+                          to.byte_order() == from.byte_order();
+  const auto copy_it = [&] {
+    same_bytes ? copy(const_cast<void*>(to.data()), from.data(), to.size_bytes(), stream)
+               : copy(to, from, stream);
+  };
+  without_gil(copy_it, nb::make_tuple(dst, src));
+}
+
 template <bool Waits>
 started copy_some_rows(const nb::list& dst_views, const nb::list& src_views, nb::handle dst_index,
                        nb::handle src_index, std::size_t axis, int device, std::uintptr_t handle,
@@ -116,11 +131,7 @@ void bind_transfers(nb::module_& module) {
                                    std::pair("copy_rows_async", &copy_some_rows<false>)}) {
     module.def(name, call, any, any, optional, optional, any, any, any, any, any);
   }
-  module.def("copy_one", [](nb::handle dst, nb::handle src, int device, std::uintptr_t handle) {
-    const array_ref& to = nb::cast<const view&>(dst).array;
-    const array_ref& from = nb::cast<const view&>(src).array;
-    without_gil([&] { copy(to, from, stream_of(device, handle)); }, nb::make_tuple(dst, src));
-  });
+  module.def("copy_one", copy_to_new);
   module.def("gather", gather_rows, any, any, any, optional, any, any, any);
   module.def("prefetch_to", [](int where, const view& of, int device, std::uintptr_t handle) {
     without_gil([&] { prefetch_to(location_of(where), of.array, stream_of(device, handle)); },

@@ -95,6 +95,10 @@ class Framework:
         """`device_of` an array that is whole and tracks no gradient, and otherwise None."""
         return self.device_of(array)
 
+    def quick_upload(self, array: Any) -> Any:
+        """`to_device(array)`, or None if the framework has no shortcut for that array."""
+        return None
+
     def parts_of(self, array: Any, move: "TreeMove", path: TreePath) -> Parts:
         raise NotImplementedError
 

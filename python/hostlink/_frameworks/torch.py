@@ -146,12 +146,13 @@ class Torch(Framework):
             return int(array.get_device())
         raise ValueError(f"The tensor is on {array.device}, which is neither the CPU nor CUDA.")
 
-    def current_device(self) -> int:
-        device: int = _current_device()
-        return device
+    # These are PyTorch's own functions, since each frame of Python shows on a small copy.
+    current_device = staticmethod(_current_device)
+    _current_handle: Any = staticmethod(_current_handle)
+    _new_like: Any = staticmethod(torch.empty_like)
 
     def current_stream(self, device: int) -> int:
-        return _current_handle(device) or LEGACY
+        return self._current_handle(device) or LEGACY
 
     def has_streams(self) -> bool:
         return bool(torch.cuda.is_initialized())
@@ -166,6 +167,14 @@ class Torch(Framework):
         whole = type(array) in PLAIN and array.layout is _STRIDED
         plain = whole and not array.requires_grad and forward_ad._current_level < 0
         return self.device_of(array) if plain else None
+
+    def quick_upload(self, array: Any) -> Any:
+        if self.plain_device_of(array) != HOST or array.is_neg() or array.is_conj():
+            return None
+        source, device = describe(array), self.current_device()
+        tensor = self._new_like(array, device=_gpu(device))
+        _core.copy_to_tensor(tensor, source, device, self._current_handle(device) or LEGACY)
+        return tensor
 
     def parts_of(self, array: Any, move: "TreeMove", path: TreePath) -> Parts:
         from .torch_parts import parts_of
@@ -320,7 +329,7 @@ class EmulatedTorch(Torch):
     """On the emulated device, a device tensor is a CPU tensor over that device's memory."""
 
     current_device = Framework.current_device
-    current_stream = Framework.current_stream
+    _current_handle = Framework.current_stream
     has_streams = Framework.has_streams
     allocating_in = Framework.allocating_in
     record_stream = Framework.record_stream
@@ -342,9 +351,12 @@ class EmulatedTorch(Torch):
 
     def new_on_device(self, like: _core.View, source: Any, order: Order) -> tuple[Any, _core.View]:
         model = self.template(like) if source is None else source
-        memory = Array._empty((like.nbytes,), _dtypes.named("uint8"), order.stream.device)
-        tensor = _laid_over(torch.from_dlpack(memory).untyped_storage(), model)
+        tensor = self._new_like(model, device=_gpu(order.stream.device))
         return tensor, _core.view_of_new_tensor(tensor, like)
+
+    def _new_like(self, model: Any, device: Any) -> Any:
+        memory = Array._empty((model.nbytes,), _dtypes.named("uint8"), device.index)
+        return _laid_over(torch.from_dlpack(memory).untyped_storage(), model)
 
     def synchronize(self, device: int) -> None:
         _core.synchronize(device)
