@@ -164,6 +164,9 @@ inline constexpr std::chrono::milliseconds monitor_period{50};
 
 /// Transfers with files on one device at once. The other lanes stay free for memory.
 inline constexpr std::size_t file_lanes_per_device = lanes_per_device / 2;
+/// With a second lane, the workers read a stream's next transfer while the device empties the
+/// first.
+inline constexpr std::size_t file_lanes_per_stream = 2;
 /// One read from a disk: fewer requests, against how many of them fit in the ring at once.
 inline constexpr std::size_t disk_piece_bytes = 2 * MiB;
 /// A smaller read goes through the page cache, whose read-ahead serves it better.

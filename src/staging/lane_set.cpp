@@ -3,6 +3,7 @@
 #include <hostlink/error.hpp>
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "base/invariant.hpp"
@@ -26,6 +27,8 @@ lane_set::lease::lease(lane_set& owner, entry& held, std::uint64_t stream_id, wo
       predecessor_(std::move(predecessor)) {}
 
 lane& lane_set::lease::get() const { return held_.staging; }
+
+bool lane_set::lease::is_vacant() const { return held_.is_vacant(); }
 
 lane_set::lease::~lease() {
   const std::lock_guard lock(owner_.mutex_);
@@ -113,17 +116,19 @@ lane_set::entry* lane_set::grow(std::unique_lock<std::mutex>& lock) {
 
 /// Takes a lane, if any is to be had now, and says whether another stream's transfer is still in
 /// it.
-std::pair<lane_set::entry*, bool> lane_set::find(std::uint64_t stream_id,
+std::pair<lane_set::entry*, bool> lane_set::find(std::uint64_t stream_id, bool reads_ahead,
                                                  std::unique_lock<std::mutex>& lock) {
+  const auto is_own = [&](const entry& e) { return e.last && e.stream_id == stream_id; };
+  const auto is_filled = [&](const entry& e) { return is_own(e) && !e.is_vacant(); };
   for (bool may_grow = true;; may_grow = false) {
-    if (entry* own = take([&](entry& e) { return e.last && e.stream_id == stream_id; })) {
-      return {own, false};
-    }
-    if (entry* idle = take([](entry& e) { return !e.last || e.last->ended(); })) {
-      return {idle, false};
-    }
+    const bool seeks_vacant =
+        reads_ahead &&
+        std::cmp_less(std::ranges::count_if(entries_, is_filled), tuning::file_lanes_per_stream);
+    if (entry* own = seeks_vacant ? nullptr : take(is_own)) return {own, false};
+    if (entry* vacant = take(std::mem_fn(&entry::is_vacant))) return {vacant, false};
     may_grow = may_grow && entries_.size() + growing_ < tuning::lanes_per_device &&
                clock::now() >= next_attempt_;
+    if (entry* own = may_grow ? nullptr : take(is_own)) return {own, false};
     const auto retired =
         std::ranges::count_if(entries_, [](entry& e) { return e.staging.retired(); });
     if (!may_grow || std::cmp_greater_equal(retired, tuning::lanes_per_device / 2)) {
@@ -134,13 +139,14 @@ std::pair<lane_set::entry*, bool> lane_set::find(std::uint64_t stream_id,
   }
 }
 
-std::unique_ptr<lane_set::lease> lane_set::acquire(std::uint64_t stream_id, work_kind kind) {
+std::unique_ptr<lane_set::lease> lane_set::acquire(std::uint64_t stream_id, work_kind kind,
+                                                   bool reads_ahead) {
   std::unique_ptr<lease> taken;
   // The caller's checks run between attempts, when this thread has no claim on any lane.
   wait_until([&](const backoff&) {
     std::unique_lock lock(mutex_);
     if (kind != work_kind::file || with_files_ + growing_ < tuning::file_lanes_per_device) {
-      if (const auto [held, in_use] = find(stream_id, lock); held != nullptr) {
+      if (const auto [held, in_use] = find(stream_id, reads_ahead, lock); held != nullptr) {
         taken =
             std::make_unique<lease>(*this, *held, stream_id, kind, in_use ? held->last : nullptr);
         if (kind == work_kind::file) ++with_files_;

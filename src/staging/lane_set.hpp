@@ -33,6 +33,8 @@ class lane_set {
     [[nodiscard]] lane& get() const;
     /// Another stream's transfer that is still in the lane, and that this stream must wait for.
     [[nodiscard]] completion* predecessor() const { return predecessor_.get(); }
+    /// Whether the device has left the ring, whatever else its stream has to do.
+    [[nodiscard]] bool is_vacant() const;
     /// Call once `last` is fully enqueued. Otherwise the lane must be left as it was found.
     void commit(std::shared_ptr<completion> last) { last_ = std::move(last); }
 
@@ -50,8 +52,8 @@ class lane_set {
   /// In order of preference: the stream's own lane, an idle one, a new one, the one that was
   /// enqueued longest ago. Blocks only while other threads hold them all. Null if there is no
   /// lane and none can be pinned. Work on files holds its lane throughout, and so may take
-  /// only some of them.
-  std::unique_ptr<lease> acquire(std::uint64_t stream_id, work_kind kind);
+  /// only some of them. If it `reads_ahead` of its stream, it prefers a vacant lane to its own.
+  std::unique_ptr<lease> acquire(std::uint64_t stream_id, work_kind kind, bool reads_ahead);
 
   /// The newest transfer of each lane that has unfinished jobs.
   std::vector<std::shared_ptr<completion>> unfinished();
@@ -59,6 +61,8 @@ class lane_set {
  private:
   struct entry {
     entry(pinned_claim claim, int device);
+
+    [[nodiscard]] bool is_vacant() const { return !last || last->ended(); }
 
     pinned_region memory;
     lane staging;
@@ -71,7 +75,8 @@ class lane_set {
 
   template <class Predicate>
   entry* take(Predicate predicate);
-  std::pair<entry*, bool> find(std::uint64_t stream_id, std::unique_lock<std::mutex>& lock);
+  std::pair<entry*, bool> find(std::uint64_t stream_id, bool reads_ahead,
+                               std::unique_lock<std::mutex>& lock);
   entry* restore_one();
   entry* grow(std::unique_lock<std::mutex>& lock);
 

@@ -28,7 +28,8 @@ enum class work_kind { memory, file };
 struct protocol {
   direction way = direction::upload;
   slot_plan plan;
-  /// False if the stream and the lane are known to be idle, so that workers may start at once.
+  /// False if workers may start at once: the lane is known to be idle, and so is the stream unless
+  /// the source is a file.
   bool gated = true;
   work_kind kind = work_kind::memory;
 

@@ -60,6 +60,11 @@ struct staged_work {
   std::shared_ptr<const device_work> device{};  ///< Null from host to host.
   /// For a file's job: how many enqueueing threads, this job's among them, take workers' places.
   std::size_t reading_callers = 0;
+
+  /// No stream writes a file, so its bytes may enter a ring before the stream has arrived.
+  [[nodiscard]] bool reads_ahead() const {
+    return kind == work_kind::file && way == direction::upload;
+  }
 };
 
 }  // namespace hostlink::detail

@@ -16,7 +16,8 @@ protocol terms_for(const staged_work& work, const lane_set::lease& lease, bound_
           .plan = work.way == direction::host_to_host ? plan_without_slots(work.bytes, piece)
                                                       : lease.get().plan_next(work.bytes, piece),
           .gated = work.way == direction::download || lease.get().busy() ||
-                   lease.predecessor() != nullptr || !driver::get().idle(stream),
+                   lease.predecessor() != nullptr ||
+                   !(work.reads_ahead() ? lease.is_vacant() : driver::get().idle(stream)),
           .kind = work.kind};
 }
 

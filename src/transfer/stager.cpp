@@ -52,11 +52,12 @@ bool stager::check_for_dead_contexts() {
   return any_unfinished;
 }
 
-std::unique_ptr<lane_set::lease> stager::acquire(bound_stream stream, work_kind kind) {
+std::unique_ptr<lane_set::lease> stager::acquire(bound_stream stream, const staged_work& work) {
   std::unique_ptr<lane_set::lease> lease;
   try {
     monitor_->start();
-    lease = by_device_.at(stream.device).acquire(driver::get().stream_id(stream), kind);
+    lease = by_device_.at(stream.device)
+                .acquire(driver::get().stream_id(stream), work.kind, work.reads_ahead());
   } catch (const std::system_error&) {
     return nullptr;  // A lane needs threads. Under a limit on those, the caller copies without one.
   }
@@ -66,7 +67,7 @@ std::unique_ptr<lane_set::lease> stager::acquire(bound_stream stream, work_kind 
 
 std::shared_ptr<transfer_state> stager::stage(const staged_work& work, stream_enqueuer& stream,
                                               bool bounded, std::atomic<std::size_t>& claimed) {
-  auto lease = acquire(stream.stream(), work.kind);
+  auto lease = acquire(stream.stream(), work);
   if (!lease) {
     copy_without_lane(work, stream, claimed);
     return nullptr;
@@ -89,7 +90,7 @@ std::shared_ptr<transfer_state> stager::stage(const staged_work& work, stream_en
 std::shared_ptr<transfer_state> stager::relay(const leg& relayed,
                                               std::list<stream_enqueuer>& streams) {
   const bound_stream stream = streams.front().stream();
-  const auto lease = acquire(stream, work_kind::memory);
+  const auto lease = acquire(stream, {});
   if (!lease) return nullptr;
   const check_scope none;
   try {

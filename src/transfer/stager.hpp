@@ -36,7 +36,7 @@ class stager {
  private:
   stager();
   bool check_for_dead_contexts();
-  std::unique_ptr<lane_set::lease> acquire(bound_stream stream, work_kind kind);
+  std::unique_ptr<lane_set::lease> acquire(bound_stream stream, const staged_work& work);
 
   std::deque<lane_set> by_device_;
   std::unique_ptr<monitor> monitor_;

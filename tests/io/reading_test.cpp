@@ -191,6 +191,33 @@ TEST_F(reading, starves_no_other_copy_while_files_hang) {
   EXPECT_FALSE(waited_out);
 }
 
+TEST_F(reading, begins_before_its_stream_arrives_and_writes_only_after) {
+  const array_ref entry = open(path)["m"];
+  const memory dst(memory_kind::device, bytes(matrix.size()));
+  const memory earlier(memory_kind::pinned, pattern(matrix.size(), 2));
+  pinned_buffer<spin_flags> flags(1);
+  const stream own;
+  copy(array_ref(dst.data(), {rows, columns}), entry, own);
+  flags.span().front() = {};
+  rig::get().spin(own, flags.data(), 20s);
+  const bytes staged = pattern(matrix.size(), 3);
+  copy_async(dst.data(), staged.data(), staged.size(), own);  // It waits in the stream's own lane.
+  const transfer held = copy_async(dst.data(), earlier.data(), matrix.size(), own);
+  std::atomic<bool> read_early{false};
+  file_system hooks;
+  hooks.on_read = [&](request&) {
+    read_early = true;
+    return 0;
+  };
+  auto loading = std::async(std::launch::async,
+                            [&] { copy(array_ref(dst.data(), {rows, columns}), entry, own); });
+  EXPECT_TRUE(eventually([&] { return read_early.load(); }));
+  EXPECT_FALSE(held.done());
+  std::atomic_ref(flags.span().front().release) = 1;
+  loading.get();
+  EXPECT_TRUE(same(dst.read(), matrix));
+}
+
 TEST_F(reading, ends_when_the_context_dies) {
   IN_NEW_PROCESS("");
   const array_ref entry = open(path)["m"];
