@@ -171,6 +171,7 @@ add_library(hostlink_core OBJECT
   transfer/rows.cpp
   transfer/stager.cpp
   transfer/storage_leg.cpp
+  transfer/store_trials.cpp
   transfer/submit.cpp
   transfer/survey.cpp
   transfer/through_host.cpp

@@ -74,6 +74,7 @@ add_executable(hostlink_tests
   transfer/reroute_test.cpp
   transfer/rows_test.cpp
   transfer/segments_test.cpp
+  transfer/store_trials_test.cpp
   transfer/submit_test.cpp)
 target_include_directories(hostlink_tests PRIVATE .)
 target_link_libraries(hostlink_tests PRIVATE

@@ -60,10 +60,18 @@ inline constexpr std::size_t cached_upload_bytes = 256 * MiB;
 /// A core copies half as fast again with streaming stores, but the device then reads memory, which
 /// is slower than the link. With fewer workers than this, the cores are the limit.
 inline constexpr int caching_workers = 7;
-/// From this size, and with this many workers, they push what they write to the shared cache. With
-/// fewer, the time that it takes them is more than the device gains.
+/// From this size, and with this many workers, they may push what they write to the shared cache.
+/// With fewer, the time that it takes them is more than the device gains.
 inline constexpr std::size_t demoted_upload_bytes = 2 * MiB;
 inline constexpr int demoting_workers = 12;
+/// Until uploads have been timed, they do so from this size to `cached_upload_bytes`.
+inline constexpr std::size_t usually_demoted_bytes = 16 * MiB;
+/// Each kind of store is first tried this often, and the slower one again once in `trial_period`
+/// uploads: a right choice, against time lost on the wrong one. The latest few of each are
+/// compared.
+inline constexpr std::size_t first_trials = 2;
+inline constexpr std::size_t trial_period = 32;
+inline constexpr std::size_t compared_uploads = 4;
 /// The end of any upload is stored to memory too, since nothing would push it out of the cores.
 inline constexpr std::size_t streamed_tail_bytes = 24 * MiB;
 /// From this size a host destination would not stay in the cache, so stores bypass it.

@@ -2,6 +2,7 @@
 
 #include <hostlink/config.hpp>
 
+#include <cstddef>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -25,6 +26,11 @@ enum class route {
 
 inline bool is_inline(route path) { return path < route::direct; }
 
+/// Each bit stands for the sizes from its own value up to twice that.
+using size_set = std::size_t;
+inline constexpr size_set usually_demoted =
+    tuning::cached_upload_bytes - tuning::usually_demoted_bytes;
+
 /// All that a plan rests on beyond its batch, as plain data.
 struct plan_context {
   int device = 0;         ///< The stream's.
@@ -39,6 +45,7 @@ struct plan_context {
   std::optional<route> forced_route = std::nullopt;
   int workers = tuning::max_default_workers;
   bool can_demote = false;  ///< Whether the CPU can push lines to its shared cache.
+  size_set demoted_sizes = usually_demoted;  ///< The uploads for which that pays throughout.
   /// Large pageable destinations that have yet to be faulted in, in the order of their addresses.
   std::vector<address_range> untouched{};
 
@@ -49,6 +56,12 @@ struct plan_context {
   bool relays = true;  ///< False once no lane could be had for one.
   storage_mode storage = storage_mode::off;
   std::vector<int> storage_devices{};  ///< Those that have the trait gpudirect_storage.
+
+  /// Whether the workers of an upload of `bytes` may push what they write to the shared cache.
+  [[nodiscard]] bool may_demote(std::size_t bytes) const {
+    return can_demote && workers >= tuning::demoting_workers &&
+           bytes >= tuning::demoted_upload_bytes;
+  }
 };
 
 }  // namespace hostlink::detail

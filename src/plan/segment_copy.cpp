@@ -1,5 +1,6 @@
 #include "plan/segment_copy.hpp"
 
+#include <bit>
 #include <utility>
 
 #include "array/host_copy.hpp"
@@ -21,16 +22,16 @@ segment_copy::segment_copy(direction way, std::shared_ptr<const segment_list> se
       total_bytes_(total_bytes),
       through_cache_(total_bytes >= tuning::cached_upload_bytes &&
                      context.workers >= tuning::caching_workers),
-      may_demote_(way == direction::upload && total_bytes >= tuning::demoted_upload_bytes &&
-                  context.can_demote && context.workers >= tuning::demoting_workers) {}
+      may_demote_(way == direction::upload && context.may_demote(total_bytes)),
+      demotes_(may_demote_ && (context.demoted_sizes & std::bit_floor(total_bytes)) != 0) {}
 
-// A large upload's ring leaves the cores by itself, so there it pays only in time that is spare.
 void segment_copy::run(std::size_t offset, std::byte* slot, std::size_t bytes) const {
-  move(offset, slot, bytes, may_demote_ && total_bytes_ < tuning::cached_upload_bytes);
+  move(offset, slot, bytes, demotes_);
 }
 
+// What is stored through the cache is always worth demoting in time that is spare.
 void segment_copy::run_at_leisure(std::size_t offset, std::byte* slot, std::size_t bytes) const {
-  move(offset, slot, bytes, may_demote_);
+  move(offset, slot, bytes, demotes_ || (may_demote_ && through_cache_));
 }
 
 void segment_copy::move(std::size_t offset, std::byte* slot, std::size_t bytes, bool demote) const {

@@ -27,6 +27,7 @@ class segment_copy final : public host_work {
   std::size_t total_bytes_;
   bool through_cache_;  // Whether an upload fills the ring with ordinary stores.
   bool may_demote_;
+  bool demotes_;  // Even when the device is waiting.
 };
 
 }  // namespace hostlink::detail

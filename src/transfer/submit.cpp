@@ -18,6 +18,7 @@
 #include "transfer/progress_meter.hpp"
 #include "transfer/stager.hpp"
 #include "transfer/storage_leg.hpp"
+#include "transfer/store_trials.hpp"
 #include "transfer/through_host.hpp"
 
 namespace hostlink::detail {
@@ -241,12 +242,17 @@ void run(batch work, stream_ref stream, const progress_function& progress) {
 
 void run(const segment& only, stream_ref stream) {
   const bound_stream order = stream_for({&only, 1}, stream);
-  const plan_context context = survey({&only, 1}, order, caller::waits);
+  plan_context context = survey({&only, 1}, order, caller::waits);
   const route path = route_of(only, context);
   const bool needs_no_plan = is_inline(path) && context.followed_devices.empty();
   if (needs_no_plan) call_scope::note_begun();
   if (needs_no_plan && copy_inline(only, path, order, context.known_idle)) return;
+  const bool is_trial =
+      path == route::staged && only.way() == direction::upload && context.may_demote(only.bytes);
+  if (is_trial) context.demoted_sizes = store_trials::get().for_trial(only.bytes);
+  const clock::time_point begun = clock::now();
   submit(plan_transfer(make_batch(only), context), order, {caller::waits});
+  if (is_trial) store_trials::get().record(only.bytes, context.demoted_sizes, clock::now() - begun);
 }
 
 }  // namespace hostlink::detail

@@ -6,6 +6,7 @@
 #include "base/settings.hpp"
 #include "base/waiting.hpp"
 #include "memory/host_pages.hpp"
+#include "transfer/store_trials.hpp"
 
 namespace hostlink::detail {
 namespace {
@@ -94,6 +95,7 @@ plan_context survey(std::span<const segment> segments, bound_stream stream, call
                        .forced_route = policy_overrides().forced_route,
                        .workers = now.threads(),
                        .can_demote = can_demote(),
+                       .demoted_sizes = store_trials::get().demoted_sizes(),
                        .untouched = untouched_destinations(segments),
                        .storage = now.gpudirect_storage()};
   const int devices = gpu.device_count();
