@@ -40,7 +40,7 @@ inline constexpr std::size_t min_slots = 4;
 inline constexpr std::size_t max_slots = lane_bytes / min_slot_bytes;
 /// A worker's share of a slot: small pieces spread a slot over all workers, large ones cost fewer
 /// claims and prefetch better.
-inline constexpr std::size_t pieces_per_slot = 16;
+inline constexpr std::size_t pieces_per_slot = 24;
 inline constexpr std::size_t min_piece_bytes = 32 * KiB;
 inline constexpr std::size_t max_piece_bytes = 256 * KiB;
 
