@@ -87,7 +87,7 @@ inline constexpr std::size_t checked_driver_bytes = 256 * MiB;
 /// that all fault on one huge page, and each clear it.
 inline constexpr std::size_t min_untouched_bytes = huge_page_bytes;
 /// The threads that fault pages in beside a download: faults at once, against CPUs for its workers.
-inline constexpr std::size_t page_faulters = 12;
+inline constexpr std::size_t page_faulters = 10;
 /// A worker's nap until another thread has faulted its page in: wake-ups, against a late start.
 inline constexpr std::chrono::microseconds page_nap{100};
 

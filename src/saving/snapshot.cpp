@@ -102,10 +102,16 @@ class faulting_ahead {
   faulting_ahead(std::byte* memory, std::size_t bytes)
       : bytes_(bytes), present_(ceil_div(bytes, piece_bytes)) {
     const auto fault_all = [this, memory] {
-      in_parallel(bytes_, [&](std::size_t offset, std::size_t count) {
+      const auto fault_page = [&](std::size_t index) {
+        const std::size_t offset = index * huge_page_bytes;
+        const std::size_t count = std::min(huge_page_bytes, bytes_ - offset);
         fault_in(address_range::of(memory + offset, count));
         present_[offset / piece_bytes] += count;
-      });
+      };
+      // With every CPU faulting, the thread that pins would take up to twice as long.
+      const std::size_t worth_starting = (bytes_ / tuning::bytes_per_started_thread) + 1;
+      for_each_in_parallel(ceil_div(bytes_, huge_page_bytes), fault_page,
+                           std::min(worth_starting, tuning::page_faulters));
     };
     try {
       if (bytes > piece_bytes) task_.emplace("hostlink-helper", fault_all);
