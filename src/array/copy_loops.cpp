@@ -28,7 +28,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 constexpr std::size_t page = 4096;
 constexpr std::size_t group = page * tuning::pages_at_once;
 
-HWY_INLINE void demote([[maybe_unused]] const std::uint8_t* line) {
+HWY_INLINE void demote_line([[maybe_unused]] const std::uint8_t* line) {
 #ifdef __x86_64__
   asm volatile("cldemote %0" ::"m"(*line));  // Where there is no such instruction, it does nothing.
 #endif
@@ -58,13 +58,13 @@ HWY_INLINE void copy_with(std::uint8_t* dst, const std::uint8_t* src, std::size_
         hwy::Prefetch(src + at + ahead);
         copy_line<Kind>(dst + at, src + at);
         // One group behind, where the store has long finished.
-        if (Kind == store::demoted && at >= group) demote(dst + at - group);
+        if (Kind == store::demoted && at >= group) demote_line(dst + at - group);
       }
     }
   }
   if constexpr (Kind == store::demoted) {
     for (std::size_t at = done - std::min(done, group); at < done; at += cache_line_bytes)
-      demote(dst + at);
+      demote_line(dst + at);
   }
   for (; bytes - done >= cache_line_bytes; done += cache_line_bytes) {
     copy_line<Kind>(dst + done, src + done);
@@ -137,6 +137,12 @@ void copy_runs(const run_list& runs, store kind) {
         runs, whole_lines || runs.units >= tuning::streamed_run_bytes ? kind : store::cached);
   } else if (runs.units > 0) {
     copy_short_runs<cache_line_bytes / 2>(runs);
+  }
+}
+
+void demote(std::span<const std::byte> written) {
+  for (std::size_t at = 0; at < written.size(); at += cache_line_bytes) {
+    HWY_STATIC_DISPATCH(demote_line)(reinterpret_cast<const std::uint8_t*>(&written[at]));
   }
 }
 

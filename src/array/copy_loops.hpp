@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <span>
 
 #include "array/strided.hpp"
 #include "base/tuning.hpp"
@@ -19,6 +20,9 @@ enum class store {
 
 /// Whether this CPU tells `store::demoted` from `store::cached`.
 bool can_demote();
+
+/// Pushes what has been written there out to the cache that the cores share.
+void demote(std::span<const std::byte> written);
 
 /// Copies runs of bytes.
 void copy_runs(const run_list& runs, store kind);

@@ -175,6 +175,11 @@ inline constexpr std::size_t file_lanes_per_device = lanes_per_device / 2;
 /// With a second lane, the workers read a stream's next transfer while the device empties the
 /// first.
 inline constexpr std::size_t file_lanes_per_stream = 2;
+/// One read from the page cache: fewer calls, against sharing a slot among many workers.
+inline constexpr std::size_t cached_piece_bytes = 512 * KiB;
+/// Nothing pushes a load's last bytes out of the cores, so this many are demoted: the workers'
+/// time, against the device's.
+inline constexpr std::size_t demoted_tail_bytes = 16 * MiB;
 /// One read from a disk: fewer requests, against how many of them fit in the ring at once.
 inline constexpr std::size_t disk_piece_bytes = 2 * MiB;
 /// A smaller read goes through the page cache, whose read-ahead serves it better.

@@ -19,7 +19,7 @@ void read_on_host(std::span<const array_ref> dst, std::span<const array_ref> src
     if (each.layout) reorder(*each.layout, side::src);
     total += each.bytes;
   }
-  const file_copy copy(direction::host_to_host, work.segments);
+  const file_copy copy(direction::host_to_host, work.segments, {});
   const std::size_t packed = copy.packed_bytes();
   progress_meter meter(progress, total);
   std::atomic<std::size_t>& done = meter.begin_leg(total, packed);

@@ -35,6 +35,7 @@ inline constexpr size_set usually_demoted =
 struct plan_context {
   int device = 0;         ///< The stream's.
   bool captured = false;  ///< Whether the stream is capturing a graph.
+  bool waits = false;     ///< Whether the caller waits for the bytes to arrive.
   /// Whether the batch is one segment, for which the calling thread may block in the driver.
   bool may_block = false;
   /// Whether the batch is one segment, for which the calling thread waits on the only CPU.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "array/array_file.hpp"
+#include "array/copy_loops.hpp"
 #include "array/host_copy.hpp"
 
 namespace hostlink::detail {
@@ -88,7 +89,7 @@ bool mirrors_file(const segment& of) {
 
 }  // namespace
 
-file_copy::file_copy(direction way, segment_list& segments) {
+file_copy::file_copy(direction way, segment_list& segments, const plan_context& context) {
   std::ranges::sort(segments, [](const segment& a, const segment& b) {
     if (a.file() != b.file()) return std::less()(a.file(), b.file());
     return file_offset(a) < file_offset(b);
@@ -104,6 +105,7 @@ file_copy::file_copy(direction way, segment_list& segments) {
       add_exactly(each, mirrored);
     }
   }
+  demotes_tail_ = way == direction::upload && context.waits && context.may_demote(packed_bytes_);
 }
 
 // The packed bytes mirror the file's blocks, so every piece is aligned for a direct read.
@@ -154,12 +156,13 @@ void file_copy::run(std::size_t offset, std::byte* slot, std::size_t bytes) cons
     }
   };
   for_each_part(extents_, offset, bytes, copy_part);
+  if (demotes_tail_ && packed_bytes_ - offset <= tuning::demoted_tail_bytes) demote({slot, bytes});
 }
 
 std::size_t file_copy::max_piece_bytes() const {
   const segment& largest = *std::ranges::max_element(extents_, {}, &segment::bytes);
   const bool on_disk = largest.file()->reads_directly(file_offset(largest) + (largest.bytes / 2));
-  return on_disk ? tuning::disk_piece_bytes : tuning::max_piece_bytes;
+  return on_disk ? tuning::disk_piece_bytes : tuning::cached_piece_bytes;
 }
 
 }  // namespace hostlink::detail

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 
+#include "plan/context.hpp"
 #include "plan/segment.hpp"
 #include "staging/staged_work.hpp"
 
@@ -11,7 +12,7 @@ namespace hostlink::detail {
 class file_copy final : public host_work {
  public:
   /// Sorts `segments` into the files' order, and gives each its place in the packed bytes.
-  file_copy(direction way, segment_list& segments);
+  file_copy(direction way, segment_list& segments, const plan_context& context);
 
   [[nodiscard]] std::size_t packed_bytes() const { return packed_bytes_; }
 
@@ -25,6 +26,7 @@ class file_copy final : public host_work {
   /// What is read or written. Segments that are neighbours in a file are one extent.
   segment_list extents_;
   std::size_t packed_bytes_ = 0;
+  bool demotes_tail_ = false;
 };
 
 }  // namespace hostlink::detail

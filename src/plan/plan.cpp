@@ -51,7 +51,7 @@ leg make_leg(const leg_key& key, segment_list list, std::size_t bytes,
   }
   if (key.path != route::staged) return made;
   if (key.kind == work_kind::file) {
-    const auto files = std::make_shared<file_copy>(key.way, *segments);
+    const auto files = std::make_shared<file_copy>(key.way, *segments, context);
     work.bytes = files->packed_bytes();
     work.host = files;
   } else {

@@ -90,6 +90,7 @@ plan_context survey(std::span<const segment> segments, bound_stream stream, call
   const bool coherent = gpu.traits(stream.device).paradigm == unified_memory::hardware_coherent;
   plan_context context{.device = stream.device,
                        .captured = gpu.capturing(stream),
+                       .waits = who == caller::waits,
                        .policy = {kernels_serve(segments, stream, coherent), coherent,
                                   policy_overrides().forced_method},
                        .forced_route = policy_overrides().forced_route,
@@ -106,7 +107,7 @@ plan_context survey(std::span<const segment> segments, bound_stream stream, call
       context.storage_devices.push_back(device);
     }
   }
-  context.may_block = who == caller::waits && !context.captured && segments.size() == 1;
+  context.may_block = context.waits && !context.captured && segments.size() == 1;
   context.alone = context.may_block && now.has_one_cpu();
   if (context.may_block && check_scope::active()) {
     // Nothing interrupts the driver, so the copy must be over at once.
