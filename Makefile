@@ -82,8 +82,7 @@ test-wheel: wheel
 	tests/package/check_old_system.sh dist/*.whl
 	build/manylinux/tools/bin/actionlint .github/workflows/*.yml
 
-# This build also shows that each file compiles by itself.
-asan-build: SANITIZING = -DHOSTLINK_SANITIZE=address,undefined -DHOSTLINK_UNITY=OFF
+asan-build: SANITIZING = -DHOSTLINK_SANITIZE=address,undefined
 asan-build: OPTIMISING = -Og
 tsan-build: SANITIZING = -DHOSTLINK_SANITIZE=thread
 tsan-build: OPTIMISING = -O1

@@ -35,8 +35,6 @@ target_compile_definitions(hostlink_commands PUBLIC HOSTLINK_VERSION="${PROJECT_
 target_link_libraries(hostlink_commands PUBLIC hostlink_core)
 if(HOSTLINK_UNITY)
   hostlink_unite(hostlink_commands WHOLE)
-else()
-  hostlink_precompile_standard_headers(hostlink_commands)
 endif()
 
 add_executable(hostlink_cli main.cpp)

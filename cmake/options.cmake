@@ -61,11 +61,3 @@ function(hostlink_unite target)
   target_compile_options(${target} PRIVATE
     "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage;-Wno-maybe-uninitialized>")
 endfunction()
-
-# For a target whose files are compiled one by one, and would each parse these again.
-function(hostlink_precompile_standard_headers target)
-  foreach(header algorithm array atomic chrono filesystem functional map memory mutex optional span
-      string thread vector)
-    target_precompile_headers(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<${header}$<ANGLE-R>>")
-  endforeach()
-endfunction()

@@ -35,6 +35,8 @@ export -f tidy
 sed -n 's/^ *"file": "\(.*\.c[px][px]\)",\?$/\1/p' "$build/compile_commands.json" | sort -ru |
   xargs -d '\n' -P "$jobs" -n 1 bash -c 'tidy "$@"' - "$build"
 
+"$python" scripts/compile_apart.py "$build" "$jobs"
+
 # The fuzzers, and the portable wheel's own file, are not in the build.
 sources 'tests/fuzz/*.cpp' src/array/highway_targets.cpp |
   xargs -P "$jobs" -I '{}' clang-tidy-22 --quiet '{}' -- \

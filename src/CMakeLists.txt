@@ -185,8 +185,6 @@ endif()
 if(HOSTLINK_UNITY)
   # Highway's files include themselves.
   hostlink_unite(hostlink_core array/copy_loops.cpp array/vector_conversions.cpp)
-else()
-  hostlink_precompile_standard_headers(hostlink_core)
 endif()
 add_dependencies(hostlink_core hostlink_kernels)
 target_link_libraries(hostlink_core PUBLIC

@@ -100,8 +100,6 @@ target_link_options(hostlink_tests PRIVATE LINKER:--wrap=_Znwm)
 target_precompile_headers(hostlink_tests PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<gtest/gtest.h$<ANGLE-R>>")
 if(HOSTLINK_UNITY)
   hostlink_unite(hostlink_tests api/profiler_test.cpp transfer/per_thread_build.cpp)
-else()
-  hostlink_precompile_standard_headers(hostlink_tests)
 endif()
 # Beside the command, where the tests look for it.
 set_target_properties(hostlink_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
