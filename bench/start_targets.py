@@ -146,9 +146,10 @@ def first_call(job: str, folder: Path, way: int, peer: str = "") -> Sample:
     reserved, (result,) = torch.cuda.max_memory_reserved(), results
     state = result if isinstance(result, dict) else result.state_dict()
     size = sum(each.nbytes for each in state.values())
-    link = Link()
-    speed = size / seconds / 1e9
-    of_link = speed / statistics.median(link.speed() for _ in range(5))
+    speed, of_link = size / seconds / 1e9, 0.0
+    if way == 0:  # Only hostlink's call is reported against the link.
+        link = Link()
+        of_link = speed / statistics.median(link.speed() for _ in range(5))
     return Sample(seconds, speed, of_link, reserved / size, digest(result))
 
 
