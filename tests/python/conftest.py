@@ -1,5 +1,6 @@
 """The suite runs on whichever device HOSTLINK_DEVICE selects, and is skipped if there is none."""
 
+import gc
 import os
 
 import pytest
@@ -27,6 +28,11 @@ def _device():
         if failure.code != "no_device":
             raise
         pytest.skip("there is no GPU")
+
+
+def pytest_collection_finish():
+    """A full collection of the frameworks' objects outlasts the time that a test holds a stream."""
+    gc.freeze()
 
 
 @pytest.fixture
