@@ -46,6 +46,8 @@ def holdings():
     hostlink.configure(threads=4)
     gc.collect()
     trim_when_idle()
+    if not EMULATED:  # PyTorch keeps a workspace for each pair of a thread and a stream.
+        torch._C._cuda_clearCublasWorkspaces()
     time.sleep(0.3)  # For the threads that end by themselves.
     ctypes.CDLL(None).malloc_trim(0)
     pool = hostlink.pool_stats()
