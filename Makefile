@@ -97,7 +97,7 @@ tsan: LEFT_OUT = -E 'host_loops|conversion.is_exact|of_any_strides|with_no_lanes
 asan tsan: %: %-build
 	$(CTEST) --test-dir build/$@ -R '^emulated' $(LEFT_OUT)
 
-fuzz:
+fuzz: installed-wheel
 	@scripts/setup.sh build fuzz
 	scripts/fuzz.sh $(FUZZ_SECONDS)
 

@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Fuzzes the parsers of files under ASan and UBSan. A finding is written to build/fuzz/.
-# Usage: fuzz.sh SECONDS [safetensors] [npy] [zip]
+# Fuzzes the parsers of files, those in C++ under ASan and UBSan. A finding is written to build/fuzz/.
+# Usage: fuzz.sh SECONDS [safetensors] [npy] [zip] [pickle]
 set -euo pipefail
 cd "$(dirname "$0")/.."
 seconds=$1
 shift
-(($# > 0)) || set -- safetensors npy zip
+(($# > 0)) || set -- safetensors npy zip pickle
 
 flags=(-std=c++20 -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
   -DFMT_HEADER_ONLY -Iinclude -Isrc -Itests)
@@ -14,8 +14,14 @@ sources=(src/array/{array_ref,conversion,dtype,geometry,overlap,strided}.cpp src
 for format in "$@"; do
   work=build/fuzz/$format
   mkdir -p "$work/corpus"
-  clang++-22 "${flags[@]}" "tests/fuzz/${format}_fuzz.cpp" "${sources[@]}" -lminizip -lz \
-    -o "$work/fuzzer"
-  "$work/fuzzer" -max_total_time="$seconds" -timeout=10 -artifact_prefix="$work/" \
+  if [[ $format == pickle ]]; then
+    build/venv/bin/pip install --quiet --disable-pip-version-check atheris
+    fuzzer=(env PYTHONPATH=tests/python build/venv/bin/python tests/fuzz/pickle_fuzz.py)
+  else
+    fuzzer=("$work/fuzzer")
+    clang++-22 "${flags[@]}" "tests/fuzz/${format}_fuzz.cpp" "${sources[@]}" -lminizip -lz \
+      -o "$work/fuzzer"
+  fi
+  "${fuzzer[@]}" -max_total_time="$seconds" -timeout=10 -artifact_prefix="$work/" \
     "$work/corpus" tests/fuzz/seeds
 done
