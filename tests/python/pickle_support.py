@@ -13,7 +13,7 @@ def pickle_of(value):
     return zipfile.ZipFile(file).read("archive/data.pkl")
 
 
-class _Unpickler(_weights_only_unpickler.Unpickler):
+class Unpickler(_weights_only_unpickler.Unpickler):
     def __init__(self, pickled):
         super().__init__(io.BytesIO(pickled), encoding="utf-8")
         self.storages = {}
@@ -28,7 +28,7 @@ class _Unpickler(_weights_only_unpickler.Unpickler):
 
 def grows_a_storage(pickled):
     """Whether unpickling does, before it ends or fails."""
-    unpickler = _Unpickler(pickled)
+    unpickler = Unpickler(pickled)
     with contextlib.suppress(Exception):
         unpickler.load()
     return any(raw.nbytes() != size for raw, size, _ in unpickler.storages.values())

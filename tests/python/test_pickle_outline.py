@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 torch = pytest.importorskip("torch")
-from pickle_support import grows_a_storage, pickle_of  # noqa: E402
+from pickle_support import Unpickler, grows_a_storage, pickle_of  # noqa: E402
 
 from hostlink.torch._pickle_outline import outline_of  # noqa: E402
 
@@ -43,6 +43,12 @@ BASE = torch.zeros(6, 8)
 PICKLED = pickle_of([BASE[1:, ::2], torch.nn.Parameter(BASE), torch.zeros(5, dtype=torch.int16)])
 NUMBERS = [at + 1 for at, byte in enumerate(PICKLED) if byte == pickle.BININT1[0]]
 PLACES = st.sampled_from(NUMBERS) | st.integers(2, len(PICKLED) - 1)
+
+
+def test_the_undamaged_pickle_is_plain_and_loads_whole():
+    assert outline_of(PICKLED).is_plain
+    assert [each.shape for each in Unpickler(PICKLED).load()] == [(5, 4), (6, 8), (5,)]
+    assert not grows_a_storage(PICKLED)
 
 
 @settings(max_examples=300)
