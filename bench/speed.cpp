@@ -31,7 +31,7 @@ void sweep(link_timer& timer, std::string_view what, cudaStream_t stream, const 
       // In turns, so that both meet the same host.
       std::vector<double> plain_turns{0};
       std::vector<double> our_turns{0};
-      for (int turn = 0; turn < 3; ++turn) {
+      for (int turn = 0; turn < 7; ++turn) {
         plain_turns.push_back(timer.run(which, bytes, repeats, plain_cuda(stream)).median);
         our_turns.push_back(timer.run(which, bytes, repeats, ours).median);
       }
