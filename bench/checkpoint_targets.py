@@ -221,9 +221,21 @@ def bare_write_speed(parent: Path, files: int, flags: int) -> float:
 
 
 def report_tmpfs() -> None:
-    sizes = None, SHARD_SIZE
-    one, many = (in_fresh_process(save_speed, Path("/dev/shm"), size) for size in sizes)
-    text = f"{many:.1f} GB/s, {many / one:.1f} x one file's {one:.1f}"
+    tmpfs = Path("/dev/shm")
+    # In turns, so that all meet the same host.
+    rounds = [
+        (
+            in_fresh_process(save_speed, tmpfs, None),
+            in_fresh_process(save_speed, tmpfs, SHARD_SIZE),
+            bare_write_speed(tmpfs, 16, 0),
+        )
+        for _ in range(3)
+    ]
+    one, many, bare = (statistics.median(each) for each in zip(*rounds, strict=True))
+    text = (
+        f"{many:.1f} GB/s, {many / one:.1f} x one file's {one:.1f}; "
+        f"16 bare writers reach {bare:.1f}"
+    )
     report("`save` in shards of 450 MB to tmpfs", text, "6 x", many >= 6 * one)
 
 
