@@ -177,10 +177,16 @@ class Wrappers:
 
     def prediction(self) -> None:
         program = (self.build / "programs/planted", "pageable_copies")
-        predicted = self.run("trace", *program)[1]["findings"][0]["saving_seconds"]
-        plain, rerouted = (
-            float(self.run(wrapper, *program)[0].split()[2]) for wrapper in (None, "run")
-        )
+
+        def seconds(wrapper: str | None) -> float:
+            return float(self.run(wrapper, *program)[0].split()[2])
+
+        def saving() -> float:
+            return float(self.run("trace", *program)[1]["findings"][0]["saving_seconds"])
+
+        # In turns, since the speed of CUDA's pageable copies differs between processes.
+        rounds = [(saving(), seconds(None), seconds("run")) for _ in range(5)]
+        predicted, plain, rerouted = (statistics.median(each) for each in zip(*rounds, strict=True))
         error = predicted / (plain - rerouted) - 1
         report(
             "The saving that trace predicts",
