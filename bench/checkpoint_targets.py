@@ -224,14 +224,14 @@ def report_tmpfs() -> None:
     tmpfs = Path("/dev/shm")
     # In turns, so that all meet the same host.
     rounds = [
-        (
-            in_fresh_process(save_speed, tmpfs, None),
-            in_fresh_process(save_speed, tmpfs, SHARD_SIZE),
-            bare_write_speed(tmpfs, 16, 0),
-        )
+        {
+            "one": in_fresh_process(save_speed, tmpfs, None),
+            "many": in_fresh_process(save_speed, tmpfs, SHARD_SIZE),
+            "bare": bare_write_speed(tmpfs, 16, 0),
+        }
         for _ in range(3)
     ]
-    one, many, bare = (statistics.median(each) for each in zip(*rounds, strict=True))
+    one, many, bare = medians_of(rounds).values()
     text = (
         f"{many:.1f} GB/s, {many / one:.1f} x one file's {one:.1f}; "
         f"16 bare writers reach {bare:.1f}"
