@@ -205,7 +205,7 @@ def views(data: Data) -> None:
         calls += [lambda pack=pack: hostlink.to_device(pack()) for pack in packers]
         # In turns, so that all meet the same machine.
         rounds = [
-            [timed(call) for call in calls] for _ in range(1 if view.nbytes > 1 << 20 else 15)
+            [timed(call) for call in calls] for _ in range(5 if view.nbytes > 1 << 20 else 15)
         ]
         mine, *others = (statistics.median(each) for each in zip(*rounds, strict=True))
         first = min(others)
