@@ -30,18 +30,17 @@ def origin_of(name: str, step: Record) -> Record:
 
 
 def with_results(page: str, results: Record) -> str:
-    """A table that the results say nothing of stays as it is."""
     rows = [row for step in results["steps"].values() for row in step["rows"]]
     rows += [origin_of(*each) for each in sorted(results["steps"].items())]
     measured = {row["section"] for row in rows}
-    if homeless := measured - {name for table in TABLE.finditer(page) for name in table[2].split()}:
+    shown = {name for table in TABLE.finditer(page) for name in table[2].split()}
+    if homeless := measured - shown:
         raise ValueError(f"The page has no table for {', '.join(sorted(homeless))}.")
+    if unmeasured := shown - measured:
+        raise ValueError(f"There are no results for {', '.join(sorted(unmeasured))}.")
 
     def filled(table: re.Match[str]) -> str:
-        names = table[2].split()
-        if measured.isdisjoint(names):
-            return table[0]
-        found = [row for name in names for row in rows if row["section"] == name]
+        found = [row for name in table[2].split() for row in rows if row["section"] == name]
         return table[1] + "".join(line_of(row["cells"], table[3]) for row in found)
 
     return TABLE.sub(filled, page)

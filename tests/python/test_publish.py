@@ -57,6 +57,7 @@ def test_the_results_keep_each_target_and_whether_it_was_met(results):
     ("old", "new", "cause"),
     [
         ("b a", "a", "no table for b"),
+        ("b a", "b a c", "no results for c"),
         ("| Measured |", "| Measured | Peer |", "does not fit"),
     ],
 )
