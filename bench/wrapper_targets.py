@@ -4,6 +4,7 @@ Usage: wrapper_targets.py BUILD_FOLDER [SECTION...]
 It runs itself as the unmodified program, which never imports hostlink.
 """
 
+import contextlib
 import json
 import os
 import statistics
@@ -71,28 +72,32 @@ def copy_a_gibibyte(name: str) -> dict[str, float]:
     return {call: median_seconds(action, check) for call, action in ways.items()}
 
 
-def train() -> dict[str, float]:
-    """A small transformer, whose many short kernels make tracing cost the most."""
+def train() -> None:
+    """A small transformer, whose many short kernels make tracing cost the most.
+
+    For each batch size on the standard input, it prints the mean time of 20 steps.
+    """
     import torch
 
     torch.manual_seed(0)
     layer = torch.nn.TransformerEncoderLayer(512, 8, batch_first=True)
     model = torch.nn.TransformerEncoder(layer, 6).cuda()
     optimizer = torch.optim.AdamW(model.parameters())
-    seconds = {}
-    for rows in (4, 128):
-        batch = torch.randn(rows, 128, 512).pin_memory()
-        steps = []
-        for _ in range(120):
-            begin = time.perf_counter()
+    for rows in sys.stdin:
+        batch = torch.randn(int(rows), 128, 512).pin_memory()
+        begin = time.perf_counter()
+        for _ in range(20):
             optimizer.zero_grad()
             loss = model(batch.cuda(non_blocking=True)).square().mean()
             loss.backward()
             optimizer.step()
             loss.item()
-            steps.append(time.perf_counter() - begin)
-        seconds[f"batches of {rows}"] = statistics.mean(steps[20:])
-    return seconds
+        print((time.perf_counter() - begin) / 20, flush=True)
+
+
+def step_seconds(trainer: subprocess.Popen[str], rows: int) -> float:
+    print(rows, file=trainer.stdin, flush=True)
+    return float(trainer.stdout.readline())
 
 
 class Wrappers:
@@ -196,24 +201,36 @@ class Wrappers:
         )
 
     def training(self) -> None:
-        pairs = [(self.own(None, "train")[0], self.own("trace", "train")[0]) for _ in range(3)]
-        for size in pairs[0][0]:
-            plain, traced = (
-                statistics.median(pair[side][size] for pair in pairs) for side in (0, 1)
-            )
-            report(
-                f"A training step under trace, {size}",
-                f"{traced * 1e3:.2f} ms against {plain * 1e3:.2f}, {traced / plain:.3f} x",
-                "1.1 x",
-                traced / plain < 1.1,
-            )
+        alone = [sys.executable, __file__, "--as-trainer"]
+        under_trace = [self.build / "hostlink", "trace", "-o", os.devnull, "--", *alone]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        with contextlib.ExitStack() as stack:
+            # Three processes of each kind take short turns, since a shared CPU's speed drifts.
+            trainers = [
+                stack.enter_context(subprocess.Popen(command, **pipes))
+                for command in [alone, under_trace] * 3
+            ]
+            for rows, rounds in ((4, 15), (128, 2)):
+                for each in trainers:
+                    step_seconds(each, rows)
+                turns = [step_seconds(each, rows) for each in trainers * rounds]
+                plain, traced = (statistics.median(turns[side::2]) for side in (0, 1))
+                report(
+                    f"A training step under trace, batches of {rows}",
+                    f"{traced * 1e3:.2f} ms against {plain * 1e3:.2f}, {traced / plain:.3f} x",
+                    "1.1 x",
+                    traced / plain < 1.1,
+                )
 
 
 def main() -> None:
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     if sys.argv[1] == "--as-program":
-        print(json.dumps(train() if sys.argv[2] == "train" else copy_a_gibibyte(sys.argv[2])))
+        print(json.dumps(copy_a_gibibyte(sys.argv[2])))
+        return
+    if sys.argv[1] == "--as-trainer":
+        train()
         return
     wrappers = Wrappers(Path(sys.argv[1]))
     start("hostlink run and hostlink trace")
