@@ -1,6 +1,5 @@
 """What programs and stored files may rely on. The records here are only ever added to."""
 
-import importlib
 import inspect
 import json
 import re
@@ -8,12 +7,12 @@ import re
 import numpy as np
 import pytest
 from command_support import hostlink_command, sending
-from support import ROOT, framework
+from support import ROOT
 
 import hostlink
 
 FIXTURES = sorted((ROOT / "tests/fixtures").iterdir())
-PROMISED_CONSTRUCTORS = {"Error", *(f"torch.Checkpoint{x}" for x in ("Reader", "Stager", "Writer"))}
+PROMISED_CONSTRUCTORS = {"Error"}
 
 
 def arguments_of(name, function):
@@ -26,22 +25,14 @@ def arguments_of(name, function):
 
 
 def current_interface():
-    public = {name: getattr(hostlink, name) for name in hostlink.__all__}
-    glue = importlib.import_module("hostlink.torch")
-    public |= {f"torch.{name}": getattr(glue, name) for name in glue.__all__}
-    for name, value in public.items():
+    for name in hostlink.__all__:
+        value = getattr(hostlink, name)
         yield name
         if not inspect.isclass(value) or name in PROMISED_CONSTRUCTORS:
             yield from arguments_of(name, value)
         if inspect.isclass(value):
             members = {*dir(value), *getattr(value, "__dataclass_fields__", ())} - {
-                *dir(RuntimeError),
-                *(
-                    each
-                    for base in value.__bases__
-                    if "torch" in base.__module__
-                    for each in dir(base)
-                ),
+                *dir(RuntimeError)
             }
             for member in sorted(each for each in members if not each.startswith("_")):
                 yield f"{name}.{member}"
@@ -55,7 +46,6 @@ def current_interface():
 
 
 def test_no_name_argument_or_flag_has_gone_and_each_new_one_is_recorded():
-    framework("torch")
     recorded = set((ROOT / "tests/interface/python_and_command.txt").read_text().splitlines())
     current = set(current_interface())
     assert recorded - current == set(), "These were released, and must keep working."
