@@ -10,7 +10,7 @@ shift
 flags=(-std=c++20 -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
   -DFMT_HEADER_ONLY -Iinclude -Isrc -Itests)
 sources=(src/array/{array_ref,conversion,dtype,geometry,overlap,strided}.cpp src/base/{error,text}.cpp
-  src/io/{archives,formats,inflate,json,npy,npy_types,safetensors,shard_index,stored_array,zip}.cpp)
+  src/io/{archives,formats,inflate,json,npy,npy_types,safetensors,parsing,shard_index,zip}.cpp)
 for format in "$@"; do
   work=build/fuzz/$format
   mkdir -p "$work/corpus"

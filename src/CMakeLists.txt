@@ -97,10 +97,10 @@ add_library(hostlink_core OBJECT
   io/npy_types.cpp
   io/open.cpp
   io/output_file.cpp
+  io/parsing.cpp
   io/safetensors.cpp
   io/shard_index.cpp
   io/shared_views.cpp
-  io/stored_array.cpp
   io/tensor_file.cpp
   io/zip.cpp
   memory/advice.cpp
@@ -150,12 +150,12 @@ add_library(hostlink_core OBJECT
   staging/slot_plan.cpp
   staging/stream_enqueuer.cpp
   staging/workers.cpp
-  stash/block_schedule.cpp
-  stash/codec_work.cpp
-  stash/held_memory.cpp
-  stash/holding.cpp
-  stash/restoring.cpp
-  stash/staging_speed.cpp
+  store/block_schedule.cpp
+  store/codec_work.cpp
+  store/held_memory.cpp
+  store/holding.cpp
+  store/restoring.cpp
+  store/staging_speed.cpp
   streamer/buffer_map.cpp
   streamer/forecast.cpp
   streamer/group_source.cpp

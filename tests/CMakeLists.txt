@@ -45,8 +45,8 @@ add_executable(hostlink_tests
   saving/shards_test.cpp
   staging/lane_test.cpp
   staging/protocol_test.cpp
-  stash/shortage_test.cpp
-  stash/stash_test.cpp
+  store/shortage_test.cpp
+  store/stash_test.cpp
   streamer/forecast_test.cpp
   streamer/layout_test.cpp
   streamer/random_order_test.cpp

@@ -30,7 +30,7 @@ void write_file(const std::filesystem::path& path, const file_layout& layout,
   std::vector<array_ref> dst;
   std::vector<array_ref> src;
   std::vector<std::string> names;
-  for (const stored_array& each : layout.arrays) {
+  for (const listed_array& each : layout.arrays) {
     dst.push_back(array_file::place(each.form, file, each.offset, true));
     src.push_back(arrays.at(each.name));
     names.push_back(each.name);

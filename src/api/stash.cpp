@@ -7,8 +7,8 @@
 #include "base/profiler_range.hpp"
 #include "base/text.hpp"
 #include "memory/array_memory.hpp"
-#include "stash/holding.hpp"
-#include "stash/restoring.hpp"
+#include "store/holding.hpp"
+#include "store/restoring.hpp"
 
 namespace hostlink {
 namespace {

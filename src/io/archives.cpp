@@ -32,7 +32,7 @@ std::string checked_name(std::string name) {
 }
 
 /// Nothing for a member that is no array, such as a README.
-std::optional<stored_array> array_in(const file_bytes& member, const std::string& name) {
+std::optional<listed_array> array_in(const file_bytes& member, const std::string& name) {
   const bool has_magic =
       member.size >= npy_magic.size() && member.read(0, npy_magic.size()) == npy_magic;
   if (!has_magic && !name.ends_with(".npy")) return std::nullopt;
@@ -58,7 +58,7 @@ file_contents parse_npz(const file_bytes& file) {
     const std::string name =
         each.name.substr(0, each.name.size() - (each.name.ends_with(".npy") ? 4 : 0));
     try {
-      std::optional<stored_array> array = array_in(start_of(file, each), each.name);
+      std::optional<listed_array> array = array_in(start_of(file, each), each.name);
       if (!array) continue;
       array->name = name;
       contents.arrays.push_back(placed_in(each, std::move(*array)));

@@ -1,7 +1,7 @@
 // What NumPy and PyTorch keep in zip archives. Each parser throws `malformed`.
 #pragma once
 
-#include "io/stored_array.hpp"
+#include "io/parsing.hpp"
 
 namespace hostlink::detail {
 

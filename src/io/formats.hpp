@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "io/stored_array.hpp"
+#include "io/parsing.hpp"
 
 namespace hostlink::detail {
 

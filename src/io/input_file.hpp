@@ -10,7 +10,7 @@
 
 #include "array/array_file.hpp"
 #include "base/descriptor.hpp"
-#include "io/stored_array.hpp"
+#include "io/parsing.hpp"
 
 namespace hostlink::detail {
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/refuse.hpp"
-#include "io/stored_array.hpp"
+#include "io/parsing.hpp"
 
 namespace hostlink::detail {
 namespace {

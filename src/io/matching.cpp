@@ -12,7 +12,7 @@
 #include "array/overlap.hpp"
 #include "base/refuse.hpp"
 #include "base/tuning.hpp"
-#include "io/stored_array.hpp"
+#include "io/parsing.hpp"
 
 namespace hostlink::detail {
 namespace {

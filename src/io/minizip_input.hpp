@@ -10,7 +10,7 @@
 #include <string>
 #include <string_view>
 
-#include "io/stored_array.hpp"
+#include "io/parsing.hpp"
 
 namespace hostlink::detail {
 

@@ -8,7 +8,7 @@
 
 #include "base/descriptor.hpp"
 #include "io/manifest.hpp"
-#include "io/stored_array.hpp"
+#include "io/parsing.hpp"
 
 namespace hostlink::detail {
 namespace {

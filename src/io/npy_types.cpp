@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "io/stored_array.hpp"
+#include "io/parsing.hpp"
 
 namespace hostlink::detail {
 namespace {

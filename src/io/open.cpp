@@ -47,7 +47,7 @@ class source {
     }
   }
 
-  [[nodiscard]] tensor_file::entry entry_of(stored_array stored) const {
+  [[nodiscard]] tensor_file::entry entry_of(listed_array stored) const {
     std::shared_ptr<const array_file> home = file_;
     if (stored.inflated_from)
       home = std::make_shared<inflated_member>(file_, *stored.inflated_from);
@@ -96,12 +96,12 @@ tensor_file list(const source& file, const open_options& options,
     passed_over.push_back({file.path(), name, cause});
   entries found;
   found.reserve(own.arrays.size());
-  for (stored_array& each : own.arrays) found.push_back(file.entry_of(std::move(each)));
+  for (listed_array& each : own.arrays) found.push_back(file.entry_of(std::move(each)));
   for (const auto& [name, tensors] : own.shards) {
     const source shard = open_shard(file.path(), name, options);
     file_contents contents = shard.contents();
     std::unordered_set<std::string_view> wanted(tensors.begin(), tensors.end());
-    for (stored_array& each : contents.arrays) {
+    for (listed_array& each : contents.arrays) {
       if (wanted.erase(each.name) > 0) {
         found.push_back(shard.entry_of(std::move(each)));
       } else {
@@ -155,7 +155,7 @@ std::optional<tensor_file> open_torch_records(const fs::path& path) {
   const source file(path, {});
   if (file.format().parse == refuse_pickle) return std::nullopt;
   entries records;
-  for (stored_array& each : file.parsed(parse_torch_records).arrays) {
+  for (listed_array& each : file.parsed(parse_torch_records).arrays) {
     records.push_back(file.entry_of(std::move(each)));
   }
   return tensor_file(path, std::move(records), {});

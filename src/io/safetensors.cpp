@@ -114,7 +114,7 @@ array_ref::extents shape_in_bytes(const claim& of, array_ref::extents shape) {
   return shape;
 }
 
-stored_array checked(claim of, std::uint64_t data_bytes) {
+listed_array checked(claim of, std::uint64_t data_bytes) {
   if (of.type == nullptr || !of.shape || !of.offsets || of.offsets->size() != 2) {
     throw malformed("The header must give {} a dtype, a shape and two data_offsets.", of.label());
   }
@@ -140,10 +140,10 @@ stored_array checked(claim of, std::uint64_t data_bytes) {
   return {std::move(of.name), std::move(form), begin};
 }
 
-void check_tiling(const std::vector<stored_array>& arrays, std::uint64_t data_bytes) {
+void check_tiling(const std::vector<listed_array>& arrays, std::uint64_t data_bytes) {
   std::uint64_t covered = 0;
   std::string_view previous;
-  for (const stored_array& each : arrays) {
+  for (const listed_array& each : arrays) {
     if (each.offset < covered) {
       throw malformed("The offsets of tensors {} and {} overlap.", excerpt(previous),
                       excerpt(each.name));
@@ -194,7 +194,7 @@ const stored_type& type_to_store(const std::string& name, const array_ref& array
   return *found;
 }
 
-std::string entry_json(const stored_array& array, std::uint64_t begin) {
+std::string entry_json(const listed_array& array, std::uint64_t begin) {
   const stored_type& type = type_to_store(array.name, array.form);
   std::string shape;
   for (const std::int64_t& extent : array.form.shape()) {
@@ -233,14 +233,14 @@ file_contents parse_safetensors(const file_bytes& file) {
             });
   finish_claim();
 
-  const auto place = [](const stored_array& each) {
+  const auto place = [](const listed_array& each) {
     return std::tuple(each.offset, each.form.size() > 0, std::string_view(each.name));
   };
   if (!std::ranges::is_sorted(contents.arrays, {}, place)) {
     std::ranges::sort(contents.arrays, {}, place);
   }
   check_tiling(contents.arrays, data_bytes);
-  for (stored_array& each : contents.arrays) each.offset += data_begin;
+  for (listed_array& each : contents.arrays) each.offset += data_begin;
   return contents;
 }
 
@@ -250,7 +250,7 @@ file_layout lay_out_safetensors(const named_arrays& tensors, const file_metadata
     layout.arrays.push_back({name, row_major_form(array)});
   }
   // The widest types first, which aligns every tensor to its own.
-  std::ranges::sort(layout.arrays, [](const stored_array& a, const stored_array& b) {
+  std::ranges::sort(layout.arrays, [](const listed_array& a, const listed_array& b) {
     return std::pair(size_of(b.form.type()), std::string_view(a.name)) <
            std::pair(size_of(a.form.type()), std::string_view(b.name));
   });
@@ -265,7 +265,7 @@ file_layout lay_out_safetensors(const named_arrays& tensors, const file_metadata
     json += '}';
   }
   std::uint64_t end = 0;
-  for (stored_array& each : layout.arrays) {
+  for (listed_array& each : layout.arrays) {
     add(entry_json(each, end));
     each.offset = end;
     if (__builtin_add_overflow(end, each.form.size_bytes(), &end)) {
@@ -279,7 +279,7 @@ file_layout lay_out_safetensors(const named_arrays& tensors, const file_metadata
                         json.size()));
   }
   layout.header = to_little_endian(json.size(), length_bytes).append(json);
-  for (stored_array& each : layout.arrays) each.offset += layout.header.size();
+  for (listed_array& each : layout.arrays) each.offset += layout.header.size();
   return layout;
 }
 

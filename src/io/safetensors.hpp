@@ -2,7 +2,7 @@
 
 #include <hostlink/load.hpp>
 
-#include "io/stored_array.hpp"
+#include "io/parsing.hpp"
 
 namespace hostlink::detail {
 

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "io/stored_array.hpp"
+#include "io/parsing.hpp"
 
 namespace hostlink::detail {
 

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/refuse.hpp"
-#include "io/stored_array.hpp"
+#include "io/parsing.hpp"
 
 namespace hostlink {
 

@@ -156,7 +156,7 @@ std::vector<zip_member> list_zip(const file_bytes& archive) {
   return members;
 }
 
-stored_array placed_in(const zip_member& member, stored_array inner) {
+listed_array placed_in(const zip_member& member, listed_array inner) {
   if (member.deflated) {
     inner.inflated_from = std::make_shared<zip_member>(member);
   } else {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "io/stored_array.hpp"
+#include "io/parsing.hpp"
 
 namespace hostlink::detail {
 
@@ -32,6 +32,6 @@ void inflate_whole(const file_bytes& archive, const zip_member& member,
 file_bytes start_of(const file_bytes& archive, const zip_member& member);
 
 /// An array that lies `inner.offset` bytes into a member, as one of the archive.
-stored_array placed_in(const zip_member& member, stored_array inner);
+listed_array placed_in(const zip_member& member, listed_array inner);
 
 }  // namespace hostlink::detail

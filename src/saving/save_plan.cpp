@@ -33,7 +33,7 @@ file_plan plan_safetensors(const named_arrays& tensors, const file_metadata& met
   file_layout layout = lay_out_safetensors(tensors, metadata);
   file_plan file;
   file.add(std::move(layout.header));
-  for (const stored_array& each : layout.arrays) {
+  for (const listed_array& each : layout.arrays) {
     file.add(each.offset, tensors.at(each.name), each.name);
   }
   return file;

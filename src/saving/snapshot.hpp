@@ -8,7 +8,7 @@
 
 #include "driver/driver.hpp"
 #include "saving/file_plan.hpp"
-#include "stash/held_memory.hpp"
+#include "store/held_memory.hpp"
 
 namespace hostlink::detail {
 

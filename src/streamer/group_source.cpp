@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "array/geometry.hpp"
-#include "stash/contents.hpp"
+#include "store/contents.hpp"
 #include "transfer/submit.hpp"
 
 namespace hostlink::detail {

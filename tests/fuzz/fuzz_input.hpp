@@ -6,7 +6,7 @@
 
 #include "array/array_file.hpp"
 #include "array/overlap.hpp"
-#include "io/stored_array.hpp"
+#include "io/parsing.hpp"
 
 namespace hostlink::test {
 
@@ -25,7 +25,7 @@ inline detail::file_bytes file_of(std::string_view input) {
 /// Every array that a parser accepts must lie within the file, and clear of the others.
 inline void check_bounds(const detail::file_contents& contents, std::uint64_t size) {
   std::uint64_t end = 0;
-  for (const detail::stored_array& each : contents.arrays) {
+  for (const detail::listed_array& each : contents.arrays) {
     require(each.offset >= end && each.offset <= size &&
             each.form.size_bytes() <= size - each.offset);
     end = each.offset + each.form.size_bytes();
@@ -35,7 +35,7 @@ inline void check_bounds(const detail::file_contents& contents, std::uint64_t si
 }
 
 /// What hostlink writes for an array must read back as that array.
-inline void check_same(const detail::stored_array& read, const detail::stored_array& written) {
+inline void check_same(const detail::listed_array& read, const detail::listed_array& written) {
   require(read.name == written.name && read.offset == written.offset &&
           read.form.type() == written.form.type() &&
           std::ranges::equal(read.form.shape(), written.form.shape()));

@@ -9,7 +9,7 @@ namespace {
 void check_round_trip(const detail::file_contents& contents) {
   named_arrays arrays;
   std::size_t bytes = 0;
-  for (const detail::stored_array& each : contents.arrays) {
+  for (const detail::listed_array& each : contents.arrays) {
     require(arrays.emplace(each.name, each.form).second);
     bytes += each.form.size_bytes();
   }
@@ -18,8 +18,8 @@ void check_round_trip(const detail::file_contents& contents) {
   try {
     const detail::file_contents again = detail::parse_safetensors(file_of(written));
     require(again.metadata == contents.metadata && again.arrays.size() == arrays.size());
-    for (const detail::stored_array& each : again.arrays) {
-      check_same(each, *std::ranges::find(layout.arrays, each.name, &detail::stored_array::name));
+    for (const detail::listed_array& each : again.arrays) {
+      check_same(each, *std::ranges::find(layout.arrays, each.name, &detail::listed_array::name));
     }
   } catch (const detail::malformed&) {
     require(false);

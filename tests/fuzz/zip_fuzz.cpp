@@ -6,7 +6,7 @@ namespace hostlink::test {
 namespace {
 
 /// A deflated array must lie within its member, which must inflate to its size or be refused.
-void check_deflated(const detail::file_bytes& file, const detail::stored_array& array) {
+void check_deflated(const detail::file_bytes& file, const detail::listed_array& array) {
   const detail::zip_member& member = *array.inflated_from;
   check_bounds({{array}, {}}, member.size);
   std::uint64_t size = 0;
@@ -25,7 +25,7 @@ void check_archive(const detail::file_bytes& file, decltype(&detail::parse_npz) 
   } catch (const detail::malformed&) {
     return;
   }
-  std::erase_if(contents.arrays, [&](const detail::stored_array& each) {
+  std::erase_if(contents.arrays, [&](const detail::listed_array& each) {
     if (each.inflated_from) check_deflated(file, each);
     return each.inflated_from != nullptr;
   });

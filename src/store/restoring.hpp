@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "plan/plan.hpp"
-#include "stash/block_schedule.hpp"
-#include "stash/contents.hpp"
+#include "store/block_schedule.hpp"
+#include "store/contents.hpp"
 #include "transfer/survey.hpp"
 
 namespace hostlink::detail {

@@ -7,7 +7,7 @@
 
 #include "memory/workspace.hpp"
 #include "staging/staged_work.hpp"
-#include "stash/block_schedule.hpp"
+#include "store/block_schedule.hpp"
 
 namespace hostlink::detail {
 

@@ -1,4 +1,4 @@
-#include "stash/held_memory.hpp"
+#include "store/held_memory.hpp"
 
 #include <hostlink/error.hpp>
 #include <hostlink/pin_guard.hpp>

@@ -1,4 +1,4 @@
-#include "io/stored_array.hpp"
+#include "io/parsing.hpp"
 
 #include <hostlink/error.hpp>
 

@@ -1,4 +1,4 @@
-#include "stash/restoring.hpp"
+#include "store/restoring.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -11,7 +11,7 @@
 #include "base/text.hpp"
 #include "codec/host_codec.hpp"
 #include "memory/host_pages.hpp"
-#include "stash/codec_work.hpp"
+#include "store/codec_work.hpp"
 #include "transfer/submit.hpp"
 
 namespace hostlink::detail {

@@ -11,7 +11,7 @@
 
 #include "driver/driver.hpp"
 #include "memory/classify.hpp"
-#include "stash/held_memory.hpp"
+#include "store/held_memory.hpp"
 
 namespace hostlink::detail {
 

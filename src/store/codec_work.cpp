@@ -1,4 +1,4 @@
-#include "stash/codec_work.hpp"
+#include "store/codec_work.hpp"
 
 #include <algorithm>
 #include <utility>

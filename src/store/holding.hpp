@@ -6,7 +6,7 @@
 #include <memory>
 #include <span>
 
-#include "stash/contents.hpp"
+#include "store/contents.hpp"
 
 namespace hostlink::detail {
 

@@ -12,7 +12,7 @@
 #include "codec/format.hpp"
 #include "memory/workspace.hpp"
 #include "staging/stream_enqueuer.hpp"
-#include "stash/contents.hpp"
+#include "store/contents.hpp"
 
 namespace hostlink::detail {
 

@@ -43,7 +43,7 @@ struct file_bytes {
 
 struct zip_member;
 
-struct stored_array {
+struct listed_array {
   std::string name;
   array_ref form;  ///< It has no address.
   std::uint64_t offset = 0;
@@ -52,7 +52,7 @@ struct stored_array {
 };
 
 struct file_contents {
-  std::vector<stored_array> arrays;  ///< In the order of their offsets.
+  std::vector<listed_array> arrays;  ///< In the order of their offsets.
   file_metadata metadata;
   /// For each shard, by its path from this file's folder, the tensors that it is said to hold.
   std::map<std::string, std::vector<std::string>> shards{};
@@ -63,7 +63,7 @@ struct file_contents {
 /// What comes before a new file's arrays, and where each of those goes, in order.
 struct file_layout {
   std::string header;
-  std::vector<stored_array> arrays;
+  std::vector<listed_array> arrays;
 };
 
 /// Follows "a pickle, " in a message.

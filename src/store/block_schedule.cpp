@@ -1,4 +1,4 @@
-#include "stash/block_schedule.hpp"
+#include "store/block_schedule.hpp"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "stash/staging_speed.hpp"
+#include "store/staging_speed.hpp"
 
 #include <algorithm>
 #include <map>

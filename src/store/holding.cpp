@@ -1,4 +1,4 @@
-#include "stash/holding.hpp"
+#include "store/holding.hpp"
 
 #include <algorithm>
 #include <cstdlib>
@@ -10,8 +10,8 @@
 #include "base/process.hpp"
 #include "base/refuse.hpp"
 #include "driver/device_wait.hpp"
-#include "stash/codec_work.hpp"
-#include "stash/staging_speed.hpp"
+#include "store/codec_work.hpp"
+#include "store/staging_speed.hpp"
 #include "transfer/submit.hpp"
 
 namespace hostlink::detail {
