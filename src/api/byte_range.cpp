@@ -8,7 +8,7 @@
 #include "base/refuse.hpp"
 #include "base/text.hpp"
 #include "io/input_file.hpp"
-#include "io/output_file.hpp"
+#include "saving/file_writers.hpp"
 #include "transfer/submit.hpp"
 
 namespace hostlink {
@@ -18,10 +18,6 @@ namespace {
 void check_offset(std::uint64_t offset, std::size_t bytes) {
   if (offset < array_file::max_bytes && bytes < array_file::max_bytes - offset) return;
   refuse(text("No file has {} bytes at offset {}.", bytes, static_cast<std::int64_t>(offset)));
-}
-
-void move_bytes(const array_ref& dst, const array_ref& src, const byte_range_options& options) {
-  run(make_batch({&dst, 1}, {&src, 1}), options.stream, options.progress);
 }
 
 }  // namespace
@@ -39,17 +35,29 @@ void read_bytes(const array_ref& dst, const std::filesystem::path& path,
                                         file->size(), dst.size_bytes(), options.offset));
   }
   const array_ref form = detail::row_major_form(dst, dst.byte_order());
-  detail::move_bytes(dst, array_file::place(form, file, options.offset, false), options);
+  const array_ref src = array_file::place(form, file, options.offset);
+  detail::run(detail::make_batch({&dst, 1}, {&src, 1}), options.stream, options.progress);
 }
 
 void write_bytes(const std::filesystem::path& path, const array_ref& src,
                  const byte_range_options& options) {
   const detail::profiler_range range("hostlink write_bytes");
   detail::check_offset(options.offset, src.size_bytes());
-  const auto file = std::make_shared<detail::output_file>(path);
-  const array_ref form = detail::row_major_form(src, src.byte_order());
-  detail::move_bytes(array_file::place(form, file, options.offset, true), src, options);
-  file->finish();
+  // A planned file is little-endian, so the bytes of an array that says it is stay as they are.
+  const array_ref unswapped = array_file::beside(
+      src, {src.data(),
+            src.type(),
+            {src.shape().begin(), src.shape().end()},
+            {{src.strides().begin(), src.strides().end()}, std::endian::little}});
+  detail::file_plan plan;
+  plan.add(0, unswapped, "to write");
+  const detail::bound_stream order = detail::stream_to_save_in({&plan, 1}, options.stream);
+  detail::wait_for_writers_of({&plan, 1}, order);
+  const auto open = [&](std::size_t) {
+    return std::make_unique<detail::output_file>(path,
+                                                 detail::output_file::in_place{options.offset});
+  };
+  detail::write_files({&plan, 1}, open, order.device, detail::writers_for(false), options.progress);
 }
 
 }  // namespace hostlink

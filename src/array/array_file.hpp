@@ -14,7 +14,7 @@
 
 namespace hostlink::detail {
 
-/// A file that arrays lie in. Thread-safe. Its calls may block for long, and throw `file_error`.
+/// A file that arrays are read from. Thread-safe. Its calls may block for long, and throw `file_error`.
 ///
 /// Such an array's address is its offset plus `origin`, where no memory is. So shapes, strides and
 /// slices are worked out for it as for any other.
@@ -35,7 +35,6 @@ class array_file {
 
   /// Reads all of `dst`, but for what lies beyond the size that the file had when it was opened.
   virtual void read(std::uint64_t offset, std::span<std::byte> dst) const = 0;
-  virtual void write(std::uint64_t offset, std::span<const std::byte> src) const = 0;
   /// Whether reading at `offset` would go straight to a disk.
   [[nodiscard]] virtual bool reads_directly(std::uint64_t offset) const = 0;
   /// Throws if what was read may not be what the file held when it was opened.
@@ -43,11 +42,15 @@ class array_file {
 
   /// An array that begins at `offset` in `file`, with `like`'s type, shape, strides and byte order.
   static array_ref place(array_ref like, std::shared_ptr<const array_file> file,
-                         std::uint64_t offset, bool writable) {
+                         std::uint64_t offset) {
     like.data_ = address_at(offset);
-    like.read_only_ = !writable;
+    like.read_only_ = true;
     like.file_ = std::move(file);
     return like;
+  }
+  /// `other`, whose address is one of `array`'s file if that is in a file.
+  static array_ref beside(const array_ref& array, array_ref other) {
+    return array.in_file() ? place(other, array.file_, offset_of(other.data())) : other;
   }
   static const std::shared_ptr<const array_file>& of(const array_ref& array) { return array.file_; }
 

@@ -219,8 +219,10 @@ inline constexpr std::chrono::microseconds head_start_allocating{500};
 
 // Saving
 
-/// One write of a shard: fewer calls and a busier disk, against each writer's pinned buffer.
+/// One write of a file: fewer calls and a busier disk, against each writer's pinned buffer.
 inline constexpr std::size_t write_window_bytes = 8 * MiB;
+/// A save of one file: copying a window while another is written, against the file's lock.
+inline constexpr std::size_t writers_of_one_file = 2;
 /// Shards that take turns on each writer: ending together, against open files.
 inline constexpr std::size_t open_files_per_writer = 2;
 /// A checkpoint has about this many shards, within these sizes: writers at once, against files.

@@ -21,9 +21,6 @@ class inflated_member final : public array_file {
   [[nodiscard]] const std::filesystem::path& path() const override { return archive_->path(); }
   [[nodiscard]] const descriptor& opened() const override { return none_; }
   void read(std::uint64_t offset, std::span<std::byte> dst) const override;
-  void write(std::uint64_t offset, std::span<const std::byte> src) const override {
-    archive_->write(offset, src);
-  }
   [[nodiscard]] bool reads_directly(std::uint64_t /*offset*/) const override { return false; }
   void check_unchanged() const override { archive_->check_unchanged(); }
 

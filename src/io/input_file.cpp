@@ -122,10 +122,6 @@ std::string input_file::contents() const {
   return bytes().read(0, size());
 }
 
-void input_file::write(std::uint64_t /*offset*/, std::span<const std::byte> /*src*/) const {
-  throw io_error(path_, "Writing it", EBADF);
-}
-
 void input_file::check_unchanged() const {
   if (may_grow_) return;
   const struct stat now = buffered_ ? buffered_.status(path_) : reopened().status(path_);

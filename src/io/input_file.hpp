@@ -33,7 +33,6 @@ class input_file final : public array_file {
   /// The whole of a small file, such as an index.
   [[nodiscard]] std::string contents() const;
   void read(std::uint64_t offset, std::span<std::byte> dst) const override;
-  void write(std::uint64_t offset, std::span<const std::byte> src) const override;
   [[nodiscard]] bool reads_directly(std::uint64_t offset) const override;
   void check_unchanged() const override;
 

@@ -52,7 +52,7 @@ class source {
     if (stored.inflated_from)
       home = std::make_shared<inflated_member>(file_, *stored.inflated_from);
     return {std::move(stored.name),
-            array_file::place(std::move(stored.form), std::move(home), stored.offset, false)};
+            array_file::place(std::move(stored.form), std::move(home), stored.offset)};
   }
 
  private:
@@ -164,15 +164,14 @@ std::optional<tensor_file> open_torch_records(const fs::path& path) {
 array_ref open_bytes(const fs::path& path) {
   const auto file = std::make_shared<input_file>(path, std::nullopt);
   const auto size = static_cast<std::int64_t>(file->size());
-  return array_file::place(form_of(dtype::uint8, {size}, "the file"), file, 0, false);
+  return array_file::place(form_of(dtype::uint8, {size}, "the file"), file, 0);
 }
 
 array_ref entry_within(const array_ref& whole, std::uint64_t offset, const array_ref& form) {
   if (!whole.in_file()) refuse("The array is not in a file.");
   const auto& file = array_file::of(whole);
   if (offset <= whole.size_bytes()) {
-    array_ref part =
-        array_file::place(form, file, array_file::offset_of(whole.data()) + offset, false);
+    array_ref part = array_file::place(form, file, array_file::offset_of(whole.data()) + offset);
     if (part.size() == 0 || addresses_of(whole).contains(addresses_of(part))) return part;
   }
   throw file_error(file->path(), text("It is too short for an array of shape {} at byte {}.",

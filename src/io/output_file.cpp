@@ -36,10 +36,12 @@ output_file::temporary_name::~temporary_name() {
   if (!path.empty()) unlink(path.c_str());
 }
 
-output_file::output_file(fs::path path)
-    : path_(std::move(path)), file_(descriptor::of_regular_file(path_, O_WRONLY | O_CREAT)) {}
+output_file::output_file(fs::path path, in_place where)
+    : path_(std::move(path)),
+      file_(descriptor::of_regular_file(path_, O_WRONLY | O_CREAT)),
+      origin_(where.origin) {}
 
-output_file::output_file(fs::path path, std::uint64_t bytes) : path_(std::move(path)) {
+output_file::output_file(fs::path path, std::uint64_t bytes, bool cached) : path_(std::move(path)) {
   require_whole_path(path_);
   replaced_ = target_of(path_);
   struct stat old{};
@@ -58,20 +60,21 @@ output_file::output_file(fs::path path, std::uint64_t bytes) : path_(std::move(p
     }
     fchmod(file_.get(), old.st_mode & ACCESSPERMS);
   }
-  prepare_for(bytes);
+  prepare_for(bytes, cached);
 }
 
 output_file::output_file(fs::path path, const new_file& wanted)
     : path_(std::move(path)), file_(path_, O_WRONLY | O_CREAT | O_EXCL) {
   if (!file_) throw io_error(path_, "Creating it");
   if (wanted.mode) fchmod(file_.get(), *wanted.mode);  // Not every file system has modes.
-  prepare_for(wanted.bytes);
+  prepare_for(wanted.bytes, false);
 }
 
-void output_file::prepare_for(std::uint64_t bytes) {
+void output_file::prepare_for(std::uint64_t bytes, bool cached) {
   synced_ = true;
-  if (bytes >= tuning::write_window_bytes && on_local_disk(file_)) {
+  if (!cached && bytes >= tuning::write_window_bytes && on_local_disk(file_)) {
     direct_ = descriptor(file_.alias(), O_WRONLY | O_DIRECT);
+    direct_works_ = static_cast<bool>(direct_);
   }
   // A disk that is too full shows now, and not after most of the writing.
   const int reserved =
@@ -121,30 +124,24 @@ void output_file::finish() {
   sync_folder(replaced_.parent_path());
 }
 
-void output_file::read(std::uint64_t /*offset*/, std::span<std::byte> /*dst*/) const {
-  throw io_error(path_, "Reading it", EBADF);
-}
-
-void output_file::write(std::uint64_t offset, std::span<const std::byte> src) const {
+void output_file::write(std::uint64_t offset, std::span<const std::byte> src) {
+  offset += origin_;
+  const std::size_t whole_blocks = src.size() - (src.size() % array_file::block_bytes);
+  if (writes_directly() && whole_blocks > 0) {
+    const ssize_t count = uninterrupted([&] {
+      return pwrite(direct_.get(), src.data(), whole_blocks, static_cast<off_t>(offset));
+    });
+    // Whatever the refusal, the buffered write that follows either works or says why not.
+    if (count < 0) direct_works_ = false;
+    offset += std::max<ssize_t>(count, 0);
+    src = src.subspan(std::max<ssize_t>(count, 0));
+  }
   write_all(file_, path_, offset, src);
   // The disk works while the rest is copied, which leaves the sync little to do.
   if (synced_ && src.size() >= tuning::min_direct_bytes) {
     sync_file_range(file_.get(), static_cast<off_t>(offset), std::ssize(src),
                     SYNC_FILE_RANGE_WRITE);
   }
-}
-
-void output_file::write_window(std::uint64_t offset, std::span<const std::byte> src) {
-  std::size_t done = 0;
-  if (const std::size_t blocks = src.size() / block_bytes; direct_ && blocks > 0) {
-    const ssize_t count = uninterrupted([&] {
-      return pwrite(direct_.get(), src.data(), blocks * block_bytes, static_cast<off_t>(offset));
-    });
-    // Whatever the refusal, the buffered write that follows either works or says why not.
-    if (count < 0) direct_ = {};
-    done = std::max<ssize_t>(count, 0);
-  }
-  write(offset + done, src.subspan(done));
 }
 
 }  // namespace hostlink::detail

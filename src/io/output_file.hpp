@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -12,11 +13,16 @@ namespace hostlink::detail {
 
 /// A file that is written: in place, as a new one, or as a replacement that nobody sees until it is
 /// whole.
-class output_file final : public array_file {
+class output_file {
  public:
-  explicit output_file(std::filesystem::path path);
+  struct in_place {
+    /// The offset in the file that `write` calls 0.
+    std::uint64_t origin;
+  };
+  output_file(std::filesystem::path path, in_place where);
   /// A replacement of `bytes`. If `path` is a symbolic link, its target is what is replaced.
-  output_file(std::filesystem::path path, std::uint64_t bytes);
+  /// A `cached` one goes through the page cache, where a load then finds it.
+  output_file(std::filesystem::path path, std::uint64_t bytes, bool cached);
   struct new_file {
     std::uint64_t bytes;
     std::optional<mode_t> mode;
@@ -24,21 +30,15 @@ class output_file final : public array_file {
   /// A file that does not exist yet. It stays, whether or not it is finished.
   output_file(std::filesystem::path path, const new_file& wanted);
 
-  /// Whether `write_window` bypasses the page cache, and so needs aligned memory.
-  [[nodiscard]] bool writes_directly() const { return static_cast<bool>(direct_); }
-  /// `write` from a block's edge, for one thread at a time.
-  void write_window(std::uint64_t offset, std::span<const std::byte> src);
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  /// Whether `write` bypasses the page cache, and so needs aligned memory.
+  [[nodiscard]] bool writes_directly() const { return direct_works_.load(); }
+  /// `offset` is at a block's edge. Several threads may write at once.
+  void write(std::uint64_t offset, std::span<const std::byte> src);
 
   /// Closes the file. Unless it is written in place it is synced first, and a replacement then
   /// takes the old file's place.
   void finish();
-
-  [[nodiscard]] const std::filesystem::path& path() const override { return path_; }
-  [[nodiscard]] const descriptor& opened() const override { return file_; }
-  void read(std::uint64_t offset, std::span<std::byte> dst) const override;
-  void write(std::uint64_t offset, std::span<const std::byte> src) const override;
-  [[nodiscard]] bool reads_directly(std::uint64_t /*offset*/) const override { return false; }
-  void check_unchanged() const override {}
 
  private:
   /// Removes the name that it holds.
@@ -51,7 +51,7 @@ class output_file final : public array_file {
     std::filesystem::path path;
   };
 
-  void prepare_for(std::uint64_t bytes);
+  void prepare_for(std::uint64_t bytes, bool cached);
   void create_replacement();
   [[nodiscard]] std::filesystem::path new_name() const;
 
@@ -60,6 +60,8 @@ class output_file final : public array_file {
   temporary_name temporary_;
   descriptor file_;
   descriptor direct_;
+  std::atomic<bool> direct_works_{false};
+  std::uint64_t origin_ = 0;
   bool synced_ = false;
 };
 

@@ -39,9 +39,6 @@ void check_pair(const array_ref& dst, const array_ref& src, const batch_options&
   check_types(dst.type(), src.type(), options.convert);
   check_shapes(dst, src, options.rows);
   if (dst.read_only()) refuse("The destination is read-only.");
-  if (dst.in_file() && src.in_file()) {
-    refuse("The source is in a file too. Copy it into memory first.");
-  }
   if (dst.size() > 0 && !dst.is_row_major() && may_overlap_itself(dst)) {
     refuse(
         text("The destination's elements overlap one another: its shape is {} and its strides "
@@ -149,7 +146,7 @@ batch make_batch(std::span<const array_ref> dst, std::span<const array_ref> src,
       check_pair(dst[index], src[index], options);
       if (dst[index].size() == 0 || (options.rows && options.rows->count == 0)) return;
       add_segment(dst[index], src[index], options, result);
-      if (!dst[index].in_file()) in_memory[2 * index] = &dst[index];
+      in_memory[2 * index] = &dst[index];
       if (!src[index].in_file()) in_memory[(2 * index) + 1] = &src[index];
     });
   }

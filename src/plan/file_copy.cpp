@@ -13,9 +13,7 @@
 namespace hostlink::detail {
 namespace {
 
-std::uint64_t file_offset(const segment& of) {
-  return array_file::offset_of(of.to.file != nullptr ? of.dst : of.src);
-}
+std::uint64_t file_offset(const segment& of) { return array_file::offset_of(of.src); }
 
 std::span<std::byte> scratch() {
   thread_local std::vector<std::byte> buffer(tuning::file_scratch_bytes);
@@ -61,30 +59,13 @@ void read_part(const array_file& file, const strided_part& part) {
   }
 }
 
-/// Copies a part whose destination is in `file`, and has no gaps.
-void write_part(const array_file& file, const strided_part& part) {
-  if (part.layout.plain()) {
-    file.write(array_file::offset_of(part.start().dst), {part.start().src, part.count});
-    return;
-  }
-  const std::size_t unit = part.layout.convert.dst_bytes;
-  strided_part some = part;
-  for (const std::size_t end = part.first + part.count; some.first < end;
-       some.first += some.count) {
-    some.count = std::min(end - some.first, scratch().size() / unit);
-    copy_on_host(through_buffer(some, side::dst, scratch().data(), true));
-    file.write(array_file::offset_of(some.start().dst), scratch().first(some.count * unit));
-  }
-}
-
 /// Whether a slot holds the segment's bytes just as the file does.
 bool mirrors_file(const segment& of) {
   if (!of.layout) return true;
-  const side in_file = of.from.file != nullptr ? side::src : side::dst;
   // No slot may end inside an element that the device converts.
-  return !of.host_converts && is_packed(*of.layout, in_file) &&
+  return !of.host_converts && is_packed(*of.layout, side::src) &&
          (!of.layout->convert.changes_bytes() ||
-          (in_file == side::src && file_offset(of) % unit_bytes(*of.layout, in_file) == 0));
+          file_offset(of) % unit_bytes(*of.layout, side::src) == 0);
 }
 
 }  // namespace
@@ -96,13 +77,12 @@ file_copy::file_copy(direction way, segment_list& segments, const plan_context& 
   });
   std::uint64_t previous_end = 0;
   for (segment& each : segments) {
-    const bool mirrored = way != direction::host_to_host && mirrors_file(each);
-    if (mirrored && way == direction::upload) {
+    if (way == direction::upload && mirrors_file(each)) {
       // Two segments cannot share packed bytes, as the same entry given twice would.
       add_whole_blocks(each, file_offset(each) >= previous_end);
       previous_end = file_offset(each) + each.bytes;
     } else {
-      add_exactly(each, mirrored);
+      add_exactly(each);
     }
   }
   demotes_tail_ = way == direction::upload && context.waits && context.may_demote(packed_bytes_);
@@ -127,17 +107,9 @@ void file_copy::add_whole_blocks(segment& each, bool may_join) {
   packed_bytes_ = extent.offset + extent.bytes;
 }
 
-void file_copy::add_exactly(segment& each, bool may_join) {
-  segment* last = extents_.empty() ? nullptr : &extents_.back();
-  if (may_join && last != nullptr && !last->layout && last->file() == each.file() &&
-      file_offset(*last) + last->bytes == file_offset(each)) {
-    each.offset = packed_bytes_;
-    last->bytes += each.bytes;
-  } else {
-    each.offset = round_up(packed_bytes_, cache_line_bytes);
-    extents_.push_back(each);
-    if (may_join) extents_.back().layout = nullptr;  // The device has packed it.
-  }
+void file_copy::add_exactly(segment& each) {
+  each.offset = round_up(packed_bytes_, cache_line_bytes);
+  extents_.push_back(each);
   packed_bytes_ = each.offset + each.bytes;
 }
 
@@ -145,14 +117,11 @@ void file_copy::run(std::size_t offset, std::byte* slot, std::size_t bytes) cons
   const auto copy_part = [&](const segment& of, std::size_t first, std::size_t count,
                              std::size_t at) {
     std::byte* packed = slot != nullptr ? slot + at : nullptr;
-    const array_file& file = *of.file();
-    const bool reading = of.from.file != nullptr;
     if (of.layout) {
-      (reading ? read_part : write_part)(file, of.host_half(first, count, packed));
-    } else if (reading) {
-      file.read(file_offset(of) + first, {packed != nullptr ? packed : of.dst + first, count});
+      read_part(*of.file(), of.host_half(first, count, packed));
     } else {
-      file.write(file_offset(of) + first, {packed != nullptr ? packed : of.src + first, count});
+      of.file()->read(file_offset(of) + first,
+                      {packed != nullptr ? packed : of.dst + first, count});
     }
   };
   for_each_part(extents_, offset, bytes, copy_part);

@@ -8,7 +8,7 @@
 
 namespace hostlink::detail {
 
-/// The host's side of copying segments that all go the same way, each with one end in a file.
+/// The host's side of copying segments that all go the same way, each from a file.
 class file_copy final : public host_work {
  public:
   /// Sorts `segments` into the files' order, and gives each its place in the packed bytes.
@@ -21,9 +21,9 @@ class file_copy final : public host_work {
 
  private:
   void add_whole_blocks(segment& each, bool may_join);
-  void add_exactly(segment& each, bool may_join);
+  void add_exactly(segment& each);
 
-  /// What is read or written. Segments that are neighbours in a file are one extent.
+  /// What is read. Segments that are neighbours in a file are one extent.
   segment_list extents_;
   std::size_t packed_bytes_ = 0;
   bool demotes_tail_ = false;

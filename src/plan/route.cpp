@@ -14,8 +14,7 @@ namespace {
 side choose_leader(endpoint dst, endpoint src, const strided_layout& layout,
                    const method_policy& policy) {
   // A file leads, so that it is read in order.
-  if (dst.file != nullptr || src.file != nullptr)
-    return dst.file != nullptr ? side::dst : side::src;
+  if (src.file != nullptr) return side::src;
   const std::optional<side> host = host_side(dst, src);
   if (!host) return side::dst;
   // The device's end does otherwise, so that the copy engine serves it wherever it has no gaps. But

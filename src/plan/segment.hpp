@@ -26,8 +26,8 @@ struct segment {
   /// Between two devices, the destination's stands in for the host.
   bool host_converts = false;
 
-  /// The file at either end, or null.
-  [[nodiscard]] const array_file* file() const { return to.file != nullptr ? to.file : from.file; }
+  /// The file that it is read from, or null.
+  [[nodiscard]] const array_file* file() const { return from.file; }
 
   /// For a segment with at least one end on the host.
   [[nodiscard]] direction way() const {
@@ -45,7 +45,7 @@ struct segment {
 
   /// Where a pageable destination with no gaps is, or else an empty range.
   [[nodiscard]] address_range dense_pageable_dst() const {
-    if (to.kind != memory_kind::pageable || to.file != nullptr) return {};
+    if (to.kind != memory_kind::pageable) return {};
     if (!layout) return address_range::of(dst, bytes);
     strided_layout ordered = *layout;
     reorder(ordered, side::dst);

@@ -82,7 +82,7 @@ std::shared_ptr<background_save> start_save(save_plan plan, bound_stream stream,
   const auto copies = std::make_shared<snapshot>(plan.files, stream, device_budget);
   const auto made = std::make_shared<background_save>();
   made->path = plan.path;
-  plan.threads = writers_for(true);
+  plan.in_background = true;
   made->snapshot = copies->taking();
   const auto task = std::make_shared<std::packaged_task<void()>>(
       [plan = std::make_shared<save_plan>(std::move(plan)), copies, device = stream.device] {

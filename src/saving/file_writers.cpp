@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <atomic>
 #include <list>
-#include <map>
 #include <mutex>
 #include <numeric>
 #include <optional>
 #include <set>
 #include <system_error>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -24,33 +24,60 @@
 namespace hostlink::detail {
 namespace {
 
+/// A file whose windows are being written.
+struct open_file {
+  std::size_t index = 0;
+  /// The size of the windows that no thread has taken yet.
+  std::uint64_t left = 0;
+  bool begun = false;
+  std::size_t writers = 0;
+  std::mutex opening{};
+  std::unique_ptr<output_file> file = nullptr;
+};
+
 /// Hands out files for a window at a time, the one with the most left first, so that all end
 /// together however many there are for each thread.
 class file_turns {
  public:
   struct turn {
-    std::size_t index;
-    std::unique_ptr<output_file> file = nullptr;
-    std::uint64_t written = 0;
+    open_file* of;
+    std::uint64_t begin;
+    std::uint64_t end;
   };
 
-  file_turns(std::span<const file_plan> files, std::size_t most_open)
-      : files_(files), unopened_(files.size()) {
+  file_turns(std::span<const file_plan> files, std::size_t threads)
+      : files_(files), unopened_(files.size()), most_writers_(ceil_div(threads, files.size())) {
     std::iota(unopened_.begin(), unopened_.end(), 0);
     std::ranges::sort(unopened_, {}, [&](std::size_t index) { return files[index].size(); });
-    while (waiting_.size() < most_open && !unopened_.empty()) admit_next();
-  }
-
-  /// Takes back a thread's turn, whose file is null if it is finished, and gives it the next.
-  std::optional<turn> next(std::optional<turn> last) {
-    const std::lock_guard lock(mutex_);
-    if (last && last->file) {
-      waiting_.emplace(files_[last->index].size() - last->written, std::move(*last));
-    } else if (last && !unopened_.empty()) {
+    while (open_.size() < threads * tuning::open_files_per_writer && !unopened_.empty()) {
       admit_next();
     }
-    if (stopped_ || waiting_.empty()) return std::nullopt;
-    return std::move(waiting_.extract(std::prev(waiting_.end())).mapped());
+  }
+
+  std::optional<turn> take() {
+    const std::lock_guard lock(mutex_);
+    const auto need = [&](const open_file& each) {
+      const bool takes_writer = each.writers < most_writers_ && (each.left > 0 || !each.begun);
+      return std::tuple(takes_writer, most_writers_ - each.writers, each.left);
+    };
+    const auto best = std::ranges::max_element(open_, {}, need);
+    if (stopped_ || best == open_.end() || !std::get<0>(need(*best))) return std::nullopt;
+    const std::uint64_t begin = files_[best->index].size() - best->left;
+    const std::uint64_t bytes = std::min<std::uint64_t>(best->left, tuning::write_window_bytes);
+    best->left -= bytes;
+    best->begun = true;
+    ++best->writers;
+    return turn{&*best, begin, begin + bytes};
+  }
+
+  /// Takes back a turn whose window is written. Returns the file if all of its windows now are.
+  std::unique_ptr<output_file> give_back(const turn& done) {
+    const std::lock_guard lock(mutex_);
+    if (--done.of->writers > 0 || done.of->left > 0) return nullptr;
+    std::unique_ptr<output_file> whole = std::move(done.of->file);
+    open_.remove_if([&](const open_file& each) { return &each == done.of; });
+    if (!unopened_.empty()) admit_next();
+    return whole;
   }
 
   void stop() {
@@ -60,29 +87,26 @@ class file_turns {
 
  private:
   void admit_next() {
-    waiting_.emplace(files_[unopened_.back()].size(), turn{unopened_.back()});
+    open_file& added = open_.emplace_back();
+    added.index = unopened_.back();
+    added.left = files_[added.index].size();
     unopened_.pop_back();
   }
 
   std::span<const file_plan> files_;
   std::mutex mutex_;
   std::vector<std::size_t> unopened_;
-  std::multimap<std::uint64_t, turn> waiting_;  // By the bytes that are left.
+  std::list<open_file> open_;
+  std::size_t most_writers_;  // Of one file at a time.
   bool stopped_ = false;
 };
 
-/// Returns the bytes that it wrote.
-std::size_t take_turn(file_turns::turn& own, const file_plan& plan, const file_opener& open,
-                      window_reader& reader) {
-  if (!own.file) own.file = open(own.index);
-  const std::uint64_t begin = own.written;
-  own.written = std::min(plan.size(), begin + tuning::write_window_bytes);
-  if (own.written > begin) {
-    own.file->write_window(begin,
-                           reader.read(plan, begin, own.written, own.file->writes_directly()));
-  }
-  if (own.written == plan.size()) std::exchange(own.file, nullptr)->finish();
-  return own.written - begin;
+void write_window(const file_turns::turn& own, const file_plan& plan, const file_opener& open,
+                  window_reader& reader) {
+  std::unique_ptr<output_file>& file = own.of->file;
+  if (const std::lock_guard lock(own.of->opening); !file) file = open(own.of->index);
+  if (own.end == own.begin) return;
+  file->write(own.begin, reader.read(plan, own.begin, own.end, file->writes_directly()));
 }
 
 }  // namespace
@@ -94,18 +118,22 @@ std::size_t writers_for(bool in_background) {
 
 void write_files(std::span<const file_plan> files, const file_opener& open, int device,
                  std::size_t threads, const progress_function& progress) {
-  threads = std::min(threads, files.size());
+  if (files.empty()) return;
   std::size_t total = 0;
   for (const file_plan& each : files) total += each.size();
+  const std::size_t windows = std::max(files.size(), ceil_div(total, tuning::write_window_bytes));
+  threads = std::min({threads, windows, std::max(files.size(), tuning::writers_of_one_file)});
   progress_meter meter(progress, total);
   std::atomic<std::size_t>& written = meter.begin_leg(total, total);
-  file_turns turns(files, threads * tuning::open_files_per_writer);
+  file_turns turns(files, threads);
   const auto write = [&] {
     const check_scope none;  // An interrupted copy would go on reading the caller's arrays.
     try {
       window_reader reader(device);
-      for (std::optional<file_turns::turn> own; (own = turns.next(std::move(own)));) {
-        written += take_turn(*own, files[own->index], open, reader);
+      while (const std::optional<file_turns::turn> own = turns.take()) {
+        write_window(*own, files[own->of->index], open, reader);
+        if (const std::unique_ptr<output_file> whole = turns.give_back(*own)) whole->finish();
+        written += own->end - own->begin;
       }
     } catch (...) {
       turns.stop();

@@ -10,6 +10,7 @@
 #include "io/json.hpp"
 #include "io/manifest.hpp"
 #include "io/model_folder.hpp"
+#include "io/npy.hpp"
 #include "io/safetensors.hpp"
 #include "io/shard_index.hpp"
 #include "saving/folder_update.hpp"
@@ -29,14 +30,26 @@ fs::path absolute_path(const fs::path& path) {
   return whole;
 }
 
-file_plan plan_safetensors(const named_arrays& tensors, const file_metadata& metadata) {
-  file_layout layout = lay_out_safetensors(tensors, metadata);
+file_plan plan_file(file_layout layout, const named_arrays& arrays) {
   file_plan file;
   file.add(std::move(layout.header));
   for (const listed_array& each : layout.arrays) {
-    file.add(each.offset, tensors.at(each.name), each.name);
+    file.add(each.offset, arrays.at(each.name), each.name);
   }
   return file;
+}
+
+/// A save that replaces the one file at `path`.
+save_plan plan_replacement(const fs::path& path, file_plan file) {
+  save_plan plan{absolute_path(path)};
+  plan.files.push_back(std::move(file));
+  plan.publish = [](const save_plan& self, const save_plan::writer& write) {
+    write([&](std::size_t) {
+      return std::make_unique<output_file>(self.path, self.files.front().size(),
+                                           !self.in_background);
+    });
+  };
+  return plan;
 }
 
 /// Adds files to the plan, and returns the tensors in each.
@@ -54,7 +67,7 @@ shard_contents add_shards(const named_arrays& tensors, std::size_t shard_size,
       shards.total_bytes += more;
       held.push_back(shard.insert(shard.end(), *each)->first);
     }
-    plan.files.push_back(plan_safetensors(shard, metadata));
+    plan.files.push_back(plan_file(lay_out_safetensors(shard, metadata), shard));
   }
   return shards;
 }
@@ -84,7 +97,7 @@ void write_into(folder_update& folder, const names& created, const names& retire
 
 void publish_shards(const shard_contents& shards, const save_plan& plan,
                     const save_plan::writer& write) {
-  folder_update folder(plan.path, usual_index_name, plan.threads);
+  folder_update folder(plan.path, usual_index_name, writers_for(plan.in_background));
   folder.take_mode_from(usual_weights_name);
   names created = shard_names("model", plan.files.size());
   // A reader that has the old index must never find new files under its names.
@@ -99,7 +112,7 @@ void publish_shards(const shard_contents& shards, const save_plan& plan,
 
 void publish_checkpoint(const shard_contents& shards, const save_plan& plan,
                         const save_plan::writer& write) {
-  folder_update folder(plan.path, manifest_name, plan.threads);
+  folder_update folder(plan.path, manifest_name, writers_for(plan.in_background));
   if (folder.old_commit() && !is_manifest(*folder.old_commit())) {
     throw file_error(plan.path / manifest_name,
                      "It is not hostlink's, and a checkpoint would replace it. Use another folder",
@@ -116,8 +129,9 @@ void publish_checkpoint(const shard_contents& shards, const save_plan& plan,
 }  // namespace
 
 void save_plan::run(int device, const progress_function& progress) const {
-  publish(*this,
-          [&](const file_opener& open) { write_files(files, open, device, threads, progress); });
+  publish(*this, [&](const file_opener& open) {
+    write_files(files, open, device, writers_for(in_background), progress);
+  });
 }
 
 std::size_t usual_shard_size(std::size_t total_bytes) {
@@ -127,22 +141,21 @@ std::size_t usual_shard_size(std::size_t total_bytes) {
 
 save_plan plan_save(const fs::path& path, const named_arrays& tensors,
                     const save_options& options) {
-  save_plan plan{absolute_path(path)};
   if (!options.shard_size) {
-    plan.files.push_back(plan_safetensors(tensors, options.metadata));
-    plan.publish = [](const save_plan& self, const save_plan::writer& write) {
-      write([&](std::size_t) {
-        return std::make_unique<output_file>(self.path, self.files.front().size());
-      });
-    };
-    return plan;
+    return plan_replacement(path,
+                            plan_file(lay_out_safetensors(tensors, options.metadata), tensors));
   }
+  save_plan plan{absolute_path(path)};
   if (tensors.empty()) refuse("There are no tensors, and an index must name at least one.");
   file_metadata metadata = options.metadata;
   metadata.try_emplace("format", "pt");  // Transformers 4 refuses a shard without it.
   plan.publish =
       std::bind_front(publish_shards, add_shards(tensors, *options.shard_size, metadata, plan));
   return plan;
+}
+
+save_plan plan_array(const fs::path& path, const array_ref& array) {
+  return plan_replacement(path, plan_file(lay_out_npy(array), {{std::string(npy_entry), array}}));
 }
 
 save_plan plan_checkpoint(const fs::path& folder, const checkpoint& saved,

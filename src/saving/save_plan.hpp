@@ -19,7 +19,7 @@ struct save_plan {
 
   std::filesystem::path path{};
   std::vector<file_plan> files{};
-  std::size_t threads = writers_for(false);
+  bool in_background = false;
   /// Has the files written, and makes them what `path` holds.
   std::function<void(const save_plan&, const writer&)> publish = nullptr;
 
@@ -32,6 +32,9 @@ std::size_t usual_shard_size(std::size_t total_bytes);
 
 save_plan plan_save(const std::filesystem::path& path, const named_arrays& tensors,
                     const save_options& options);
+
+/// An .npy file.
+save_plan plan_array(const std::filesystem::path& path, const array_ref& array);
 
 save_plan plan_checkpoint(const std::filesystem::path& folder, const checkpoint& saved,
                           const checkpoint_options& options);

@@ -29,7 +29,7 @@ inline void check_bounds(const detail::file_contents& contents, std::uint64_t si
     require(each.offset >= end && each.offset <= size &&
             each.form.size_bytes() <= size - each.offset);
     end = each.offset + each.form.size_bytes();
-    const array_ref placed = detail::array_file::place(each.form, nullptr, each.offset, false);
+    const array_ref placed = detail::array_file::place(each.form, nullptr, each.offset);
     require(placed.size() == 0 || detail::hull_of(placed).size() == placed.size_bytes());
   }
 }

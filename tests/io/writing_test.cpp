@@ -47,7 +47,10 @@ TEST_P(saving, survives_short_and_interrupted_writes_and_syncs_before_it_renames
 }
 
 TEST_P(saving, keeps_the_old_file_when_the_disk_fills) {
-  hooks.on_write = [](request& next) { return next.offset > 3'000'000 ? ENOSPC : 0; };
+  hooks.on_write = [](request& next) {
+    next.bytes = std::min(next.bytes, MiB);
+    return next.offset > 3'000'000 ? ENOSPC : 0;
+  };
   EXPECT_TRUE(
       fails(errc::io, {"weights", "No space"}, [&] { save(path, {{"x", as_array(source)}}); }));
   EXPECT_EQ(contents_of(path), old);

@@ -19,7 +19,6 @@ class unread_file final : public detail::array_file {
   const std::filesystem::path& path() const override { return path_; }
   const detail::descriptor& opened() const override { return unread_; }
   void read(std::uint64_t, std::span<std::byte>) const override { FAIL(); }
-  void write(std::uint64_t, std::span<const std::byte>) const override { FAIL(); }
   bool reads_directly(std::uint64_t) const override { return !cached_; }
   void check_unchanged() const override { FAIL(); }
 
@@ -123,7 +122,6 @@ TEST(planner, reads_by_gpudirect_storage_only_what_suits_it) {
       {{plain(gpu_0, cold, KiB)}, automatic, "staged upload with a file: 1 KiB in 1\n"},
       {{plain(gpu_0, warm, KiB)}, on, "GPUDirect Storage: 1 KiB in 1\n"},
       {{strided(gpu_0, cold, MiB / 4)}, on, by_lanes},
-      {{plain(cold, gpu_0, MiB)}, on, "staged download with a file: 1 MiB in 1\n"},
   });
 }
 

@@ -79,10 +79,9 @@ TEST(submit, holds_its_owners_when_interrupted_and_leaves_the_lane_fit_for_use) 
   const stream own;
   for (const stream_ref s :
        {stream_ref(own), stream_ref(nullptr, detail::default_stream::per_thread)}) {
-    const std::array<std::function<void()>, 4> calls{
+    const std::array<std::function<void()>, 3> calls{
         [&] { copy(device, values, s); }, [&] { copy(host, device, s); },
-        [&] { copy(as_array(device), open(path)["array"], s); },
-        [&] { save_array(path, as_array(device), {.stream = s}); }};
+        [&] { copy(as_array(device), open(path)["array"], s); }};
     for (const auto& call : calls) {
       auto kept = std::make_shared<int>();
       const std::weak_ptr<int> watched = kept;
