@@ -188,6 +188,9 @@ class driver {
   /// Copies runs of bytes that have no indices, and steps no smaller than they are.
   virtual void copy_2d(bound_stream stream, const run_list& runs) = 0;
   virtual void prefetch(bound_stream stream, memory_range memory, location where) = 0;
+  /// Says that nothing needs these device bytes after the work now in the stream. A GPU has no use
+  /// for that, and the emulated device spoils them.
+  virtual void forget(bound_stream /*stream*/, std::span<std::byte> /*bytes*/) {}
   // Kernels. Every address, those of indices and of the list too, is one that the device can use.
   virtual void move_strided(bound_stream stream, const strided_part& part,
                             const mover_options& options) = 0;

@@ -44,6 +44,8 @@ void sender::send(errand next) {
   for (line& each : lines_) add_to(each.passed_by, next.after);
   line& chosen = lines_[errands_++ % lines_.size()];
   next.after = std::exchange(chosen.passed_by, {});
+  // The other stream's next group may take that room without waiting for this errand.
+  if (lines_.size() > 1) next.evicted.clear();
   chosen.send(std::move(next));
 }
 
@@ -83,6 +85,7 @@ void sender::line::run(const errand& due) {
   try {
     add_to(owed_, due.after);
     wait_for_owed();
+    for (const std::span<std::byte> room : due.evicted) driver::get().forget(bound(), room);
     if (!due.result->cancelled.load()) due.source->send(due.room, bound());
     mark_end();
     due.result->promise.set_value();

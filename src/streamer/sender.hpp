@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "base/waiting.hpp"
@@ -32,6 +33,8 @@ class sender {
     std::byte* room = nullptr;
     hazards after{};
     std::shared_ptr<arrival> result{};
+    /// The room of the groups that it evicts.
+    std::vector<std::span<std::byte>> evicted{};
   };
 
   /// Reading a file blocks, so a sender that `reads_files` has a thread for each stream.

@@ -1,7 +1,12 @@
 #include "driver/emulated/address_space.hpp"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <cstring>
 #include <new>
+#include <span>
 
 #include "base/text.hpp"
 #include "driver/status.hpp"
@@ -14,6 +19,18 @@ constexpr std::align_val_t alignment{256};
 memory_kind kind_made_by(allocation_kind kind) {
   if (kind == allocation_kind::device) return memory_kind::device;
   return kind == allocation_kind::managed ? memory_kind::managed : memory_kind::pinned;
+}
+
+/// Zeroes memory that is being freed, so that a stale pointer no longer finds its values. Whole
+/// pages are dropped, since most of a large allocation may never have been touched.
+void spoil(std::span<std::byte> memory) {
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  const std::uintptr_t begin = address_of(memory.data());
+  const std::size_t head = std::min(memory.size(), round_up(begin, page) - begin);
+  const std::size_t pages = (memory.size() - head) / page * page;
+  explicit_bzero(memory.data(), head);
+  madvise(memory.data() + head, pages, MADV_DONTNEED);
+  explicit_bzero(memory.data() + head + pages, memory.size() - head - pages);
 }
 
 }  // namespace
@@ -49,7 +66,7 @@ void* address_space::allocate(int device, allocation_kind kind, std::size_t byte
   return pointer;
 }
 
-void address_space::erase(const void* pointer, bool registered) {
+address_range address_space::erase(const void* pointer, bool registered) {
   const std::lock_guard lock(mutex_);
   const entry* found = first_overlapping(address_range::of(pointer, 1));
   if (found == nullptr || found->registered != registered ||
@@ -59,11 +76,13 @@ void address_space::erase(const void* pointer, bool registered) {
   }
   const pointer_info& info = found->info;
   if (info.kind == memory_kind::device) used_by_device_[info.device] -= info.allocation.size();
-  by_end_.erase(std::uintptr_t{found->info.allocation.end});
+  const address_range erased = info.allocation;
+  by_end_.erase(erased.end);
+  return erased;
 }
 
 void address_space::free(void* pointer) {
-  erase(pointer, false);
+  spoil({static_cast<std::byte*>(pointer), erase(pointer, false).size()});
   operator delete(pointer, alignment);
 }
 

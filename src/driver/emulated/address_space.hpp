@@ -34,7 +34,7 @@ class address_space {
     bool registered = false;
   };
   const entry* first_overlapping(address_range range) const;
-  void erase(const void* pointer, bool registered);
+  address_range erase(const void* pointer, bool registered);
 
   std::mutex mutex_;
   std::map<std::uintptr_t, entry> by_end_;

@@ -107,6 +107,7 @@ class emulated_driver final : public driver {
   bool copy_batch(bound_stream stream, std::span<const block_move> blocks) override;
   void copy_2d(bound_stream stream, const run_list& runs) override;
   void prefetch(bound_stream stream, memory_range memory, location where) override;
+  void forget(bound_stream stream, std::span<std::byte> bytes) override;
   void move_strided(bound_stream stream, const strided_part& part,
                     const mover_options& options) override;
   void move_blocks(bound_stream stream, std::span<const block_move> blocks, std::size_t total_bytes,

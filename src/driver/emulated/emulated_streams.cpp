@@ -80,6 +80,10 @@ void emulated_driver::launch(bound_stream stream, work_queue::operation kernel) 
   enqueue(stream, std::move(kernel));
 }
 
+void emulated_driver::forget(bound_stream stream, std::span<std::byte> bytes) {
+  enqueue(stream, [bytes] { std::ranges::fill(bytes, std::byte{0xFF}); });
+}
+
 void emulated_driver::begin_capture(bound_stream stream) {
   const std::lock_guard lock(mutex_);
   state_of(stream).capture.emplace();
