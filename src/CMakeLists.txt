@@ -33,6 +33,7 @@ add_library(hostlink_core OBJECT
   api/rows.cpp
   api/save.cpp
   api/stash.cpp
+  api/stored_array.cpp
   api/streamer.cpp
   array/array_ref.cpp
   array/conversion.cpp
@@ -156,6 +157,8 @@ add_library(hostlink_core OBJECT
   store/holding.cpp
   store/restoring.cpp
   store/staging_speed.cpp
+  store/stored_state.cpp
+  store/stored_values.cpp
   streamer/buffer_map.cpp
   streamer/forecast.cpp
   streamer/group_source.cpp

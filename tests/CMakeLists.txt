@@ -47,6 +47,7 @@ add_executable(hostlink_tests
   staging/protocol_test.cpp
   store/shortage_test.cpp
   store/stash_test.cpp
+  store/stored_array_test.cpp
   streamer/forecast_test.cpp
   streamer/layout_test.cpp
   streamer/random_order_test.cpp

@@ -26,6 +26,7 @@
 #include <hostlink/saving.hpp>
 #include <hostlink/shared_buffer.hpp>
 #include <hostlink/stash.hpp>
+#include <hostlink/stored_array.hpp>
 #include <hostlink/stream.hpp>
 #include <hostlink/streamer.hpp>
 #include <hostlink/transfer.hpp>

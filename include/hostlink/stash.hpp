@@ -16,7 +16,6 @@
 namespace hostlink {
 
 namespace detail {
-struct stash_contents;
 class restoring;
 }  // namespace detail
 
@@ -77,6 +76,8 @@ class HOSTLINK_API stash {
   [[nodiscard]] std::size_t size() const noexcept;
   /// An array's type and shape, with no address. Its strides are those that restore fastest.
   [[nodiscard]] const array_ref& form(std::size_t index) const;
+  /// An array's values, which any call that reads a file's entries takes. They outlive the stash.
+  [[nodiscard]] const array_ref& values(std::size_t index) const;
   /// The size of the arrays' elements.
   [[nodiscard]] std::size_t nbytes() const noexcept;
   /// The host memory that the stash takes.
@@ -100,7 +101,7 @@ class HOSTLINK_API stash {
                                           const restore_options& options = {}) const;
 
  private:
-  std::shared_ptr<const detail::stash_contents> contents_;
+  std::shared_ptr<const std::vector<array_ref>> values_;
 };
 
 }  // namespace hostlink

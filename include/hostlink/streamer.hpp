@@ -3,7 +3,7 @@
 
 #include <hostlink/api.hpp>
 #include <hostlink/device_array.hpp>
-#include <hostlink/stash.hpp>
+#include <hostlink/stored_array.hpp>
 #include <hostlink/stream.hpp>
 
 #include <cstddef>
@@ -22,16 +22,17 @@ struct group_use;
 
 /// Where a streamer finds one array's values.
 struct streamed_array {
-  /// An array of a stash, which this keeps alive. On the device it has the strides of its `form`.
-  streamed_array(stash from, std::size_t at)
-      : array(from.form(at)), held(std::move(from)), index(at) {}
+  /// A lease that is acquired after an overwrite has the new values. On the device the array has
+  /// the strides of its `form`.
+  streamed_array(stored_array from) : array(from.form()), stored(std::move(from)) {}
+  /// An array of a stash, which this keeps alive.
+  streamed_array(const stash& from, std::size_t at) : streamed_array(stored_array(from, at)) {}
   /// An entry of a file, or memory that stays alive and unchanged until the streamer and its
   /// leases have been dropped. On the device it is row-major.
   streamed_array(array_ref source) : array(std::move(source)) {}
 
   array_ref array;
-  std::optional<stash> held = std::nullopt;
-  std::size_t index = 0;
+  std::optional<stored_array> stored = std::nullopt;
 };
 
 /// Arrays that are needed on the device together, such as a layer's weights.
@@ -130,7 +131,8 @@ class HOSTLINK_API streamer {
   /// read from a file, and throws if that failed or the file has changed. A later call reads again.
   ///
   /// A buffer that is three times the largest group has room for any two leases. Throws
-  /// `out_of_device_memory` if the leases that are held leave no room for this one.
+  /// `out_of_device_memory` if the leases that are held leave no room for this one. A resident
+  /// group that was overwritten has room only once its older leases have been dropped.
   [[nodiscard]] group_lease acquire(std::size_t group, stream_ref stream = {}) const;
 
   [[nodiscard]] const residency& layout() const;

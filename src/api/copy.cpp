@@ -1,10 +1,14 @@
 #include <hostlink/copy.hpp>
 #include <hostlink/error.hpp>
 
+#include <utility>
+
 #include "base/profiler_range.hpp"
 #include "base/refuse.hpp"
 #include "base/text.hpp"
 #include "plan/batch.hpp"
+#include "store/restoring.hpp"
+#include "store/stored_values.hpp"
 #include "transfer/submit.hpp"
 
 namespace hostlink {
@@ -43,13 +47,20 @@ transfer copy_async(std::span<const segment> segments, stream_ref stream) {
 void copy(std::span<const array_ref> dst, std::span<const array_ref> src, stream_ref stream,
           const copy_options& options) {
   const detail::profiler_range range("hostlink copy");
-  run(make_batch(dst, src, {options.convert}), stream, options.progress);
+  detail::batch checked = make_batch(dst, src, {options.convert});
+  if (detail::any_stored(src) && !options.progress) {
+    detail::restoring(dst, src, stream).run(stream, detail::caller::waits);
+  } else {
+    run(std::move(checked), stream, options.progress);
+  }
 }
 
 transfer copy_async(std::span<const array_ref> dst, std::span<const array_ref> src,
                     stream_ref stream, const copy_options& options) {
   const detail::profiler_range range("hostlink copy_async");
-  return start_async(make_batch(dst, src, {options.convert}), stream);
+  detail::batch checked = make_batch(dst, src, {options.convert});
+  if (!detail::any_stored(src)) return start_async(std::move(checked), stream);
+  return detail::restoring(dst, src, stream).run(stream, detail::caller::goes_on);
 }
 
 void copy(const array_ref& dst, const array_ref& src, stream_ref stream,

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "array/array_file.hpp"
 #include "array/overlap.hpp"
 #include "saving/file_writers.hpp"
 #include "transfer/transfer_state.hpp"
@@ -18,13 +19,20 @@ transfer track_stream(stream_ref stream) {
 }
 
 std::vector<std::pair<std::size_t, std::size_t>> overlaps_among(std::span<const array_ref> arrays) {
-  std::vector<const array_ref*> in_memory;
-  in_memory.reserve(arrays.size());
-  for (const array_ref& each : arrays) in_memory.push_back(each.size() > 0 ? &each : nullptr);
+  // Each file, and memory, has addresses of its own.
+  std::map<const array_file*, std::vector<const array_ref*>> by_file;
+  for (const array_ref& each : arrays) {
+    if (each.size() > 0) by_file[array_file::of(each).get()].push_back(&each);
+  }
   std::vector<std::pair<std::size_t, std::size_t>> pairs;
-  for_each_overlap(
-      in_memory, [](std::size_t) { return true; },
-      [&](std::size_t a, std::size_t b) { pairs.emplace_back(a, b); });
+  for (const auto& each : by_file) {
+    const std::vector<const array_ref*>& members = each.second;
+    for_each_overlap(
+        members, [](std::size_t) { return true; },
+        [&](std::size_t a, std::size_t b) {
+          pairs.emplace_back(members[a] - arrays.data(), members[b] - arrays.data());
+        });
+  }
   return pairs;
 }
 
@@ -53,9 +61,9 @@ std::unique_ptr<snapshot> snapshot_on_host(std::span<const array_ref> arrays, st
   }
   const bound_stream order = stream_to_save_in({&all, 1}, stream);
   finish_background_save();
-  auto taken = std::make_unique<snapshot>(std::span(&all, 1), order, 0);
+  auto taken = std::make_unique<snapshot>(std::span(&all, 1), order, 0, snapshot::of_stored::copy);
   for (const file_part& each : all.parts()) {
-    places.push_back(address_of(each.array.data()) - address_of(taken->host_memory()->data()));
+    places.push_back(array_file::offset_of(each.array.data()));
   }
   return taken;
 }

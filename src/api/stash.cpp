@@ -9,6 +9,7 @@
 #include "memory/array_memory.hpp"
 #include "store/holding.hpp"
 #include "store/restoring.hpp"
+#include "store/stored_values.hpp"
 
 namespace hostlink {
 namespace {
@@ -18,6 +19,10 @@ std::vector<std::size_t> chosen_in(const stash& held, const restore_options& opt
   std::vector<std::size_t> all(held.size());
   std::iota(all.begin(), all.end(), 0);
   return all;
+}
+
+const detail::held_memory& memory_under(const array_ref& values) {
+  return *detail::stored_values::under(values)->memory();
 }
 
 }  // namespace
@@ -34,33 +39,41 @@ transfer restore_plan::run_async(stream_ref stream) const {
 
 stash::stash(std::span<const array_ref> arrays, const stash_options& options) {
   const detail::profiler_range range("hostlink stash");
-  contents_ = detail::hold_arrays(arrays, options);
+  values_ = std::make_shared<std::vector<array_ref>>(detail::hold_arrays(arrays, options));
 }
 
-std::size_t stash::size() const noexcept { return contents_ ? contents_->arrays.size() : 0; }
+std::size_t stash::size() const noexcept { return values_ ? values_->size() : 0; }
 
-const array_ref& stash::form(std::size_t index) const {
-  if (index < size()) return contents_->arrays[index].form;
+const array_ref& stash::values(std::size_t index) const {
+  if (index < size()) return (*values_)[index];
   throw error(errc::out_of_range,
               detail::text("The stash has {} arrays, so none has the index {}.", size(), index));
 }
 
-std::size_t stash::nbytes() const noexcept { return contents_ ? contents_->nbytes : 0; }
+const array_ref& stash::form(std::size_t index) const {
+  return detail::stored_values::under(values(index))->held().form;
+}
 
-std::size_t stash::held_bytes() const noexcept { return contents_ ? contents_->memory.size() : 0; }
+std::size_t stash::nbytes() const noexcept {
+  std::size_t total = 0;
+  for (std::size_t index = 0; index < size(); ++index) total += (*values_)[index].size_bytes();
+  return total;
+}
+
+std::size_t stash::held_bytes() const noexcept {
+  return size() > 0 ? memory_under(values_->front()).size() : 0;
+}
 
 memory_kind stash::memory() const noexcept {
-  return contents_ ? contents_->memory.kind() : memory_kind::pageable;
+  return size() > 0 ? memory_under(values_->front()).kind() : memory_kind::pageable;
 }
 
 restore_plan stash::plan_restore(std::span<const array_ref> into,
                                  const restore_options& options) const {
-  const std::vector<std::size_t> chosen = chosen_in(*this, options);
-  std::vector<array_ref> forms;
-  forms.reserve(chosen.size());
-  for (const std::size_t index : chosen) forms.push_back(form(index));
-  detail::check_destinations(into, forms);
-  return restore_plan(std::make_shared<detail::restoring>(contents_, chosen, into, options.stream));
+  std::vector<array_ref> sources;
+  for (const std::size_t index : chosen_in(*this, options)) sources.push_back(values(index));
+  detail::check_destinations(into, sources);
+  return restore_plan(std::make_shared<detail::restoring>(into, sources, options.stream));
 }
 
 void stash::restore(std::span<const array_ref> into, const restore_options& options) const {

@@ -14,7 +14,8 @@
 
 namespace hostlink::detail {
 
-/// A file that arrays are read from. Thread-safe. Its calls may block for long, and throw `file_error`.
+/// A file that arrays are read from. Thread-safe. Its calls may block for long, and throw
+/// `file_error`.
 ///
 /// Such an array's address is its offset plus `origin`, where no memory is. So shapes, strides and
 /// slices are worked out for it as for any other.

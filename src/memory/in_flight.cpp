@@ -44,6 +44,17 @@ ledger& the_ledger() {
 
 thread_local call_scope* current_call = nullptr;
 
+std::vector<std::shared_ptr<completion>> copies_on(address_range range) {
+  std::vector<std::shared_ptr<completion>> found;
+  const std::lock_guard lock(the_ledger().mutex);
+  for (const auto& [key, copies] : the_ledger().by_stream) {
+    for (const tracked_copy& each : copies) {
+      if (each.touches(range)) found.push_back(each.end);
+    }
+  }
+  return found;
+}
+
 }  // namespace
 
 call_scope::call_scope(memory_owner kept)
@@ -114,16 +125,11 @@ void release_ended() {
 }
 
 void wait_for_copies(address_range range) {
-  std::vector<std::shared_ptr<completion>> awaited;
-  {
-    const std::lock_guard lock(the_ledger().mutex);
-    for (const auto& [key, copies] : the_ledger().by_stream) {
-      for (const tracked_copy& each : copies) {
-        if (each.touches(range)) awaited.push_back(each.end);
-      }
-    }
-  }
-  for (const auto& each : awaited) each->wait_until_ended();
+  for (const auto& each : copies_on(range)) each->wait_until_ended();
+}
+
+void follow_copies(address_range range, bound_stream stream) {
+  for (const auto& each : copies_on(range)) each->wait_on(stream);
 }
 
 bool wait_for_dropped(memory_kind kind) {

@@ -70,6 +70,8 @@ bool any_in_flight();
 void release_ended();
 
 void wait_for_copies(address_range range);
+/// Makes later work in `stream` wait for the copies in flight on `range`.
+void follow_copies(address_range range, bound_stream stream);
 
 /// Waits for one copy that holds a dropped owner of that kind of memory, and lets go of that. False
 /// if there is none.

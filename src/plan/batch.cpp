@@ -116,6 +116,14 @@ void naming_pair(std::size_t index, std::size_t count, const batch_options& opti
 
 }  // namespace
 
+void check_same_form(const array_ref& dst, const array_ref& src) {
+  if (dst.type() != src.type()) {
+    throw type_error(text("The destination is {} and the source is {}; they must be the same.",
+                          to_string(dst.type()), to_string(src.type())));
+  }
+  check_shapes(dst, src, std::nullopt);
+}
+
 void check_partners(std::size_t destinations, std::size_t sources) {
   if (destinations == sources) return;
   refuse(text("There are {} destinations and {} sources; each needs a partner.", destinations,

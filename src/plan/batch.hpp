@@ -63,6 +63,9 @@ batch make_batch(std::span<const array_ref> dst, std::span<const array_ref> src,
 /// What `make_batch` would check of the destinations, for sources that are in no memory.
 void check_destinations(std::span<const array_ref> dst, std::span<const array_ref> forms);
 
+/// Throws unless the arrays have the same type and shape.
+void check_same_form(const array_ref& dst, const array_ref& src);
+
 /// Throws unless there are as many of each.
 void check_partners(std::size_t destinations, std::size_t sources);
 

@@ -18,6 +18,7 @@
 #include "base/waiting.hpp"
 #include "memory/device_frees.hpp"
 #include "memory/host_pages.hpp"
+#include "store/stored_values.hpp"
 #include "transfer/submit.hpp"
 
 namespace hostlink::detail {
@@ -54,13 +55,15 @@ class arrangement {
     return true;
   }
 
-  /// Points the parts into the block. What they were goes to one of the images, at its place there.
-  void move_to(std::byte* block, endpoint where, file_plan& from_host,
+  /// Points the parts into `block`, which is bytes. What they were goes to one of the images, at
+  /// its place there.
+  void move_to(const array_ref& block, endpoint where, file_plan& from_host,
                file_plan& from_device) const {
     for (const auto& [part, place] : placed_) {
-      array_ref copy = as_in_file(part->array, block + place);
+      auto* start = static_cast<std::byte*>(const_cast<void*>(block.data())) + place;
+      array_ref copy = array_file::beside(block, as_in_file(part->array, start));
       (part->where.on_host() ? from_host : from_device)
-          .add({place, std::exchange(part->array, std::move(copy)), part->where});
+          .add({place, unwrapped(std::exchange(part->array, std::move(copy))), part->where});
       part->where = where;
     }
   }
@@ -72,9 +75,11 @@ class arrangement {
 };
 
 struct arrangements {
-  arrangements(std::span<file_plan> files, int own_device, std::size_t device_budget) {
+  arrangements(std::span<file_plan> files, int own_device, std::size_t device_budget,
+               snapshot::of_stored stored) {
     for (file_plan& file : files) {
       for (file_part& each : file.parts()) {
+        if (stored == snapshot::of_stored::share && any_stored({&each.array, 1})) continue;
         const bool near = each.where.kind == memory_kind::device && each.where.device == own_device;
         if (!near || !device.add(each, device_budget)) host.add(each);
       }
@@ -84,6 +89,10 @@ struct arrangements {
   arrangement host{array_file::block_bytes};
   arrangement device{16};  // The widest word of a copy.
 };
+
+array_ref bytes_at(void* memory, std::size_t count) {
+  return {memory, dtype::uint8, {static_cast<std::int64_t>(count)}};
+}
 
 /// Copies the parts of an image to their places in a block.
 batch filling(std::byte* block, std::span<const file_part> parts) {
@@ -163,20 +172,24 @@ host_share take_host_memory(std::size_t bytes, int device) {
 
 }  // namespace
 
-snapshot::snapshot(std::span<file_plan> files, bound_stream stream, std::size_t device_budget) {
-  arrangements places(files, stream.device, device_budget);
+snapshot::snapshot(std::span<file_plan> files, bound_stream stream, std::size_t device_budget,
+                   of_stored stored) {
+  arrangements places(files, stream.device, device_budget, stored);
   on_device_ = take_device_memory(places.device.bytes(), stream.device, device_budget);
-  if (places.device.bytes() > on_device_.bytes) places = arrangements(files, stream.device, 0);
+  if (places.device.bytes() > on_device_.bytes) {
+    places = arrangements(files, stream.device, 0, stored);
+  }
   host_ = take_host_memory(places.host.bytes(), stream.device);
   file_plan within_host;
   file_plan within_device;
   file_plan downloaded;
-  places.host.move_to(host_->data(), {}, within_host, downloaded);
-  places.device.move_to(on_device_.memory.get(), {memory_kind::device, stream.device},
-                        within_device, within_device);
+  const held_array image{.form = bytes_at(nullptr, host_->size()), .bytes = host_->size()};
+  places.host.move_to(stored_values::in_memory(image, host_), {}, within_host, downloaded);
+  places.device.move_to(bytes_at(on_device_.memory.get(), on_device_.bytes),
+                        {memory_kind::device, stream.device}, within_device, within_device);
 
   for (const file_part& each : within_host.parts()) {
-    if (any_in_flight()) wait_for_copies(addresses_of(each.array));
+    if (any_in_flight() && !each.array.in_file()) wait_for_copies(addresses_of(each.array));
   }
   const hostlink::stream idle({.device = stream.device});
   run(filling(host_->data(), within_host.parts()), idle);

@@ -19,13 +19,17 @@ struct device_share {
 };
 
 /// Copies of the arrays of some files, laid out as the files have them so that they can be written
-/// as they are. One snapshot's memory serves the next.
+/// as they are. Those on the host are raw stored values. One snapshot's memory serves the next.
 class snapshot {
  public:
+  /// Stored values never change, so a snapshot need not copy them.
+  enum class of_stored { share, copy };
+
   /// Points the files' parts at the copies. Host arrays are copied now, and the others after the
   /// work now in `stream` and before later work: on its device, as far as `device_budget` and its
   /// free memory allow, and otherwise to the host. New host memory is pinned during the call.
-  snapshot(std::span<file_plan> files, bound_stream stream, std::size_t device_budget);
+  snapshot(std::span<file_plan> files, bound_stream stream, std::size_t device_budget,
+           of_stored stored = of_stored::share);
   snapshot(const snapshot&) = delete;
   snapshot& operator=(const snapshot&) = delete;
   ~snapshot() { release(); }

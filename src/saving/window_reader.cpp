@@ -8,6 +8,7 @@
 
 #include "array/array_file.hpp"
 #include "base/numa.hpp"
+#include "store/stored_values.hpp"
 #include "transfer/submit.hpp"
 
 namespace hostlink::detail {
@@ -56,7 +57,8 @@ stream_ref window_reader::stream_on(int device) {
 
 std::span<const std::byte> window_reader::read(const file_plan& file, std::uint64_t begin,
                                                std::uint64_t end, bool aligned) {
-  const std::vector<file_part> parts = file.between(begin, end);
+  std::vector<file_part> parts = file.between(begin, end);
+  for (file_part& each : parts) each.array = unwrapped(each.array);
   const std::byte* there = verbatim(parts, begin, end);
   if (there != nullptr && (!aligned || address_of(there) % array_file::block_bytes == 0)) {
     return {there, end - begin};

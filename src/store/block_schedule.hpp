@@ -12,7 +12,7 @@
 #include "codec/format.hpp"
 #include "memory/workspace.hpp"
 #include "staging/stream_enqueuer.hpp"
-#include "store/contents.hpp"
+#include "store/held_array.hpp"
 
 namespace hostlink::detail {
 
@@ -28,11 +28,14 @@ class block_schedule {
     std::size_t end = 0;
   };
 
-  /// `held` is the side of a copy that the stash is on.
+  /// `held` is the side of a copy that the store is on.
   explicit block_schedule(side held) : held_(held) {}
 
-  /// An array that has yet to be measured has no `block_bytes`.
-  void add(const array_ref& on_device, endpoint where, const held_array& held);
+  /// Adds the blocks of `held` that have the elements of `part`, which lie with no gaps from
+  /// `first_element` on. Only unpacking takes less than a whole array. An array that has yet to be
+  /// measured has no `block_bytes`.
+  void add(const array_ref& on_device, endpoint where, const held_array& held,
+           const array_ref& part, std::size_t first_element);
 
   [[nodiscard]] std::size_t blocks() const { return blocks_.size(); }
   [[nodiscard]] std::span<const round> rounds() const { return rounds_; }
@@ -50,13 +53,19 @@ class block_schedule {
     std::byte* elements;
     endpoint where;
     std::uint32_t element_bytes;
-    /// Null if the kernels can use the elements where they are.
+    /// Null if the kernels can use all of the elements where they are.
     std::shared_ptr<const strided_layout> layout;
   };
   struct scheduled_block {
     std::size_t array;
+    /// Of the block's `count` elements, the device array has `wanted` that follow `skipped`, as
+    /// its elements from `first_element` on.
     std::size_t first_element;
+    std::uint32_t skipped;
+    std::uint32_t wanted;
     std::uint32_t count;
+    /// Whether its elements pass through the workspace.
+    bool indirect;
     std::uint32_t bytes;
     std::size_t offset;
   };

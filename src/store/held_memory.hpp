@@ -10,7 +10,7 @@
 
 namespace hostlink::detail {
 
-/// A stash's or a snapshot's host memory, in one block that goes back to the system with it. It may
+/// The host memory of stored values, in one block that goes back to the system with it. It may
 /// be destroyed during a copy.
 class held_memory {
  public:

@@ -12,6 +12,8 @@
 #include "driver/device_wait.hpp"
 #include "store/codec_work.hpp"
 #include "store/staging_speed.hpp"
+#include "store/stored_values.hpp"
+#include "store/streams.hpp"
 #include "transfer/submit.hpp"
 
 namespace hostlink::detail {
@@ -44,7 +46,7 @@ bool suits_codec(const array_ref& source) {
          source.byte_order() == std::endian::native && source.size() >= codec::tile_elements;
 }
 
-/// One call that makes a stash.
+/// One call of `hold_arrays`.
 class holder {
  public:
   holder(std::span<const array_ref> sources, const stash_options& options)
@@ -63,27 +65,31 @@ class holder {
     }
   }
 
-  std::shared_ptr<const stash_contents> run() {
+  std::vector<array_ref> run() {
     if (!to_pack_.empty()) measure_if_there_is_room();
     const std::size_t packed_from = lay_out();
     const bool pinned = options_.memory == stash_memory::pinned;
-    const auto contents = std::make_shared<stash_contents>(total_bytes_, stream_.device, pinned);
-    for (const array_ref& each : sources_) contents->nbytes += each.size_bytes();
-    download(contents->memory, packed_from);
+    const auto memory = std::make_shared<held_memory>(total_bytes_, stream_.device, pinned);
+    download(*memory, packed_from);
     lease_.reset();
     if (pinned) {
-      contents->memory.pin();
-    } else if (pinning_pays(contents->memory)) {
-      contents->memory.pin_if_allowed();
+      memory->pin();
+    } else if (pinning_pays(*memory)) {
+      memory->pin_if_allowed();
     }
-    contents->arrays = std::move(held_);
-    return contents;
+    std::vector<array_ref> stored;
+    stored.reserve(held_.size());
+    for (held_array& each : held_)
+      stored.push_back(stored_values::in_memory(std::move(each), memory));
+    return stored;
   }
 
  private:
   [[nodiscard]] std::shared_ptr<block_schedule> schedule() const {
     auto made = std::make_shared<block_schedule>(side::dst);
-    for (const std::size_t index : to_pack_) made->add(sources_[index], ends_[index], held_[index]);
+    for (const std::size_t index : to_pack_) {
+      made->add(sources_[index], ends_[index], held_[index], held_[index].form, 0);
+    }
     return made;
   }
 
@@ -173,8 +179,8 @@ class holder {
     std::vector<array_ref> src;
     for (std::size_t index = 0; index < held_.size(); ++index) {
       if (held_[index].packed()) continue;
-      dst.push_back(held_[index].at(memory.data() + held_[index].offset));
-      src.push_back(sources_[index]);
+      dst.push_back(laid_at(memory.data() + held_[index].offset, held_[index].form));
+      src.push_back(unwrapped(sources_[index]));
     }
     batch raw = make_batch(dst, src);
     segment_list all = raw.segments;
@@ -231,8 +237,8 @@ class holder {
 
 }  // namespace
 
-std::shared_ptr<const stash_contents> hold_arrays(std::span<const array_ref> arrays,
-                                                  const stash_options& options) {
+std::vector<array_ref> hold_arrays(std::span<const array_ref> arrays,
+                                   const stash_options& options) {
   return holder(arrays, options).run();
 }
 

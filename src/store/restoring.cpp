@@ -1,79 +1,86 @@
 #include "store/restoring.hpp"
 
-#include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "array/overlap.hpp"
-#include "base/parallel.hpp"
 #include "base/refuse.hpp"
 #include "base/settings.hpp"
 #include "base/text.hpp"
-#include "codec/host_codec.hpp"
-#include "memory/host_pages.hpp"
 #include "store/codec_work.hpp"
+#include "store/stored_values.hpp"
+#include "store/streams.hpp"
 #include "transfer/submit.hpp"
 
 namespace hostlink::detail {
+namespace {
 
-restoring::restoring(std::shared_ptr<const stash_contents> contents,
-                     std::span<const std::size_t> indices, std::span<const array_ref> into,
+/// Whether `src` is a run of packed elements that unpacking alone turns into those of `dst`.
+bool is_packed_run(const array_ref& src, const array_ref& dst) {
+  const stored_values* values = stored_values::under(src);
+  if (values == nullptr || !values->held().packed()) return false;
+  const dtype type = values->held().form.type();
+  return src.type() == type && dst.type() == type && src.byte_order() == std::endian::native &&
+         array_file::offset_of(src.data()) % size_of(type) == 0 &&
+         hull_of(src).data() == src.data() && hull_of(src).size() == src.size_bytes() &&
+         !may_overlap_itself(src);
+}
+
+}  // namespace
+
+void restoring::pairs::add(const array_ref& to, const array_ref& from) {
+  dst.push_back(to);
+  src.push_back(from);
+}
+
+void restoring::pairs::copy_now(bound_stream stream) const {
+  if (!dst.empty()) detail::run(make_batch(dst, src, {.convert = true}), stream.ref());
+}
+
+restoring::restoring(std::span<const array_ref> into, std::span<const array_ref> sources,
                      stream_ref stream)
-    : contents_(std::move(contents)), schedule_(std::make_shared<block_schedule>(side::src)) {
+    : sources_(sources.begin(), sources.end()) {
   const std::vector<endpoint> ends = ends_of(into, "destination");
   const bound_stream order = stream_near(ends, stream);
   device_ = order.device;
-  std::vector<array_ref> dst;
-  std::vector<array_ref> src;
-  segment_list packed_bytes;
+  pairs in_memory;
   for (std::size_t at = 0; at < into.size(); ++at) {
-    const held_array& held = contents_->arrays[indices[at]];
-    std::byte* bytes = contents_->memory.data() + held.offset;
-    if (!held.packed()) {
-      dst.push_back(into[at]);
-      src.push_back(held.at(bytes));
+    if (into[at].size() == 0) continue;
+    if (kernels_reach(ends[at], order) && is_packed_run(sources[at], into[at])) {
+      add_packed(into[at], ends[at], sources[at]);
       continue;
     }
-    if (!packed_.emplace_back(&held, into[at], kernels_reach(ends[at], order)).by_kernel) continue;
-    schedule_->add(into[at], ends[at], held);
-    if (packed_bytes.empty() || packed_bytes.back().src + packed_bytes.back().bytes != bytes) {
-      packed_bytes.push_back(
-          {.src = bytes, .to = {memory_kind::device, device_}, .from = contents_->memory.end()});
-    }
-    packed_bytes.back().bytes += held.bytes;
+    const array_ref src = unwrapped(sources[at]);
+    (src.in_file() ? by_workers_ : in_memory).add(into[at], src);
   }
-  batch raw = make_batch(dst, src);
+  batch raw = make_batch(in_memory.dst, in_memory.src, {.convert = true});
   plan_context context = survey(raw.segments, order, caller::goes_on);
   context.captured = false;  // A run refuses a stream that is capturing then.
   raw_ = plan_transfer(std::move(raw), context);
-  if (packed_bytes.empty()) return;
-  unpacked_ = leg_for_device_work(std::move(packed_bytes), context);
-  raw_.held.touched.push_back(
-      address_range::of(contents_->memory.data(), contents_->memory.size()));
-  for (const packed_pair& each : packed_) raw_.held.touched.push_back(addresses_of(each.dst));
+  for (auto& [kind, each] : packed_) {
+    for (const segment& run : each.bytes) {
+      raw_.held.touched.push_back(address_range::of(run.src, run.bytes));
+    }
+    each.steps = leg_for_device_work(std::move(each.bytes), context);
+  }
+  for (const array_ref& each : by_kernel_.dst) raw_.held.touched.push_back(addresses_of(each));
 }
 
-void restoring::unpack_on_host(const packed_pair& pair, bound_stream stream) const {
-  const held_array& held = *pair.held;
-  const auto elements = std::make_shared<host_pages>(held.form.size_bytes(), no_node);
-  const auto element_bytes = static_cast<std::uint32_t>(size_of(held.form.type()));
-  std::vector<codec::block> blocks;
-  std::byte* packed = contents_->memory.data() + held.offset;
-  for (const std::uint32_t bytes : held.block_bytes) {
-    const std::size_t first = blocks.size() * codec::block_elements;
-    const std::size_t count =
-        std::min<std::size_t>(codec::block_elements, held.form.size() - first);
-    blocks.push_back({elements->data() + (first * element_bytes), packed,
-                      static_cast<std::uint32_t>(count), element_bytes, bytes});
-    packed += bytes;
+void restoring::add_packed(const array_ref& dst, endpoint where, const array_ref& src) {
+  const stored_values& values = *stored_values::under(src);
+  const std::size_t first = array_file::offset_of(src.data()) / size_of(src.type());
+  const std::size_t last_block = (first + src.size() - 1) / codec::block_elements;
+  const std::byte* begin = values.block(first / codec::block_elements);
+  const std::byte* end = values.block(last_block) + values.held().block_bytes[last_block];
+  const endpoint from = values.memory()->end();
+  packed_leg& own = packed_[from.kind];
+  own.schedule->add(dst, where, values.held(), src, first);
+  segment_list& bytes = own.bytes;
+  if (bytes.empty() || bytes.back().from != from ||
+      bytes.back().src + bytes.back().bytes != begin) {
+    bytes.push_back({.src = begin, .to = {memory_kind::device, device_}, .from = from});
   }
-  for_each_in_parallel(blocks.size(), [&](std::size_t index) {
-    codec::run_on_host(codec::pass::unpack, blocks[index], nullptr);
-  });
-  const array_ref src = held.at(elements->data());
-  batch work = make_batch({&pair.dst, 1}, {&src, 1});
-  work.held.owners.push_back(elements);
-  detail::run(std::move(work), stream.ref());
+  bytes.back().bytes += static_cast<std::size_t>(end - begin);
+  by_kernel_.add(dst, src);
 }
 
 transfer restoring::run(stream_ref stream, caller who) const {
@@ -83,23 +90,25 @@ transfer restoring::run(stream_ref stream, caller who) const {
                 order.device));
   }
   refuse_capture(order);
+  by_workers_.copy_now(order);
   transfer_plan plan = raw_;
   std::optional<workspace_lease> lease;
   std::shared_ptr<workspace> space;
   bool kernels = settings::get().kernels();
-  if (unpacked_ && kernels) {
+  if (!packed_.empty() && kernels) {
     if (driver::get().may_launch(order.device)) {
       space = lease.emplace(order, workspace_use::restoring).get();
     }
     kernels = space != nullptr;
   }
   plan.context.policy.kernels = plan.context.policy.kernels && kernels;
-  if (unpacked_ && space) {
-    plan.legs.emplace_back(*unpacked_).work.device = unpacking_work(schedule_, space);
+  if (space) {
+    for (const auto& [kind, each] : packed_) {
+      plan.legs.emplace_back(each.steps).work.device = unpacking_work(each.schedule, space);
+    }
     plan.held.owners.push_back(space);
-  }
-  for (const packed_pair& each : packed_) {
-    if (!space || !each.by_kernel) unpack_on_host(each, order);
+  } else {
+    by_kernel_.copy_now(order);
   }
   return plan.legs.empty() ? transfer() : submit(plan, order, {who});
 }

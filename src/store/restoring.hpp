@@ -3,44 +3,53 @@
 #include <hostlink/stream.hpp>
 #include <hostlink/transfer.hpp>
 
-#include <cstddef>
+#include <map>
 #include <memory>
-#include <optional>
 #include <span>
 #include <vector>
 
 #include "plan/plan.hpp"
 #include "store/block_schedule.hpp"
-#include "store/contents.hpp"
 #include "transfer/survey.hpp"
 
 namespace hostlink::detail {
 
-/// The steps that restore some of a stash's arrays into given ones. Thread-safe.
+/// The steps that copy stored values, or any parts of them, into given arrays. It keeps the values
+/// alive and unchanged. Thread-safe.
+///
+/// A packed part with no gaps crosses the link packed, if a kernel can reach its destination. The
+/// workers unpack any other, and the run then blocks, as it does for values in a file.
 class restoring {
  public:
-  /// The destinations have been checked against the arrays at `indices`.
-  restoring(std::shared_ptr<const stash_contents> contents, std::span<const std::size_t> indices,
-            std::span<const array_ref> into, stream_ref stream);
+  /// Each destination has been checked against its source. Types that differ are converted.
+  restoring(std::span<const array_ref> into, std::span<const array_ref> sources, stream_ref stream);
 
   transfer run(stream_ref stream, caller who) const;
 
  private:
-  struct packed_pair {
-    const held_array* held;
-    array_ref dst;
-    bool by_kernel;
+  struct pairs {
+    std::vector<array_ref> dst;
+    std::vector<array_ref> src;
+
+    void add(const array_ref& to, const array_ref& from);
+    void copy_now(bound_stream stream) const;
+  };
+  /// The packed bytes that lie in one kind of memory.
+  struct packed_leg {
+    std::shared_ptr<block_schedule> schedule = std::make_shared<block_schedule>(side::src);
+    segment_list bytes;
+    /// Each run gives it the work of the workspace that the run has.
+    leg steps;
   };
 
-  void unpack_on_host(const packed_pair& pair, bound_stream stream) const;
+  void add_packed(const array_ref& dst, endpoint where, const array_ref& src);
 
-  std::shared_ptr<const stash_contents> contents_;
+  std::vector<array_ref> sources_;
   int device_ = 0;
-  std::vector<packed_pair> packed_;
-  std::shared_ptr<block_schedule> schedule_;
+  pairs by_kernel_;
+  pairs by_workers_;
+  std::map<memory_kind, packed_leg> packed_;
   transfer_plan raw_;
-  /// For the arrays of `schedule_`. Each run gives it the work of the workspace that it has.
-  std::optional<leg> unpacked_;
 };
 
 }  // namespace hostlink::detail

@@ -48,8 +48,8 @@ buffer_map::placements buffer_map::add(const std::shared_ptr<placement>& added) 
   return replaced;
 }
 
-void buffer_map::disown(const placement& failed) {
-  if (find(failed.group).get() == &failed) by_group_.erase(failed.group);
+void buffer_map::disown(const placement& useless) {
+  if (find(useless.group).get() == &useless) by_group_.erase(useless.group);
 }
 
 }  // namespace hostlink::detail

@@ -29,7 +29,7 @@ class buffer_map {
   /// Returns the placements that it replaces.
   placements add(const std::shared_ptr<placement>& added);
   /// `find` no longer gives it, and it keeps its room until that is given to another.
-  void disown(const placement& failed);
+  void disown(const placement& useless);
 
  private:
   std::size_t bytes_;

@@ -3,6 +3,7 @@
 #include <hostlink/streamer.hpp>
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <vector>
 
@@ -19,6 +20,8 @@ class group_source {
   [[nodiscard]] bool in_file() const;
   /// Whether some array is in memory that the group does not keep alive.
   [[nodiscard]] bool borrows() const;
+  /// Rises whenever one of the arrays is overwritten.
+  [[nodiscard]] std::uint64_t version() const;
 
   [[nodiscard]] std::vector<array_ref> arrays_at(std::byte* room) const;
   /// Enqueues the copies into `room`. Blocks until any read of a file has succeeded.

@@ -31,6 +31,8 @@ struct placement {
   std::size_t group = 0;
   std::size_t offset = 0;
   std::size_t bytes = 0;
+  /// The group's `version` before it was sent.
+  std::uint64_t version = 0;
   std::shared_ptr<arrival> sending{};
   std::size_t leases = 0;
   /// Whether it has had a lease since it was sent.

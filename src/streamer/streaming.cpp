@@ -59,6 +59,9 @@ std::vector<std::size_t> streamed_in(std::vector<std::size_t> order, const resid
   return order;
 }
 
+/// No group has this version, so a placement that is given it is sent again.
+constexpr std::uint64_t failed_version = UINT64_MAX;
+
 bool is_leased(const placement& each) { return each.leases > 0; }
 
 /// Nothing may run the caller's code while it has a streamer's lock.
@@ -114,7 +117,8 @@ void streaming::load_residents(const streamer_options& options) {
   for (std::size_t group = 0; group < groups_.size(); ++group) {
     if (!layout_.resident[group]) continue;
     const std::size_t bytes = groups_[group].bytes();
-    residents_[group] = std::make_shared<placement>(placement{group, offset, bytes});
+    residents_[group] =
+        std::make_shared<placement>(placement{group, offset, bytes, groups_[group].version()});
     groups_[group].send(memory_.get() + std::exchange(offset, offset + bytes), sender_.bound());
   }
   if (layout_.resident_bytes > 0) wait_for_stream(sender_.bound());
@@ -160,17 +164,45 @@ std::shared_ptr<placement> streaming::send(std::size_t group,
   const group_source& source = groups_[group];
   const std::optional<std::size_t> offset = buffer_.room_for(source.bytes(), stays);
   if (!offset) return nullptr;
-  const auto added = std::make_shared<placement>(
-      placement{group, *offset, source.bytes(), std::make_shared<arrival>(device_)});
+  const auto added = std::make_shared<placement>(placement{
+      group, *offset, source.bytes(), source.version(), std::make_shared<arrival>(device_)});
   sender::errand next{.source = &source, .room = memory_.get() + *offset, .result = added->sending};
   for (const auto& replaced : buffer_.add(added)) {
     replaced->sending->cancelled = true;
+    next.evicted.emplace_back(memory_.get() + replaced->offset, replaced->bytes);
     for (const auto& each : replaced->last_uses) next.after.uses.push_back(each.second);
     next.after.sendings.push_back(replaced->sending);
   }
   counts_.moved_bytes += source.bytes();
   sender_.send(std::move(next));
   return added;
+}
+
+std::shared_ptr<placement> streaming::find_current(std::size_t group) {
+  std::shared_ptr<placement> found = buffer_.find(group);
+  if (!found || found->version == groups_[group].version()) return found;
+  buffer_.disown(*found);
+  return nullptr;
+}
+
+std::shared_ptr<placement> streaming::resend_resident(const placement& stale) {
+  if (is_leased(stale)) {
+    throw error(errc::out_of_device_memory,
+                text("Group {} is resident and has been overwritten, and a lease still holds its "
+                     "old values. Drop that lease first.",
+                     stale.group));
+  }
+  const group_source& source = groups_[stale.group];
+  const auto fresh =
+      std::make_shared<placement>(placement{stale.group, stale.offset, stale.bytes,
+                                            source.version(), std::make_shared<arrival>(device_)});
+  fresh->used = true;  // Waiting for it is no stall of the stream of groups.
+  sender::errand next{
+      .source = &source, .room = memory_.get() + stale.offset, .result = fresh->sending};
+  for (const auto& each : last_uses_) next.after.uses.push_back(each.second);
+  if (stale.sending) next.after.sendings.push_back(stale.sending);
+  sender_.send(std::move(next));
+  return residents_[fresh->group] = fresh;
 }
 
 void streaming::send_ahead() {
@@ -180,7 +212,7 @@ void streaming::send_ahead() {
            std::ranges::count(sooner, each.group) > 0;
   };
   while (const std::optional<std::size_t> group = forecast_.ahead(sooner.size())) {
-    if (!buffer_.find(*group) && !send(*group, stays)) return;
+    if (!find_current(*group) && !send(*group, stays)) return;
     sooner.push_back(*group);
   }
 }
@@ -189,7 +221,9 @@ std::shared_ptr<placement> streaming::claim(std::size_t group) {
   std::shared_ptr<placement> found = residents_[group];
   if (!found) {
     forecast_.note(group);
-    found = buffer_.find(group);
+    found = find_current(group);
+  } else if (found->version != groups_[group].version()) {
+    found = resend_resident(*found);
   }
   if (!found) {
     ++counts_.late_fetches;
@@ -231,7 +265,7 @@ group_lease streaming::acquire(std::size_t group, stream_ref stream) {
     try {
       held.sending->enqueued.get();
     } catch (...) {
-      buffer_.disown(held);
+      use->held->version = failed_version;
       throw;
     }
     driver::get().wait_event(use->stream, held.sending->arrived.get());

@@ -44,6 +44,9 @@ class streaming : public std::enable_shared_from_this<streaming> {
   std::shared_ptr<placement> claim(std::size_t group);
   std::shared_ptr<placement> send(std::size_t group,
                                   const std::function<bool(const placement&)>& stays);
+  /// The group's room in the buffer, unless that has values which have since been overwritten.
+  std::shared_ptr<placement> find_current(std::size_t group);
+  std::shared_ptr<placement> resend_resident(const placement& stale);
   void send_ahead();
   void note_last_use(placement& held, bound_stream stream);
 

@@ -163,6 +163,18 @@ void use(const Values&...) {}
   std::cout << r;
 }
 
+[[maybe_unused]] void stored_arrays(const stash& held, const array_ref& array) {
+  const std::vector<stored_array> all = store(std::span(&array, 1), stash_options());
+  const stored_array one(held, 0, stash_options());
+  one.read(array, stream_ref());
+  one.read_rows(array, 0, stream_ref());
+  one.overwrite(array, stream_ref());
+  use(stored_array(array, stash_options()), one.form(), one.values(), one.clone(), held.values(0),
+      one.read_async(array, stream_ref()), one.read_rows_async(array, 0, stream_ref()),
+      one.overwrite_async(array, stream_ref()), usage_of(all).held_bytes,
+      usage_of(all).pinned_bytes, streamed_array(one));
+}
+
 [[maybe_unused]] void streamers(const stash& held, const array_ref& array) {
   const array_group group{streamed_array(held, 0), streamed_array(array)};
   const streamer s({group}, {.device_budget = streamed_alignment,
