@@ -4,29 +4,29 @@
 JAX and NumPy arrays, and for batches, tables and modules. `load(path)` reads a model's weights.
 """
 
-from ._array import Array
-from ._byte_range import read_bytes, write_bytes
+from ._arrays.array import Array
+from ._arrays.entry import Entry
+from ._base.error import Error
 from ._checkpoints import load_checkpoint, open_checkpoint, save_checkpoint, save_checkpoint_async
-from ._copy import copy, copy_async
 from ._core import PipelineReport
 from ._core import version as _version
-from ._device_view import DeviceView, device_view
-from ._entry import Entry
-from ._error import Error
-from ._file import File, open
-from ._load import load, load_array
-from ._managed import advise, managed_empty, prefetch_to, prefetch_to_async, remove_advice
-from ._memory import Pin, configure, kind_of, pin, pinned_empty, pool_stats, trim
-from ._move import to_device, to_host
-from ._pipeline import Chunk, pipeline
-from ._prefetch import Prefetcher, prefetch
-from ._rows import copy_rows, copy_rows_async, gather
-from ._save import save, save_array, save_async
-from ._saving import Saving
-from ._shared import SharedHandle, share, shared_empty
-from ._stash import Stash, stash
-from ._traits import DeviceTraits, device_count, emulated, traits_of
-from ._transfer import Transfer
+from ._files.byte_range import read_bytes, write_bytes
+from ._files.file import File, open
+from ._files.load import load, load_array
+from ._files.save import save, save_array, save_async
+from ._files.saving import Saving
+from ._memory.device_view import DeviceView, device_view
+from ._memory.managed import advise, managed_empty, prefetch_to, prefetch_to_async, remove_advice
+from ._memory.pools import Pin, configure, kind_of, pin, pinned_empty, pool_stats, trim
+from ._memory.shared import SharedHandle, share, shared_empty
+from ._memory.traits import DeviceTraits, device_count, emulated, traits_of
+from ._stash.stash import Stash, stash
+from ._transfer.copy import copy, copy_async
+from ._transfer.move import to_device, to_host
+from ._transfer.pipeline import Chunk, pipeline
+from ._transfer.prefetch import Prefetcher, prefetch
+from ._transfer.rows import copy_rows, copy_rows_async, gather
+from ._transfer.transfer import Transfer
 
 __version__: str = _version
 

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, final
 import numpy as np
 from numpy.typing import NDArray
 
-from ._results import Results
+from ._files.results import Results
 
 version: str
 dtypes: list[tuple[str, int]]

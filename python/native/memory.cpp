@@ -99,7 +99,7 @@ bool captures_no_graph() {
   with_gil([&] {
     const nb::error_scope kept_exception;
     try {
-      const nb::object ask = nb::module_::import_("hostlink._frameworks").attr("capturing");
+      const nb::object ask = nb::module_::import_("hostlink._arrays.registry").attr("capturing");
       answer = !nb::cast<bool>(call_python(ask, nb::tuple()));
     } catch (const nb::python_error&) {
       answer = false;  // As while the interpreter shuts down.

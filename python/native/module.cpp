@@ -49,7 +49,7 @@ nb::object exception_for(const error& failure) {
                                        decoded_path(of_file.path()));
     }
     default:
-      return nb::module_::import_("hostlink._error")
+      return nb::module_::import_("hostlink._base.error")
           .attr("Error")(message, name_of(failure.code()), failure.cuda_status());
   }
 }

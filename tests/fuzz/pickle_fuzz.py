@@ -7,11 +7,11 @@ import warnings
 import atheris
 from pickle_support import grows_a_storage
 
-from hostlink.torch import _pickle_outline
+from hostlink.torch._loading import pickle_outline
 
 
 def check(pickled):
-    if _pickle_outline.outline_of(pickled).is_plain:
+    if pickle_outline.outline_of(pickled).is_plain:
         assert not grows_a_storage(pickled)
 
 
@@ -25,6 +25,6 @@ def instrument(*owners):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    instrument(_pickle_outline, _pickle_outline._Outliner, pickle._Unpickler)
+    instrument(_pickle_outline, pickle_outline._Outliner, pickle._Unpickler)
     atheris.Setup(sys.argv, check)
     atheris.Fuzz()

@@ -6,11 +6,11 @@ from collections import Counter, OrderedDict
 import numpy as np
 
 import hostlink
-from hostlink import _frameworks
+from hostlink._arrays import registry
 
 
 def is_array(value):
-    return _frameworks.of_own_class(value) is not None
+    return registry.of_own_class(value) is not None
 
 
 def bits_of(array):
@@ -36,7 +36,7 @@ def described(value, seen=None):
     if not isinstance(value, tuple):
         seen[id(value)] = len(seen)
     if is_array(value):
-        place = _frameworks.of(value).device_of(value) if 0 not in value.shape else None
+        place = registry.of(value).device_of(value) if 0 not in value.shape else None
         tracks = getattr(value, "requires_grad", None)
         return type(value), place, value.dtype, tuple(value.shape), tracks, bits_of(value)
     if isinstance(value, dict):

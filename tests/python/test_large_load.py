@@ -13,7 +13,7 @@ from support import EMULATED, new_stream, occupy, random_array, trim_when_idle
 
 import hostlink
 from hostlink import _core
-from hostlink._frameworks.builtin import Own
+from hostlink._arrays.builtin import Own
 
 
 @pytest.fixture(scope="module")

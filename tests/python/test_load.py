@@ -172,7 +172,7 @@ def test_a_mismatch_gets_the_remedy_that_applies(path, arrays):
 
 def test_a_load_past_pytorchs_memory_fraction_names_that(tmp_path, monkeypatch):
     torch = pytest.importorskip("torch")
-    from hostlink._frameworks import torch as glue
+    from hostlink._arrays import torch as glue
 
     np.lib.format.open_memmap(
         tmp_path / "a.npy", "w+", np.uint8, (1 << 40 if EMULATED else 4 << 30,)

@@ -16,7 +16,7 @@ from support import native_bytes, random_array
 from test_formats import NPY_TYPES, arrays
 
 import hostlink
-from hostlink._frameworks.builtin import Own
+from hostlink._arrays.builtin import Own
 
 SAVERS = [np.savez, np.savez_compressed]
 

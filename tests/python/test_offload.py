@@ -11,7 +11,7 @@ from support import is_on_device, needs_gpu, new_stream, occupy, run_python
 
 import hostlink
 from hostlink import _core
-from hostlink._frameworks.torch import FRAMEWORK
+from hostlink._arrays.torch import FRAMEWORK
 from hostlink.torch import _unloading, offload, park
 
 nn = torch.nn

@@ -15,7 +15,7 @@ nn = torch.nn
 
 from test_tensor_kinds import Quantized  # noqa: E402
 
-from hostlink._frameworks.torch import FRAMEWORK  # noqa: E402
+from hostlink._arrays.torch import FRAMEWORK  # noqa: E402
 from hostlink.torch import _guards, _storages, park  # noqa: E402
 
 

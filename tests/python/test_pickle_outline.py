@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 torch = pytest.importorskip("torch")
 from pickle_support import Unpickler, grows_a_storage, pickle_of  # noqa: E402
 
-from hostlink.torch._pickle_outline import outline_of  # noqa: E402
+from hostlink.torch._loading.pickle_outline import outline_of  # noqa: E402
 
 
 def test_the_locations_are_found_past_objects_of_any_class():

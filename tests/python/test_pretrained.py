@@ -8,7 +8,7 @@ from pretrained_support import DEVICE, assert_same, both, check, torch
 from support import EMULATED, aligned, is_on_device
 
 import hostlink
-from hostlink._frameworks.torch import FRAMEWORK
+from hostlink._arrays.torch import FRAMEWORK
 from hostlink.torch import from_pretrained
 
 transformers = pytest.importorskip("transformers")
@@ -115,7 +115,7 @@ def test_a_pickle_whose_tensors_are_views_of_one(tmp_path, monkeypatch):
     )
     views = {name: part.view_as(state[name]) for name, part in zip(state, parts, strict=True)}
     torch.save(views, tmp_path / "pytorch_model.bin")
-    monkeypatch.setattr(hostlink.torch._pretrained, "_finish_moving", lambda *_: None)
+    monkeypatch.setattr(hostlink.torch._loading.pretrained, "_finish_moving", lambda *_: None)
     loaded = from_pretrained(AutoModelForCausalLM, tmp_path).state_dict()
     assert all(
         is_on_device(loaded[name]) and loaded[name].cpu().equal(state[name]) for name in state
@@ -215,7 +215,7 @@ def test_a_release_with_another_loader_is_left_to_it(folder, reads, monkeypatch,
     else:
         hooks = {(modeling_utils, "since_renamed"): None}
         monkeypatch.setattr(
-            hostlink.torch._pretrained.in_transformers, "hooks_for", lambda _: hooks
+            hostlink.torch._loading.pretrained.in_transformers, "hooks_for", lambda _: hooks
         )
     with pytest.warns(UserWarning, match="does not know the loader of transformers"):
         model = from_pretrained(AutoModel, folder)

@@ -175,7 +175,7 @@ def test_a_dropped_batch_is_not_overwritten_under_the_kernel_that_reads_it():
 @needs_gpu
 def test_dropping_a_large_array_leaves_a_capture_valid_and_gives_the_memory_back():
     def large():
-        return hostlink.Array._empty((2 << 30,), hostlink._dtypes.named("uint8"), 0)
+        return hostlink.Array._empty((2 << 30,), hostlink._base.dtypes.named("uint8"), 0)
 
     values, graph, held = torch.zeros(4, device="cuda"), torch.cuda.CUDAGraph(), [large(), large()]
     with torch.cuda.graph(graph):

@@ -184,7 +184,7 @@ def test_only_plain_tensors_are_unpickled_while_they_arrive(tmp_path, unpickling
 
 def test_a_file_that_is_cut_beside_its_unpickling_gives_no_result(tmp_path, monkeypatch):
     torch.save(torch.ones(1 << 20), tmp_path / "a")
-    read_storages = hostlink.torch._pickles._Records.read_storages
+    read_storages = hostlink.torch._loading.pickles._Records.read_storages
 
     def cutting(records, *rest):
         pickled = records.get_record("data.pkl")
@@ -193,7 +193,7 @@ def test_a_file_that_is_cut_beside_its_unpickling_gives_no_result(tmp_path, monk
         os.truncate(tmp_path / "a", 1 << 20)
         read_storages(records, *rest)
 
-    monkeypatch.setattr(hostlink.torch._pickles._Records, "read_storages", cutting)
+    monkeypatch.setattr(hostlink.torch._loading.pickles._Records, "read_storages", cutting)
     with pytest.raises(ValueError, match="shrank"):
         hostlink.torch.load(tmp_path / "a", map_location="cuda")
 

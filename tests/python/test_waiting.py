@@ -96,7 +96,7 @@ def test_ctrl_c_ends_a_call_on_a_busy_stream_at_once(path, call, parked_copy):
         device, index = hostlink.to_device([host, np.arange(3)])
         if "huge" in {call!r}:
             huge = np.zeros(8 << 30, np.uint8)
-            huge_on_device = hostlink.Array._empty(huge.shape, hostlink._dtypes.named("uint8"), 0)
+            huge_on_device = hostlink.Array._empty(huge.shape, hostlink._base.dtypes.named("uint8"), 0)
         else:
             {call}  # First use may load a kernel, which waits for the device.
         before = open(path, "rb").read()
@@ -124,7 +124,7 @@ def test_freeing_device_memory_does_not_wait_for_another_stream(action):
     def run_pipeline():
         hostlink.pipeline(lambda *_: None, np.ones(1000), np.ones(1000))
 
-    held = [hostlink.Array._empty(((1 << 30) + 1,), hostlink._dtypes.named("uint8"), 0)]
+    held = [hostlink.Array._empty(((1 << 30) + 1,), hostlink._base.dtypes.named("uint8"), 0)]
     run_pipeline()
     other = new_stream()
     hostlink.copy_async(np.zeros(1), np.ones(1), stream=other).wait()

@@ -5,10 +5,10 @@ import os
 from typing import Any
 
 from .. import _core
-from .._entry import Entry
-from .._file import Path, Progress, checked_progress
-from .._saving import Saving, parse_shard_size, parse_size
-from .._streams import Order
+from .._arrays.entry import Entry
+from .._arrays.streams import Order
+from .._files.file import Path, Progress, checked_progress
+from .._files.saving import Saving, parse_shard_size, parse_size
 from .decoding import Decoder
 from .encoding import Encoder
 from .loaded_arrays import LoadedArrays

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _frameworks
-from .._frameworks.base import Framework
-from .._messages import Step, TreePath, name_path
+from .._arrays import registry
+from .._arrays.framework import Framework
+from .._base.messages import Step, TreePath, name_path
 
 MAX_DEPTH = 30
 """A container takes at most two of the 64 levels that JSON may have."""
@@ -88,7 +88,7 @@ class Encoder:
             return known
         if kind is list or kind is tuple or kind in _TAGS:
             return self._container(value, path, depth)
-        framework = _frameworks.of_known_type(kind) or _frameworks.of_own_class(value)
+        framework = registry.of_known_type(kind) or registry.of_own_class(value)
         if framework is None and isinstance(value, np.generic) and value.dtype.kind in "biufc":
             return {"$scalar": f"{value.dtype.str} {value.tobytes().hex()}"}
         if framework is None or not framework.comes_back_as(value):

@@ -4,15 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .. import _core, _dtypes, _frameworks
-from .._file import Progress
-from .._frameworks.base import Framework
-from .._frameworks.builtin import NUMPY, OWN
-from .._messages import TreePath, naming, path_text
-from .._operands import Operands
-from .._order import choose_order
-from .._stashed_tree import elements_of
-from .._streams import HOST, Order, names_host, parse_device
+from .. import _core
+from .._arrays import registry
+from .._arrays.builtin import NUMPY, OWN
+from .._arrays.framework import Framework
+from .._arrays.operands import Operands
+from .._arrays.order import choose_order
+from .._arrays.streams import HOST, Order, names_host, parse_device
+from .._base import dtypes
+from .._base.messages import TreePath, naming, path_text
+from .._files.file import Progress
+from .._stash.stashed_tree import elements_of
 from .records import ArrayRecord
 
 _Groups = list[list[ArrayRecord]]
@@ -26,7 +28,7 @@ def _lined_up(
         return
     is_container = isinstance(into, Mapping | list | tuple)
     with naming(path):
-        is_array = not is_container and _frameworks.of_leaf(into) is not None
+        is_array = not is_container and registry.of_leaf(into) is not None
         if isinstance(saved, ArrayRecord) and not is_array:
             raise TypeError(f"The checkpoint has an array here, not a {type(into).__name__}.")
         if is_array and not isinstance(saved, ArrayRecord):
@@ -47,7 +49,7 @@ def _lined_up(
 
 def _check_form(view: _core.View, entry: _core.View) -> None:
     if view.dtype != entry.dtype:
-        found, wanted = _dtypes.NAMES[entry.dtype], _dtypes.NAMES[view.dtype]
+        found, wanted = dtypes.NAMES[entry.dtype], dtypes.NAMES[view.dtype]
         raise TypeError(f"The checkpoint has {found}, and the array is {wanted}.")
     if view.shape != entry.shape:
         raise ValueError(f"The checkpoint has shape {entry.shape}, and the array {view.shape}.")
@@ -164,7 +166,7 @@ class LoadedArrays:
         groups = defaultdict(list)
         for array, record, path in _lined_up(into, saved, None, set()):
             with naming(path):
-                device = _frameworks.of(array).device_of(array)
+                device = registry.of(array).device_of(array)
             groups[device if self._stream is None else None].append((array, record, path))
             self._arrays.setdefault(record, array)
         return [_Filling(members, self._stream) for members in groups.values()]
@@ -176,7 +178,7 @@ class LoadedArrays:
                 groups[record.framework, record.device][record.tensor].append(record)
         makings = []
         for (name, saved), by_tensor in groups.items():
-            own = {"numpy": NUMPY, "hostlink": OWN}.get(name) or _frameworks.named(name)
+            own = {"numpy": NUMPY, "hostlink": OWN}.get(name) or registry.named(name)
             on_host = HOST in (saved, self._device)
             order = choose_order(stream=self._stream) if on_host else self._order_for(own, saved)
             makings.append(_Making(own, order, on_host, list(by_tensor.values())))

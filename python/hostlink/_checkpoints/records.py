@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from .. import _core, _dtypes
+from .. import _core
+from .._base import dtypes
 
 FRAMEWORKS = ("numpy", "hostlink", "torch", "cupy", "jax")
 PAIRS = {"complex128": "float64", "complex32": "float16"}
@@ -38,11 +39,11 @@ def record_of(saved: dict[str, Any], entries: dict[str, _core.View]) -> ArrayRec
     if framework not in FRAMEWORKS or type(device) is not int or device < -1:
         raise ValueError("an array has an unknown framework or device")
     if offset is not None:
-        layout = _dtypes.named(saved["dtype"]), saved["shape"], saved["strides"]
+        layout = dtypes.named(saved["dtype"]), saved["shape"], saved["strides"]
         entry = _core.entry_within(whole, offset, *layout)
     elif "dtype" in saved:
-        if (PAIRS[saved["dtype"]], 2) != (_dtypes.NAMES[whole.dtype], whole.shape[-1]):
+        if (PAIRS[saved["dtype"]], 2) != (dtypes.NAMES[whole.dtype], whole.shape[-1]):
             raise ValueError("a complex array has no pairs")
-        entry = _core.entry_within(whole, 0, _dtypes.named(saved["dtype"]), whole.shape[:-1], ())
+        entry = _core.entry_within(whole, 0, dtypes.named(saved["dtype"]), whole.shape[:-1], ())
     traits = dict(saved.get("traits", {}))
     return ArrayRecord(saved["tensor"], whole, entry, offset, framework, device, traits)

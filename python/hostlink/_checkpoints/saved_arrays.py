@@ -2,21 +2,22 @@
 
 from typing import Any
 
-from .. import _core, _dtypes
-from .._frameworks.base import Framework
-from .._frameworks.builtin import NUMPY
-from .._messages import TreePath, name_path
-from .._order import choose_order
-from .._stashed_tree import elements_of
-from .._streams import Order
+from .. import _core
+from .._arrays.builtin import NUMPY
+from .._arrays.framework import Framework
+from .._arrays.order import choose_order
+from .._arrays.streams import Order
+from .._base import dtypes
+from .._base.messages import TreePath, name_path
+from .._stash.stashed_tree import elements_of
 from .records import PAIRS
 
 Found = tuple[Any, Framework, TreePath]
 Record = dict[str, Any]
 _LONGEST_NAME = 200
-_BYTE = _dtypes.named("uint8")
-_PAIRED = {_dtypes.named(kind): _dtypes.named(part) for kind, part in PAIRS.items()}
-_UNPORTABLE = {_dtypes.named("longdouble"), _dtypes.named("clongdouble")}
+_BYTE = dtypes.named("uint8")
+_PAIRED = {dtypes.named(kind): dtypes.named(part) for kind, part in PAIRS.items()}
+_UNPORTABLE = {dtypes.named("longdouble"), dtypes.named("clongdouble")}
 
 
 class _Tensors(dict[str, _core.View]):
@@ -43,7 +44,7 @@ class _Tensors(dict[str, _core.View]):
         while name in self or name == "__metadata__":
             name = f"{name}#{len(self)}"
         if view.dtype in _PAIRED:
-            record["dtype"], view = _dtypes.NAMES[view.dtype], _as_pairs(view)
+            record["dtype"], view = dtypes.NAMES[view.dtype], _as_pairs(view)
         self[name], record["tensor"] = view, name
 
 
@@ -70,7 +71,7 @@ def _bytes_under(views: list[_core.View], framework: Framework) -> _core.View:
         ends.append(view.address + sum(max(each, 0) for each in reaches) + view.nbytes // view.size)
     begin = min(begins)
     if framework is not NUMPY:  # Their arrays are aligned, and must be again.
-        begin -= begin % max(_dtypes.SIZES[view.dtype] for view in views)
+        begin -= begin % max(dtypes.SIZES[view.dtype] for view in views)
     return _core.view_of_address(views, begin, _BYTE, (max(ends) - begin,), (), False, True)
 
 
@@ -88,7 +89,7 @@ def _holder_of(views: list[_core.View], framework: Framework) -> _core.View:
 
 def _as_pairs(view: _core.View) -> _core.View:
     part = _PAIRED[view.dtype]
-    layout = (*view.shape, 2), (*view.strides, _dtypes.SIZES[part])
+    layout = (*view.shape, 2), (*view.strides, dtypes.SIZES[part])
     return _core.view_of_address(view, view.address, part, *layout, view.swapped, True)
 
 
@@ -119,7 +120,7 @@ def _add_sharers(
         record |= shared
         if not all_tied:
             record |= {"offset": view.address - holder.address, "shape": view.shape}
-            record |= {"dtype": _dtypes.NAMES[view.dtype], "strides": view.strides}
+            record |= {"dtype": dtypes.NAMES[view.dtype], "strides": view.strides}
 
 
 def describe_arrays(

@@ -8,16 +8,16 @@ frees its GPU memory until `resume()`. `offload(model)` runs one that does not f
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ._load_model import load_model
-from ._offload import Offloaded, OffloadReport, offload
+from ._loading.load_model import load_model
+from ._loading.pickles import load
+from ._loading.pretrained import from_pretrained
+from ._offload.offload import Offloaded, OffloadReport, offload
 from ._park import Parked, park
-from ._pickles import load
-from ._pretrained import from_pretrained
 
 if TYPE_CHECKING:
-    from ._reader import CheckpointReader
-    from ._stager import CheckpointStager
-    from ._writer import CheckpointWriter
+    from ._distributed.reader import CheckpointReader
+    from ._distributed.stager import CheckpointStager
+    from ._distributed.writer import CheckpointWriter
 
 __all__ = [
     "CheckpointReader",
@@ -33,7 +33,9 @@ __all__ = [
     "park",
 ]
 
-_DISTRIBUTED = {f"Checkpoint{role}": f"._{role.lower()}" for role in ("Reader", "Stager", "Writer")}
+_DISTRIBUTED = {
+    f"Checkpoint{role}": f"._distributed.{role.lower()}" for role in ("Reader", "Stager", "Writer")
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -6,14 +6,15 @@ from typing import Any
 
 import torch
 
-from .. import _containers, _frameworks
-from .._frameworks.base import Framework
-from .._frameworks.torch import FRAMEWORK
-from .._frameworks.torch_parts import inner_tensors
-from .._messages import Step, TreePath, path_text
-from .._streams import HOST
-from .._tree import Parts, Tree
-from .._tree_move import held_arrays
+from .._arrays import registry
+from .._arrays.framework import Framework
+from .._arrays.streams import HOST
+from .._arrays.torch import FRAMEWORK
+from .._base.messages import Step, TreePath, path_text
+from .._transfer.torch_parts import inner_tensors
+from .._transfer.tree_move import held_arrays
+from .._trees import containers
+from .._trees.tree import Parts, Tree
 
 
 @dataclass
@@ -36,7 +37,7 @@ def _is_on_gpu(array: Any, framework: Framework) -> bool:
 
 def _may_hold_tensors(value: Any) -> bool:
     known = isinstance(value, torch.Tensor | torch.nn.Module | torch.optim.Optimizer)
-    return known or _containers.is_collection(value) or _containers.parts_of(value) is not None
+    return known or containers.is_collection(value) or containers.parts_of(value) is not None
 
 
 def _named(members: dict[str, Any]) -> Parts:
@@ -85,9 +86,9 @@ class Contents:
                 return _named({"optimizer": inner})  # A wrapper, as accelerate makes.
             self.optimizers.append(value)
             return _named({"state": list(value.state.values())})
-        if other := _frameworks.of_own_class(value):
+        if other := registry.of_own_class(value):
             held = iter([(value, other)])
-        elif parts := _containers.parts_of(value):
+        elif parts := containers.parts_of(value):
             return parts
         else:
             held = held_arrays(value)

@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from .._error import Error
-from .._frameworks.torch import FRAMEWORK
+from .._arrays.torch import FRAMEWORK
+from .._base.error import Error
 
 lifted = torch._C.DisableTorchFunctionSubclass
 """A context in which guarded tensors answer as others do."""

@@ -1,10 +1,10 @@
 from typing import Any, NoReturn
 
 from .. import _core
-from .._background import drop_in_background
-from .._frameworks.torch import FRAMEWORK
-from .._messages import path_text, some_of, warn
-from .._stash import parse_memory
+from .._arrays.torch import FRAMEWORK
+from .._base.background import drop_in_background
+from .._base.messages import path_text, some_of, warn
+from .._stash.stash import parse_memory
 from . import _guards, _storages
 from ._contents import Contents, Used
 from ._storages import HostCopy, by_device

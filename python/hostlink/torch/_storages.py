@@ -14,8 +14,8 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from .. import _core
-from .._frameworks.torch import FRAMEWORK, from_torch
-from .._order import usual_order
+from .._arrays.order import usual_order
+from .._arrays.torch import FRAMEWORK, from_torch
 from ._contents import Used
 from ._guards import TensorGuard, is_guarded
 

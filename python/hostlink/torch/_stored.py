@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from .. import _core
-from .._frameworks.torch import to_torch
+from .._arrays.torch import to_torch
 
 NARROW_FLOATS = {torch.float16, torch.bfloat16, torch.float32}
 

@@ -12,9 +12,9 @@ from typing import Any, NoReturn
 
 import torch
 
-from .._error import Error
-from .._frameworks.torch import FRAMEWORK
-from .._move import to_host
+from .._arrays.torch import FRAMEWORK
+from .._base.error import Error
+from .._transfer.move import to_host
 from ._weights import Leases, Weight
 
 aten = torch.ops.aten

@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
-from .. import _core, _dtypes
-from .._frameworks.torch import FRAMEWORK, describe
-from .._order import usual_order
+from .. import _core
+from .._arrays.order import usual_order
+from .._arrays.torch import FRAMEWORK, describe
+from .._base import dtypes
 
 Source = tuple[_core.Stash, int] | _core.View
 """A flat array of a stash, or the entry of a file."""
@@ -24,7 +25,7 @@ def room_for(tensor: Any) -> int:
 
 
 def device_bytes(size: int, device: int) -> Any:
-    form = _core.view_of_address((), 0, _dtypes.named("uint8"), (size,), (), False, True)
+    form = _core.view_of_address((), 0, dtypes.named("uint8"), (size,), (), False, True)
     return FRAMEWORK.new_on_device(form, None, usual_order(FRAMEWORK, device))[0]
 
 

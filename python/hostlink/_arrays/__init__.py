@@ -1,0 +1,1 @@
+"""One array of any framework: how it is described, made and ordered."""

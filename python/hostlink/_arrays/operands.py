@@ -1,0 +1,78 @@
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .. import _core
+from .._base.messages import quoted
+from .._files.file import checked_text
+from . import registry
+from .framework import Framework
+from .order import choose_order
+
+
+def frameworks_by_name(arrays: Mapping[str, Any]) -> list[Framework]:
+    """The framework of each value of a dict. An error names the key."""
+    frameworks = []
+    for name, array in arrays.items():
+        checked_text(name, "A name")
+        try:
+            frameworks.append(registry.of(array))
+            frameworks[-1].device_of(array)
+        except (TypeError, ValueError) as failure:
+            raise type(failure)(f"For {quoted(name)}: {failure}") from None
+    return frameworks
+
+
+class Operands:
+    """Arrays that the caller already has, and the order of a call on them."""
+
+    __slots__ = ("_arrays", "_written", "frameworks", "order")
+
+    def __init__(
+        self,
+        arrays: Sequence[Any],
+        stream: Any,
+        *,
+        frameworks: list[Framework] | None = None,
+        device: int | None = None,
+        target: Framework | None = None,
+    ) -> None:
+        self._arrays = arrays
+        self._written: list[int] = []
+        self.frameworks = frameworks or [registry.of(array) for array in arrays]
+        places = [
+            (each, each.device_of(array))
+            for each, array in zip(self.frameworks, arrays, strict=True)
+        ]
+        self.order = choose_order(target, places, stream, device)
+
+    def track_gradients(self) -> bool:
+        pairs = zip(self.frameworks, self._arrays, strict=True)
+        return any(each.tracks_gradient(array) for each, array in pairs)
+
+    def refuse_gradients(self) -> None:
+        if self.track_gradients():
+            raise ValueError(
+                "A tensor requires grad, and a copy in place carries no gradient. Use to_device or "
+                "to_host, which do, or copy tensor.detach(), or copy under torch.no_grad()."
+            )
+
+    def view(self, index: int) -> _core.View:
+        return self.frameworks[index].view(self._arrays[index], self.order)
+
+    def writable_view(self, index: int) -> _core.View:
+        self._written.append(index)
+        return self.frameworks[index].writable_view(self._arrays[index], self.order)
+
+    def pairs(self, count: int, sources: int) -> tuple[list[_core.View], list[_core.View]]:
+        """The first `count` arrays as destinations, and the next `sources` as sources."""
+        return (
+            [self.writable_view(index) for index in range(count)],
+            [self.view(count + index) for index in range(sources)],
+        )
+
+    def written(self, write: _core.Transfer | None) -> None:
+        """Tells the frameworks that the destinations are written, by `write` if that still runs."""
+        for index in self._written:
+            self.frameworks[index].note_write(self._arrays[index], write)
+        if write is not None:
+            self.order.release(write)

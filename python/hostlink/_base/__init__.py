@@ -1,0 +1,1 @@
+"""Errors, messages, element types and the checks of plain arguments."""

@@ -1,0 +1,1 @@
+"""Opening, loading and saving files of arrays."""

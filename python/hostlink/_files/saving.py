@@ -1,0 +1,77 @@
+"""Saves in the background."""
+
+import functools
+import math
+import operator
+import os
+from typing import Any
+
+from .. import _core
+from .._arrays.streams import Order
+from .._base.messages import shown
+from .._transfer.transfer import Transfer
+
+
+def parse_bytes(size: Any, name: str) -> int:
+    if isinstance(size, str):
+        return _core.parse_size(size, name)
+    if isinstance(size, bool) or not hasattr(size, "__index__"):
+        raise TypeError(f'{name} is {shown(size)}. Give bytes, or text such as "4GiB".')
+    return operator.index(size)
+
+
+def parse_size(size: Any, name: str) -> int:
+    parsed = parse_bytes(size, name)
+    if not 0 <= parsed < 2**63:
+        raise ValueError(f"{name} is {parsed}, which is out of range.")
+    return parsed
+
+
+def parse_shard_size(size: Any) -> int | None:
+    return None if size is None else parse_size(size, "shard_size")
+
+
+@functools.cache
+def _finish_at_exit(process: int) -> None:
+    """A child of multiprocessing may run these finalizers and no other exit handler."""
+    from multiprocessing.util import Finalize
+
+    Finalize(None, _core.finish_saving, exitpriority=0)
+
+
+class Saving:
+    """A save in the background. Dropping it neither blocks nor cancels.
+
+    A failure that none of its methods has raised is raised by the next save, or else printed at
+    exit. A normal exit waits for the save.
+    """
+
+    __module__ = "hostlink"
+    __slots__ = ("_order", "_started")
+
+    def __init__(self, started: _core.Saving | None, order: Order) -> None:
+        assert started is not None
+        self._started, self._order = started, order
+        _finish_at_exit(os.getpid())
+        order.release(started.snapshot)
+
+    @property
+    def snapshot(self) -> Transfer:
+        """The copy of the device arrays. Another stream must follow it before it changes them."""
+        return Transfer(self._order, self._started.snapshot)
+
+    def done(self) -> bool:
+        """Whether the files are on the disk. Does not block. Raises if the save failed."""
+        return self.wait_for(0)
+
+    def wait(self) -> None:
+        """Blocks until the files are on the disk. Ctrl-C ends the wait, but not the save."""
+        self.wait_for(math.inf)
+
+    def wait_for(self, seconds: float) -> bool:
+        """`wait`, for that long at most. Returns whether the files are on the disk."""
+        if not seconds >= 0:
+            raise ValueError(f"seconds is {seconds}, but must be at least 0.")
+        ended = self._started.wait_for(seconds)
+        _core.enter()  # Lets go of the arrays.
+        return ended

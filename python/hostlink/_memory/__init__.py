@@ -1,0 +1,1 @@
+"""Pinned, managed, shared and mapped memory, and the settings."""

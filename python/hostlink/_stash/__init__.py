@@ -1,0 +1,1 @@
+"""Trees of arrays in the store."""

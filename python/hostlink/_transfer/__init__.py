@@ -1,0 +1,1 @@
+"""Copies, rows, moves of whole trees, prefetching and pipelines."""

@@ -1,0 +1,1 @@
+"""Starting models from their files."""

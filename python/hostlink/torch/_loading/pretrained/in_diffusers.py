@@ -1,0 +1,113 @@
+"""Where diffusers reads weights. It maps its files as ever, and is handed tensors on the GPU."""
+
+import importlib
+import inspect
+import json
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils.weak import WeakIdKeyDictionary
+
+from ...._arrays.torch import FRAMEWORK
+from .patches import Function, Hooks
+from .start import Start
+
+OLDEST = (0, 36)
+
+
+class _OnDevice(dict[str, Any]):
+    """A state whose tensors come to the GPU one at a time, as the loader iterates over it."""
+
+    def __init__(self, state: dict[str, Any], move: Callable[[str, Any], Any]) -> None:
+        super().__init__(state)
+        self._move = move
+
+    def items(self) -> Iterator[tuple[str, Any]]:  # type: ignore[override]
+        return ((name, self._move(name, each)) for name, each in super().items())
+
+
+def _is_quantized(weights: str) -> bool:
+    config = Path(weights).with_name("config.json")
+    return config.is_file() and bool(json.loads(config.read_bytes()).get("quantization_config"))
+
+
+class _Loader:
+    def __init__(self, start: Start, options: dict[str, Any]) -> None:
+        self._start, self._options = start, options
+        self._origins = WeakIdKeyDictionary()
+        """The file and the name of each mapped tensor, whose key the model may change."""
+
+    def _begin(self, files: list[Any]) -> None:
+        paths = [os.fspath(each) for each in files]
+        loader = importlib.import_module("diffusers.models.modeling_utils")
+        if self._options.get("quantization_config") is not None or _is_quantized(paths[0]):
+            self._start.decline("it is quantized")
+        elif loader.HF_ENABLE_PARALLEL_LOADING:
+            self._start.decline("HF_ENABLE_PARALLEL_LOADING is set")
+        else:
+            dtype = self._options.get("dtype") or self._options.get("torch_dtype")
+            self._start.read(paths, dtype if isinstance(dtype, torch.dtype) else None)
+
+    def find_file(self, original: Function, *args: Any, **kwargs: Any) -> Any:
+        file = original(*args, **kwargs)
+        self._begin([file])
+        return file
+
+    def find_shards(self, original: Function, *args: Any, **kwargs: Any) -> Any:
+        files, metadata = original(*args, **kwargs)
+        self._begin(files)
+        return files, metadata
+
+    def map_file(self, original: Function, file: Any, *args: Any, **kwargs: Any) -> Any:
+        state = original(file, *args, **kwargs)
+        if self._start.reading and isinstance(file, str | os.PathLike):
+            for name in self._start.reading.entries.get(os.fspath(file), ()):
+                self._origins[state[name]] = os.fspath(file), name
+        return state
+
+    def assign(self, original: Function, *args: Any, **kwargs: Any) -> Any:
+        call = inspect.signature(original).bind(*args, **kwargs)
+        given, reading = call.arguments, self._start.reading
+        own = given["model"].state_dict()
+        kept_wide = set(given.get("keep_in_fp32_modules") or ())
+
+        def move(name: str, tensor: Any) -> Any:
+            if name not in own or not torch.is_tensor(tensor):
+                return tensor
+            if reading is None or tensor not in self._origins:
+                return self._start.upload(tensor)
+            dtype = given.get("dtype") or own[name].dtype
+            if given.get("dtype") and kept_wide.intersection(name.split(".")):
+                dtype = torch.float32
+            file, stored_as = self._origins[tensor]
+            return reading.take(file, stored_as, dtype)
+
+        if self._start.is_serving:
+            given["state_dict"] = _OnDevice(given["state_dict"], move)
+        return original(*call.args, **call.kwargs)
+
+    def load_part(self, original: Function, **options: Any) -> Any:
+        """A pipeline's own device_map cannot name a GPU, so each of its models is given one."""
+        self._options = options
+        return original(**options | {"device_map": FRAMEWORK.torch_device(self._start.device)})
+
+
+def hooks_for(start: Start, options: dict[str, Any], is_pipeline: bool) -> Hooks:
+    loader = _Loader(start, options)
+    models = importlib.import_module("diffusers.models.modeling_utils")
+    helpers = importlib.import_module("diffusers.models.model_loading_utils")
+    hooks: Hooks = {
+        (models, "_get_model_file"): loader.find_file,
+        (models, "_get_checkpoint_shard_files"): loader.find_shards,
+        (models, "load_state_dict"): loader.map_file,
+        (helpers, "load_state_dict"): loader.map_file,
+        (helpers, "load_model_dict_into_meta"): loader.assign,
+        (models, "_caching_allocator_warmup"): start.warm_up,
+    }
+    if is_pipeline:
+        pipelines = importlib.import_module("diffusers.pipelines.pipeline_utils")
+        hooks[pipelines, "load_sub_model"] = loader.load_part
+    return hooks

@@ -1,0 +1,101 @@
+"""Reads a model's files onto the GPU while its library builds the model."""
+
+import os
+import threading
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from typing import Any
+
+import torch
+
+from .... import _core
+from ...._arrays.streams import Stream
+from ...._arrays.torch import FRAMEWORK, from_torch, to_torch
+from ...._base import dtypes
+from ...._base.error import Error
+from ...._files.file import open_tensors
+from ...._files.new_arrays import NewArrays
+from ..._stored import NARROW_FLOATS, converts_as_pytorch, entries_of
+
+_MOST_OF_FREE = 0.85
+"""The rest of the GPU's free memory is for the library to fuse and convert weights in."""
+
+
+def fits(size: int, device: int) -> bool:
+    return size <= _MOST_OF_FREE * FRAMEWORK.free_bytes(device)
+
+
+class ReadAhead:
+    """Guesses that the model wants every tensor, and its floats in one type.
+
+    A tensor for which that was wrong is read again when it is taken, as all are if they would not
+    fit together. Any thread may take them.
+    """
+
+    def __init__(self, files: list[str], dtype: Any, device: int) -> None:
+        self.entries = {file: entries_of(open_tensors(file)) for file in files}
+        dtype = dtype if dtype in NARROW_FLOATS else torch.float32
+        self._numbers = {file: number for number, file in enumerate(files)}
+        self._device = device
+        guessed = {
+            self._key(file, name): entry
+            for file, entries in self.entries.items()
+            for name, entry in entries.items()
+            if converts_as_pytorch(entry, dtype) or not to_torch(entry.dtype).is_floating_point
+        }
+        self._dtype = from_torch(dtype)
+        self._count = len(guessed)
+        self._joined = _core.file_of(os.fsencode(os.path.dirname(files[0])), guessed)
+        self.fits = fits(sum(map(self._size_of, guessed.values())), device)
+        self._allocated, self._stopped = threading.Event(), False
+        self._thread = ThreadPoolExecutor(1, "hostlink-read-ahead")
+        self._tensors: Future[dict[str, Any]] = Future()
+
+    def _key(self, file: str, name: str) -> str:
+        return f"{self._numbers[file]}/{name}"
+
+    def _size_of(self, entry: _core.View) -> int:
+        floating = to_torch(entry.dtype).is_floating_point
+        return entry.size * dtypes.SIZES[self._dtype] if floating else entry.nbytes
+
+    def start(self) -> None:
+        """Returns once the tensors are allocated, which would crawl if it had to share the GIL."""
+        stream = Stream(self._device, FRAMEWORK.current_stream(self._device))
+        self._tensors = self._thread.submit(self._read, stream)
+        self._allocated.wait()
+
+    def _read(self, stream: Stream) -> dict[str, Any]:
+        def made(count: int) -> None:
+            if count == self._count:
+                self._allocated.set()
+
+        def check(done: int, total: int) -> None:
+            if self._stopped:
+                raise CancelledError
+
+        try:
+            with FRAMEWORK.allocating_in(stream):
+                new = NewArrays(self._device, "torch", made=made)
+                return new.tensors(self._joined, None, self._dtype, check) if self.fits else {}
+        except Error as failure:
+            if failure.code != "out_of_device_memory":
+                raise
+            return {}
+        finally:
+            self._allocated.set()
+
+    def take(self, file: str, name: str, dtype: Any) -> Any:
+        """A tensor on the GPU that has that type, or else the one that it is stored in."""
+        entry = self.entries[file][name]
+        tensor = self._tensors.result().pop(self._key(file, name), None)
+        if tensor is not None and tensor.dtype in (dtype, to_torch(entry.dtype)):
+            return tensor
+        del tensor
+        wanted = from_torch(dtype) if converts_as_pytorch(entry, dtype) else None
+        return NewArrays(self._device, "torch").array(entry, wanted)
+
+    def close(self) -> None:
+        """Stops the reading, and drops the tensors that were not taken."""
+        self._stopped = True
+        self._thread.shutdown()
+        if self._tensors.done() and not self._tensors.exception():
+            self._tensors.result().clear()

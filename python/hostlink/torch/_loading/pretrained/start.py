@@ -1,0 +1,64 @@
+"""One call of from_pretrained, as the hooks in either library see it."""
+
+import contextlib
+import os
+from typing import Any
+
+from ...._transfer.move import to_device
+from .read_ahead import ReadAhead, fits
+
+
+class NotOnOneGpuError(Exception):
+    """Ends a call whose `device_map` leaves the library to place a model that hostlink cannot."""
+
+
+class Start(contextlib.ExitStack):
+    """Reads the files that the library chooses, or notes why it leaves them to the library.
+
+    Attributes:
+        reading: What reads the files of the model that is being loaded, if they are safetensors.
+        is_serving: Whether hostlink brings that model's weights to the GPU.
+        reasons: Why it has not, for each model that it left to the library.
+    """
+
+    def __init__(self, device: int, is_automatic: bool) -> None:
+        super().__init__()
+        self.device, self._is_automatic = device, is_automatic
+        self.reading: ReadAhead | None = None
+        self.is_serving = self.has_served = False
+        self.reasons: list[str] = []
+
+    def _end_model(self) -> None:
+        if self.reading:
+            self.reading.close()
+        self.reading, self.is_serving = None, False
+
+    def decline(self, reason: str) -> None:
+        self._end_model()
+        if self._is_automatic:
+            raise NotOnOneGpuError(reason)
+        self.reasons.append(reason)
+
+    def read(self, files: list[str], dtype: Any) -> None:
+        """Begins on a model whose floats are likely to be of that type."""
+        self._end_model()
+        if all(file.endswith(".safetensors") for file in files):
+            self.reading = ReadAhead(files, dtype, self.device)
+            self.callback(self.reading.close)
+            roomy = self.reading.fits
+        else:  # Its floats may double in size.
+            roomy = fits(2 * sum(map(os.path.getsize, files)), self.device)
+        if self._is_automatic and not roomy:
+            self.decline("it may not fit one GPU")
+        self.is_serving = self.has_served = True
+        if self.reading:
+            self.reading.start()
+
+    def upload(self, tensor: Any) -> Any:
+        """Moves a tensor that the library has unpickled, which is a map of its file."""
+        return to_device(tensor.detach(), device=self.device)
+
+    def warm_up(self, original: Any, *args: Any, **kwargs: Any) -> None:
+        """Stands in for the call with which a library reserves the model's size a second time."""
+        if not (self.reading and self.reading.fits):
+            original(*args, **kwargs)

@@ -1,0 +1,1 @@
+"""Running a model whose weights do not fit the GPU."""
