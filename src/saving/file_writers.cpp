@@ -126,13 +126,20 @@ void write_files(std::span<const file_plan> files, const file_opener& open, int 
   progress_meter meter(progress, total);
   std::atomic<std::size_t>& written = meter.begin_leg(total, total);
   file_turns turns(files, threads);
+  // Finishing a lone file replaces the old one, so it waits until nothing can stop the call.
+  std::unique_ptr<output_file> lone_file;
   const auto write = [&] {
     const check_scope none;  // An interrupted copy would go on reading the caller's arrays.
     try {
       window_reader reader(device);
       while (const std::optional<file_turns::turn> own = turns.take()) {
         write_window(*own, files[own->of->index], open, reader);
-        if (const std::unique_ptr<output_file> whole = turns.give_back(*own)) whole->finish();
+        std::unique_ptr<output_file> whole = turns.give_back(*own);
+        if (whole && files.size() == 1) {
+          lone_file = std::move(whole);
+        } else if (whole) {
+          whole->finish();
+        }
         written += own->end - own->begin;
       }
     } catch (...) {
@@ -158,6 +165,7 @@ void write_files(std::span<const file_plan> files, const file_opener& open, int 
     throw;
   }
   meter.finish();
+  if (lone_file) lone_file->finish();
 }
 
 bound_stream stream_to_save_in(std::span<const file_plan> files, stream_ref stream) {
