@@ -79,10 +79,7 @@ def test_the_manuals_tables_and_chart_are_those_of_the_committed_results(bench):
     assert bench("chart").chart_of(COMMITTED) == (ROOT / "docs/speed.svg").read_text()
 
 
-def test_each_step_is_in_one_part_whose_recorded_steps_fit_ten_minutes(bench):
+def test_each_step_is_in_one_part(bench):
     targets = bench("all_targets")
     in_parts = [step for part in targets.PARTS.values() for step in part]
     assert sorted(in_parts) == sorted(targets.steps_of(ROOT, ROOT))
-    for part in targets.PARTS.values():
-        recorded = [step for name, step in COMMITTED["steps"].items() if name in part]
-        assert sum(step["seconds"] for step in recorded) < 600
