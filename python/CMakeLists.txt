@@ -23,13 +23,16 @@ find_package(nanobind CONFIG REQUIRED PATHS ${nanobind_folder}/cmake NO_DEFAULT_
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")  # nanobind's own sources are built here too.
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS
   native/dlpack.cpp
+  native/emulated_allocator.cpp
   native/files.cpp
   native/gil.cpp
   native/memory.cpp
   native/module.cpp
   native/pipeline.cpp
+  native/resize_guard.cpp
   native/saving.cpp
   native/stash.cpp
+  native/store.cpp
   native/streamer.cpp
   native/streams.cpp
   native/tensor.cpp

@@ -1,12 +1,10 @@
 """The extension module. A type is an index into `dtypes`; a stream is a device and a handle."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, final
+from typing import Any, Protocol, TypeAlias, final
 
 import numpy as np
 from numpy.typing import NDArray
-
-from ._files.results import Results
 
 version: str
 dtypes: list[tuple[str, int]]
@@ -14,7 +12,6 @@ min_host_bytes: int
 exchange_bytes: int
 module_batch_bytes: int
 background_free_bytes: int
-first_resumed_bytes: int
 recycled_blocks: int
 budget_percent: int
 offload_batch_bytes: int
@@ -25,6 +22,12 @@ _Written: TypeAlias = Callable[[Transfer | None], object]
 """Hears, unless the call is refused, that it has written, and of any transfer that still does."""
 _Read: TypeAlias = Callable[[list[View], list[View], list[str]], object] | None
 """Fills a load's destinations from their entries, in place of the library."""
+
+class _Results(Protocol):
+    """Makes the arrays of a load."""
+
+    def allocate(self, forms: list[View], /) -> list[View] | None: ...
+    def release(self) -> tuple[int, str] | None: ...
 
 @final
 class View:
@@ -38,6 +41,12 @@ class View:
     def strides(self) -> list[int]: ...
     @property
     def address(self) -> int: ...
+    @property
+    def file_id(self) -> int:
+        """Tells apart the files and stored values that `address` may be in. 0 is memory."""
+
+    @property
+    def is_row_major(self) -> bool: ...
     @property
     def swapped(self) -> bool: ...
     @property
@@ -101,6 +110,11 @@ def view_of_new_tensor(tensor: object, like: View, /) -> View: ...
 def view_like(owner: object, address: int, like: View, /) -> View:
     """A writable row-major array with the shape and type of another."""
 
+def view_beside(
+    other: View, address: int, dtype: int, shape: Sequence[int], strides: Sequence[int], /
+) -> View:
+    """Other elements of the memory, file or stored values that a view is in, unchecked."""
+
 def view_of_ndarray(array: NDArray[Any], dtype: int, swapped: bool, /) -> View: ...
 def view_of_capsule(capsule: object, /) -> View: ...
 def export_capsule(memory: DeviceMemory, view: View, versioned: bool, /) -> object: ...
@@ -130,6 +144,16 @@ def prefetch_to(where: int, view: View, device: int, handle: int, /) -> None: ..
 def prefetch_to_async(where: int, view: View, device: int, handle: int, /) -> Transfer: ...
 def view_host(view: View, device: int, /) -> tuple[DeviceMemory, bool]:
     """The memory as kernels see it, and whether atomics on it are valid."""
+
+def guard_storages(kind: type, methods: dict[str, Callable[..., object]], /) -> None:
+    """Gives each such storage that a call leaves under a copy these methods in place of its own.
+
+    A method's first argument is a weak reference to the storage.
+    """
+
+def wait_for_copies(address: int, size: int, /) -> None: ...
+def emulated_allocator(device: int, /) -> int:
+    """The address of a `c10::Allocator` of the emulated device's memory."""
 
 def drop_released() -> None:
     """Drops the references that C++ has let go of."""
@@ -171,7 +195,7 @@ def copy(
     progress: _Progress = None,
 ) -> None: ...
 def copy_one(dst: View, src: View, device: int, handle: int, /) -> None: ...
-def copy_to_tensor(tensor: Any, src: View, device: int, handle: int, /) -> None:
+def copy_to_tensor(tensor: object, src: View, device: int, handle: int, /) -> None:
     """Fills a new tensor that `torch.empty_like` made from the tensor that `src` describes."""
 
 def copy_async(
@@ -242,31 +266,56 @@ class RestorePlan:
     def run(self, device: int, handle: int, written: _Written | None, /) -> None: ...
     def run_async(self, device: int, handle: int, written: _Written | None, /) -> Transfer: ...
 
+@final
+class StoredArray:
+    """An array in the store. The constructor takes a file's entry, and reads nothing."""
+
+    def __init__(self, entry: View, memory: int, pack: bool, /) -> None: ...
+    @property
+    def form(self) -> View: ...
+    def values(self) -> View:
+        """The current values, which later overwrites leave as they are."""
+
+    def clone(self) -> StoredArray: ...
+    def overwrite(self, source: View, device: int, handle: int, /) -> None: ...
+
+def store(
+    views: list[View], memory: int, pack: bool, device: int, handle: int, /
+) -> list[StoredArray]: ...
+def read_as_allocated(
+    arrays: list[StoredArray],
+    allocate: Callable[[list[View]], list[View]],
+    device: int,
+    handle: int,
+    /,
+) -> Transfer:
+    """Asks for the arrays' device memory in order, a batch at a time, while earlier ones move."""
+
+def usage_of(arrays: list[StoredArray], /) -> tuple[int, int]:
+    """The host memory that the arrays keep, and how much of that is pinned."""
+
+def available_memory() -> int: ...
 def plan_residency(group_bytes: list[int], budget: int, /) -> tuple[list[bool], int]:
     """Whether each group is resident, and the size of the buffer."""
 
 @final
-class Lease:
-    """A group's turn on the device, which ends when this is released or dropped."""
+class Leases:
+    """Groups' turns on the device, which all end with the `with` statement."""
 
-    def address(self, index: int, /) -> int: ...
-    def release(self) -> None: ...
+    def __enter__(self) -> Leases: ...
+    def __exit__(self, *exception: object) -> None: ...
+    def acquire(
+        self, streamer: Streamer, group: int, index: int, device: int, handle: int, /
+    ) -> int | None:
+        """The address of one of a group's arrays. None if other leases leave no room."""
 
 @final
 class Streamer:
-    """Streams every group, whose arrays are in stashes or files, through the given buffer."""
+    """Streams every group through the given buffer."""
 
     def __init__(
-        self,
-        groups: list[list[tuple[Stash, int] | View]],
-        buffer: View,
-        device: int,
-        handle: int,
-        /,
+        self, groups: list[list[StoredArray]], buffer: View, device: int, handle: int, /
     ) -> None: ...
-    def acquire(self, group: int, device: int, handle: int, /) -> Lease | None:
-        """None if the leases that are held leave no room."""
-
     def report(self) -> tuple[int, int, float, int]:
         """The members of `streamer_report`."""
 
@@ -338,7 +387,7 @@ def load_new(
     device: int,
     handle: int,
     progress: _Progress,
-    results: Results,
+    results: _Results,
     read: _Read,
     meanwhile: Callable[[list[str]], object] | None,
     /,

@@ -32,11 +32,12 @@ struct device_memory {
   int device = 0;
 };
 
-using held_stash = dropped_without_gil<stash>;
+using held_stored_array = dropped_without_gil<stored_array>;
 
 std::filesystem::path path_of(const nb::bytes& encoded);
 named_arrays named_arrays_in(const nb::dict& views);
 std::vector<array_ref> arrays_in(const nb::list& views);
+std::vector<stored_array> stored_arrays_in(nb::handle list);
 nb::list views_of(std::span<const array_ref> arrays, nb::handle owner);
 
 /// Python gives a stream as its device and its handle.
@@ -97,11 +98,14 @@ std::optional<transfer> writing(nb::handle written, stream_ref stream, nb::handl
 
 void bind_views(nb::module_& module);
 void bind_dlpack(nb::module_& module);
+void bind_emulated_allocator(nb::module_& module);
 void bind_files(nb::module_& module);
 void bind_memory(nb::module_& module);
 void bind_pipeline(nb::module_& module);
+void bind_resize_guard(nb::module_& module);
 void bind_saving(nb::module_& module);
 void bind_stash(nb::module_& module);
+void bind_store(nb::module_& module);
 void bind_streamer(nb::module_& module);
 void bind_streams(nb::module_& module);
 void bind_tensors(nb::module_& module);

@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "resize_guard.hpp"
+
 namespace hostlink::python {
 namespace {
 
@@ -63,16 +65,23 @@ void drop_released() {
 }
 
 released_gil::released_gil(nb::handle kept, bool* begun)
-    : begun_(begun),
+    : kept_(kept),
+      begun_(begun),
       call_(std::in_place, kept.is_valid() ? owner_of(nb::borrow(kept)) : nullptr),
       checks_(check_signals),
       thread_(PyEval_SaveThread()) {}
 
 released_gil::~released_gil() {
   if (begun_ != nullptr && call_) *begun_ = call_->begun();
+  const bool left_in_flight = call_ && call_->kept().use_count() > 1;
   call_.reset();
   staying_at_exit([&] { PyEval_RestoreThread(thread_); });
   const detail::check_scope none;
+  try {
+    if (left_in_flight) guard_storages_in(kept_);
+  } catch (nb::python_error& failure) {
+    failure.discard_as_unraisable(kept_);
+  }
   drop_released();
 }
 

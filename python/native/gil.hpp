@@ -32,6 +32,7 @@ class released_gil {
   ~released_gil();
 
  private:
+  nb::handle kept_;
   bool* begun_;  // Hears whether any transfer has begun to write.
   std::optional<detail::call_scope> call_;
   detail::check_scope checks_;

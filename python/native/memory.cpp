@@ -152,7 +152,6 @@ void bind_memory(nb::module_& module) {
   module.attr("exchange_bytes") = detail::tuning::exchange_bytes;
   module.attr("module_batch_bytes") = detail::tuning::module_batch_bytes;
   module.attr("background_free_bytes") = detail::tuning::background_free_bytes;
-  module.attr("first_resumed_bytes") = detail::tuning::first_resumed_bytes;
   module.attr("budget_percent") = detail::tuning::budget_percent;
   module.attr("offload_batch_bytes") = detail::tuning::offload_batch_bytes;
   module.attr("recycled_blocks") = detail::tuning::recycled_blocks;

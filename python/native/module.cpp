@@ -115,7 +115,10 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own names and parameters.
   bind_pipeline(module);
   bind_saving(module);
   bind_stash(module);
+  bind_store(module);
   bind_streamer(module);
+  bind_resize_guard(module);
+  bind_emulated_allocator(module);
   bind_streams(module);
   bind_tensors(module);
   bind_transfers(module);

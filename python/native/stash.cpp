@@ -7,6 +7,8 @@
 namespace hostlink::python {
 namespace {
 
+using held_stash = dropped_without_gil<stash>;
+
 struct held_plan : dropped_without_gil<restore_plan> {
   held_plan(restore_plan plan, nb::list into)
       : dropped_without_gil(std::move(plan)), into(std::move(into)) {}

@@ -1,5 +1,6 @@
 #include <nanobind/stl/vector.h>
 
+#include <list>
 #include <utility>
 
 #include "bindings.hpp"
@@ -9,38 +10,42 @@ namespace {
 
 using held_streamer = dropped_without_gil<streamer>;
 
-class held_lease {
+/// The leases of one operation. Python's `with` enters and leaves it with no Python code, so no
+/// interrupt can come between the operation and the release.
+class lease_scope {
  public:
-  explicit held_lease(group_lease lease) : lease_(std::make_unique<held>(std::move(lease))) {}
+  lease_scope() = default;
+  lease_scope(const lease_scope&) = delete;
+  lease_scope& operator=(const lease_scope&) = delete;
+  ~lease_scope() = default;
 
-  [[nodiscard]] std::uintptr_t address(std::size_t index) const {
-    if (!lease_ || index >= (*lease_)->arrays().size()) throw nb::index_error();
-    return reinterpret_cast<std::uintptr_t>((*lease_)->arrays()[index].data());
-  }
-  void release() { lease_.reset(); }
-
- private:
-  using held = dropped_without_gil<group_lease>;
-
-  std::unique_ptr<held> lease_;
-};
-
-array_group group_of(nb::handle sources) {
-  array_group group;
-  for (const nb::handle each : sources) {
-    if (nb::isinstance<view>(each)) {
-      group.emplace_back(nb::cast<const view&>(each).array);
-    } else {
-      group.emplace_back(*nb::cast<const held_stash&>(each[0]), nb::cast<std::size_t>(each[1]));
+  /// Empty if the leases that are held leave no room for the group.
+  std::optional<std::uintptr_t> acquire(const held_streamer& from, std::size_t group,
+                                        std::size_t index, int device, std::uintptr_t handle) {
+    try {
+      const group_lease& lease = *leases_.emplace_back(
+          without_gil([&] { return from->acquire(group, stream_of(device, handle)); }));
+      if (index >= lease.arrays().size()) throw nb::index_error();
+      return reinterpret_cast<std::uintptr_t>(lease.arrays()[index].data());
+    } catch (const error& failure) {
+      if (failure.code() != errc::out_of_device_memory) throw;
+      return std::nullopt;
     }
   }
-  return group;
-}
+
+  void release() { leases_.clear(); }
+
+ private:
+  std::list<dropped_without_gil<group_lease>> leases_;
+};
 
 void make_streamer(held_streamer* self, const nb::list& sources, const view& buffer, int device,
                    std::uintptr_t handle) {
   std::vector<array_group> groups;
-  for (const nb::handle each : sources) groups.push_back(group_of(each));
+  for (const nb::handle each : sources) {
+    const std::vector<stored_array> arrays = stored_arrays_in(each);
+    groups.emplace_back(arrays.begin(), arrays.end());
+  }
   const std::shared_ptr<std::byte> memory(
       owner_of(buffer.owner), static_cast<std::byte*>(const_cast<void*>(buffer.array.data())));
   const streamer_options options{
@@ -49,16 +54,6 @@ void make_streamer(held_streamer* self, const nb::list& sources, const view& buf
       .stream = stream_of(device, handle),
       .allocator = [&](std::span<const array_ref>, int) { return std::vector{memory}; }};
   new (self) held_streamer(without_gil([&] { return streamer(std::move(groups), options); }));
-}
-
-std::optional<held_lease> acquire(const held_streamer& self, std::size_t group, int device,
-                                  std::uintptr_t handle) {
-  try {
-    return held_lease(without_gil([&] { return self->acquire(group, stream_of(device, handle)); }));
-  } catch (const error& failure) {
-    if (failure.code() != errc::out_of_device_memory) throw;
-    return std::nullopt;
-  }
 }
 
 nb::tuple report_of(const held_streamer& self) {
@@ -77,12 +72,13 @@ void bind_streamer(nb::module_& module) {
     for (const bool each : plan.resident) resident.append(each);
     return nb::make_tuple(resident, plan.buffer_bytes);
   });
-  nb::class_<held_lease>(module, "Lease")
-      .def("address", &held_lease::address)
-      .def("release", &held_lease::release);
+  nb::class_<lease_scope>(module, "Leases")
+      .def(nb::init<>())
+      .def("acquire", &lease_scope::acquire)
+      .def("__enter__", [](nb::object self) { return self; })
+      .def("__exit__", [](lease_scope& self, const nb::args&) { self.release(); });
   nb::class_<held_streamer>(module, "Streamer")
       .def("__init__", make_streamer)
-      .def("acquire", acquire)
       .def("report", report_of);
 }
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <utility>
 
+#include "array/array_file.hpp"
 #include "bindings.hpp"
 #include "driver/driver.hpp"
 
@@ -36,6 +37,14 @@ view view_of_address(nb::object owner, std::uintptr_t address, int type, extents
 view view_like(nb::object owner, std::uintptr_t address, const view& like) {
   const auto shape = like.array.shape();
   return {{as_pointer(address), like.array.type(), {shape.begin(), shape.end()}}, std::move(owner)};
+}
+
+view view_beside(const view& other, std::uintptr_t address, int type, extents shape,
+                 extents strides) {
+  const array_ref made =
+      describe_memory(as_pointer(address), type, std::move(shape), std::move(strides),
+                      other.array.byte_order() != std::endian::native, other.array.read_only());
+  return {detail::array_file::beside(other.array, made), other.owner};
 }
 
 // Asking for no format lets NumPy export the types that the protocol has no name for.
@@ -92,6 +101,11 @@ void bind_views(nb::module_& module) {
                    })
       .def_prop_ro("address",
                    [](const view& self) { return detail::address_of(self.array.data()); })
+      .def_prop_ro("file_id",
+                   [](const view& self) {
+                     return detail::address_of(detail::array_file::of(self.array).get());
+                   })
+      .def_prop_ro("is_row_major", [](const view& self) { return self.array.is_row_major(); })
       .def_prop_ro("swapped",
                    [](const view& self) { return self.array.byte_order() != std::endian::native; })
       .def_prop_ro("read_only", [](const view& self) { return self.array.read_only(); })
@@ -106,6 +120,7 @@ void bind_views(nb::module_& module) {
         return view{self.array.select(axis, index), self.owner};
       });
   module.def("view_of_address", view_of_address);
+  module.def("view_beside", view_beside);
   module.def("view_like", view_like);
   module.def("view_of_ndarray", view_of_ndarray);
   module.def("device_at", device_at);

@@ -25,6 +25,6 @@ def instrument(*owners):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    instrument(_pickle_outline, pickle_outline._Outliner, pickle._Unpickler)
+    instrument(pickle_outline, pickle_outline._Outliner, pickle._Unpickler)
     atheris.Setup(sys.argv, check)
     atheris.Fuzz()

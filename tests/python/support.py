@@ -1,7 +1,10 @@
 """Looks at the device, and keeps it busy, without the code under test."""
 
+import collections
 import ctypes
 import functools
+import gc
+import inspect
 import os
 import shutil
 import subprocess
@@ -116,6 +119,53 @@ class DeviceView:
             "data": (address if view.size else 0, read_only),
             "stream": stream,
         }
+
+
+def interrupted(action, is_due):
+    """Runs `action` with Ctrl-C at the first Python call that `is_due`, and says if one was."""
+    raised = []
+
+    def interrupt(frame, event, argument):
+        code = frame.f_code
+        # Python drops what a finalizer, a weak reference's callback or a closing generator raises.
+        is_dropped = code.co_name == "__del__" or "weak" in code.co_filename
+        is_dropped |= bool(code.co_flags & inspect.CO_GENERATOR)
+        if event == "call" and not is_dropped and is_due(frame):
+            raised.append(True)
+            raise KeyboardInterrupt
+
+    gc.disable()  # Libraries have callbacks that a collection runs, whose errors are dropped too.
+    sys.setprofile(interrupt)
+    try:
+        action()
+    except KeyboardInterrupt:
+        assert raised
+    finally:
+        sys.setprofile(None)
+        gc.enable()
+    return bool(raised)
+
+
+def each_interrupt(action):
+    """Runs `action` again and again, and yields after each interrupt.
+
+    Every line that calls a Python function is interrupted there twice: the first time that it makes
+    the call in a run, and the third.
+    """
+    tried, counts = set(), collections.Counter()
+
+    def is_due(frame):
+        site = frame.f_code, frame.f_back.f_code, frame.f_back.f_lineno
+        counts[site] += 1
+        if counts[site] not in (1, 3) or (site, counts[site]) in tried:
+            return False
+        tried.add((site, counts[site]))
+        return True
+
+    while interrupted(action, is_due):
+        counts.clear()
+        yield
+    assert len(tried) > 20
 
 
 def run_python(code, **variables):

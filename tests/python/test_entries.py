@@ -79,17 +79,27 @@ def test_entries_and_arrays_mix_in_one_copy(entry):
     assert [device_bytes(each) for each in shards] == [each.tobytes() for each in expected]
 
 
-def test_an_entry_is_no_destination_and_has_no_asynchronous_copy(entry, tmp_path):
+def test_an_entry_is_no_destination_and_has_no_asynchronous_copy(entry):
     with pytest.raises(ValueError, match="read-only"):
         hostlink.copy(entry, VALUES)
     with pytest.raises(ValueError, match="no asynchronous form"):
         hostlink.copy_async(np.empty_like(VALUES), entry)
     with pytest.raises(ValueError, match="in a file"):
         hostlink.pin(entry)
-    with pytest.raises(ValueError, match="in a file too"):
-        hostlink.save(tmp_path / "copy", {"w": entry})
     with pytest.raises(TypeError, match="to_host"):
         np.asarray(entry)
+
+
+def test_an_entry_is_saved_as_any_array_is(entry, tmp_path):
+    hostlink.save(tmp_path / "copy", {"w": entry[1:]})
+    assert np.array_equal(hostlink.load(tmp_path / "copy", device="cpu")["w"], VALUES[1:])
+
+
+def test_a_stash_tells_apart_entries_at_the_same_place_in_two_files(tmp_path):
+    for value in (1, 2):
+        hostlink.save(tmp_path / str(value), {"w": np.full(4, value)})
+    kept = hostlink.stash([hostlink.open(tmp_path / name)["w"] for name in "12"])
+    assert [each.tolist() for each in kept.restore()] == [[1] * 4, [2] * 4]
 
 
 @pytest.mark.parametrize("name", ["plain", "fortran.npy"])

@@ -172,15 +172,15 @@ def test_a_mismatch_gets_the_remedy_that_applies(path, arrays):
 
 def test_a_load_past_pytorchs_memory_fraction_names_that(tmp_path, monkeypatch):
     torch = pytest.importorskip("torch")
-    from hostlink._arrays import torch as glue
+    from hostlink._arrays.torch_gpu import GPU
 
     np.lib.format.open_memmap(
         tmp_path / "a.npy", "w+", np.uint8, (1 << 40 if EMULATED else 4 << 30,)
     )
     with contextlib.ExitStack() as undo:
         if EMULATED:
-            monkeypatch.setattr(glue, "_memory_fraction", lambda device: 0.01)
-            monkeypatch.setattr(glue.FRAMEWORK, "free_bytes", lambda device: 1 << 20)
+            monkeypatch.setattr(GPU, "memory_fraction", lambda device: 0.01)
+            monkeypatch.setattr(GPU, "free_bytes", lambda device: 1 << 20)
         else:
             torch.cuda.set_per_process_memory_fraction(0.01)
             undo.callback(torch.cuda.set_per_process_memory_fraction, 1.0)

@@ -214,12 +214,8 @@ def test_a_usual_model_is_read_in_place_as_one_transfer(tmp_path, monkeypatch):
         assert each.cpu().equal(source.state_dict()[key].to(each.dtype))
 
 
-def test_a_parked_model_and_a_dict_are_refused(tmp_path):
+def test_a_dict_is_refused(tmp_path):
     model = hostlink.to_device(nn.Linear(3, 3))
     path = saved(model, tmp_path / "f")
-    parked = hostlink.torch.park(model)
-    with pytest.raises(RuntimeError, match="parked"):
-        hostlink.torch.load_model(model, path)
-    parked.resume()
     with pytest.raises(TypeError, match=r"OrderedDict, but must be a torch.nn.Module"):
         hostlink.torch.load_model(model.state_dict(), path)

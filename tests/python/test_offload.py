@@ -7,12 +7,13 @@ from unittest.mock import Mock
 
 import pytest
 from offload_support import layers, least_budget, random_input, same_bits, size_of, torch, twins
-from support import is_on_device, needs_gpu, new_stream, occupy, run_python
+from support import is_on_device, needs_gpu, new_stream, occupy, run_python, trim_when_idle
 
 import hostlink
 from hostlink import _core
-from hostlink._arrays.torch import FRAMEWORK
-from hostlink.torch import _unloading, offload, park
+from hostlink._arrays.torch_gpu import GPU
+from hostlink.torch import offload, offload_of, park
+from hostlink.torch._offload import moves
 
 nn = torch.nn
 LAYER = (128 * 128 + 128) * 4
@@ -60,7 +61,7 @@ def test_weights_are_sent_ahead_and_the_report_says_what_limits_them():
 
 def test_the_default_budget_leaves_room_for_activations(monkeypatch):
     assert offload(layers()).report().streamed == ()
-    monkeypatch.setattr(FRAMEWORK, "free_bytes", lambda device: 10 * LAYER)
+    monkeypatch.setattr(GPU, "free_bytes", lambda device: 10 * LAYER)
     report = offload(layers()).report()
     assert report.resident_bytes + report.buffer_bytes == 7 * LAYER
     with pytest.raises(hostlink.Error, match=r"room for 0\.6 MiB") as refusal:
@@ -82,9 +83,9 @@ def test_a_budget_that_is_too_small_names_the_least():
 def test_the_old_memory_goes_while_the_weights_are_packed(start, monkeypatch):
     model = layers(12) if start == "host" else hostlink.to_device(layers(12))
     old = [weakref.ref(each.weight.untyped_storage()) for each in model]
-    alive, stash = [], _core.Stash
+    alive, stash = [], _core.store
     monkeypatch.setattr(
-        _core, "Stash", lambda *given: alive.append(sum(bool(at()) for at in old)) or stash(*given)
+        _core, "store", lambda *given: alive.append(sum(bool(at()) for at in old)) or stash(*given)
     )
     offload(model, device_budget=3 * LAYER)
     assert alive == [12, 9, 6, 3]
@@ -127,23 +128,27 @@ def test_remove_gives_back_the_buffer_and_the_stashes(memory):
     gc.collect()
     before, model = hostlink.pool_stats()["registered"], layers()
     handle = offload(model, device_budget=3 * LAYER, memory=memory)
-    buffer = weakref.ref(handle._feed.running[1].untyped_storage())
+    running = model.get_parameter(handle.report().streamed[0]).record.streamer.running
+    buffer = weakref.ref(running.buffer.untyped_storage())
     model(random_input(4, 128))
     assert (hostlink.pool_stats()["registered"] > before) == (memory != "pageable")
     busy = new_stream()
     occupy(busy, 0.3)
-    handle._feed.running[0].acquire(0, 0, busy).release()
+    with _core.Leases() as leases:
+        leases.acquire(running.streamer, 0, 0, 0, busy)
+    del running
     handle.remove()
     assert buffer() is None
     assert hostlink.pool_stats()["registered"] == before
 
 
-def test_a_parameter_that_has_views_is_replaced_with_its_ties():
+def test_a_parameter_that_has_views_stays_the_same_object():
     model = layers(4)
     model[3].weight = model[0].weight
-    view = model[0].weight[1:]
+    weight = model[0].weight
+    view = weight[1:]
     handle = offload(model, device_budget=LAYER)
-    assert model[3].weight is model[0].weight
+    assert model[3].weight is model[0].weight is weight
     assert "0.weight" in handle.report().streamed
     assert same_bits(model[3].weight[1:], view.to(model[3].weight.device))
 
@@ -152,7 +157,7 @@ def test_a_parameter_that_has_views_is_replaced_with_its_ties():
 @pytest.mark.parametrize("step", ["stash", "buffer"])
 def test_a_failure_leaves_the_model_as_it_was(step, start, monkeypatch):
     model = layers() if start == "host" else hostlink.to_device(layers())
-    owner, name = (_core, "Stash") if step == "stash" else (_unloading, "Feed")
+    owner, name = (_core, "store") if step == "stash" else (_core, "Streamer")
     real, calls = getattr(owner, name), []
 
     def failing(*given):
@@ -174,8 +179,8 @@ def test_a_failure_leaves_the_model_as_it_was(step, start, monkeypatch):
 def test_a_failure_while_a_failure_is_undone_strands_no_weight(again, monkeypatch):
     model = layers()
     with monkeypatch.context() as patch:
-        patch.setattr(_unloading, "Feed", Mock(side_effect=MemoryError("no buffer")))
-        patch.setattr(_unloading, "to_host", Mock(side_effect=again))
+        patch.setattr(_core, "Streamer", Mock(side_effect=MemoryError("no buffer")))
+        patch.setattr(moves, "to_host", Mock(side_effect=again))
         with pytest.raises(hostlink.Error if again is MemoryError else again) as failure:
             offload(model, device_budget=5 * LAYER)
     assert again is KeyboardInterrupt or failure.match("no buffer.*Call offload again")
@@ -184,13 +189,14 @@ def test_a_failure_while_a_failure_is_undone_strands_no_weight(again, monkeypatc
     assert same_bits([*model.parameters()], [*layers().parameters()])
 
 
-def test_an_interrupted_remove_can_be_made_again(monkeypatch):
+def test_a_remove_that_fails_leaves_the_model_running_and_can_be_made_again(monkeypatch):
     resident, model, handle = twins(layers())
     results = iter([hostlink.to_host] * 3)
     with monkeypatch.context() as patch:
-        patch.setattr(_unloading, "to_host", lambda values: next(results)(values))
+        patch.setattr(moves, "to_host", lambda values: next(results)(values))
         with pytest.raises(StopIteration):
             handle.remove()
+    assert same_bits(model(random_input(4, 128)), resident(random_input(4, 128)))
     handle.remove()
     assert is_ordinary(model)
     assert same_bits([*model.parameters()], [*resident.parameters()])
@@ -206,6 +212,56 @@ def test_the_model_works_on_without_its_handle_and_can_be_moved_to_where_it_is()
     with park(model):
         pass
     assert same_bits(model(random_input(4, 128)), resident(random_input(4, 128)))
+
+
+def test_offload_of_gives_the_handle_for_as_long_as_the_model_is_offloaded():
+    for budget in (LAYER, None):
+        model = layers()
+        handle = offload(model, device_budget=budget)
+        assert offload_of(model) is handle
+        report = handle.report()
+        del handle
+        assert offload_of(model).report().streamed == report.streamed
+        offload_of(model).remove()
+        assert is_ordinary(model)
+        with pytest.raises(ValueError, match="not offloaded"):
+            offload_of(model)
+
+
+def test_a_dropped_model_frees_its_memory_with_no_collection():
+    gc.collect()
+    before, model = hostlink.pool_stats()["registered"], layers()
+    gc.disable()
+    try:
+        offload(model, device_budget=LAYER)
+        model(random_input(4, 128))
+        del model
+        trim_when_idle()
+        assert hostlink.pool_stats()["registered"] == before
+    finally:
+        gc.enable()
+
+
+def test_parameters_that_share_memory_go_on_sharing_it():
+    model = hostlink.to_device(layers(4))
+    model[1].weight.data = model[0].weight.data
+    model[3].bias.data = model[2].weight.data[5]
+    handle = offload(model, device_budget=3 * LAYER // 2 + LAYER)
+    with torch.no_grad():
+        model[0].weight.fill_(2)
+        model[2].weight.fill_(3)
+    assert {"0.weight", "1.weight"} <= set(handle.report().streamed)
+    assert (model[1].weight.sum().item(), model[3].bias.sum().item()) == (2 * 128 * 128, 3 * 128)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_scripted_model_is_offloaded_and_made_ordinary():
+    model, resident = torch.jit.script(layers(3)), hostlink.to_device(layers(3))
+    handle = offload(model, device_budget=LAYER)
+    with torch.no_grad():
+        assert same_bits(model(random_input(4, 128)), resident(random_input(4, 128)))
+        handle.remove()
+        assert same_bits(model(torch.ones(4, 128)), layers(3)(torch.ones(4, 128)))
 
 
 def test_what_cannot_be_offloaded_is_refused_by_name():

@@ -1,4 +1,4 @@
-"""Any use of an offloaded weight fetches it or raises."""
+"""Any use of an offloaded weight works on its values, or raises."""
 
 import copy
 import io
@@ -49,25 +49,50 @@ def test_a_read_keeps_its_values_after_the_buffer_has_moved_on(read, mode):
         assert same_bits(found, read(resident[1].weight))
 
 
+WRITES = {
+    "whole": lambda w: w.add_(1),
+    "data": lambda w: w.data.zero_(),
+    "assigned back": lambda w: setattr(w, "data", w.data.mul_(2)),
+    "a column": lambda w: w.t()[3].fill_(1),
+    "an element": lambda w: w.reshape(-1).__setitem__(0, 1),
+    "out": lambda w: torch.neg(w, out=w),
+    "a list": lambda w: torch._foreach_add_([w[:5], w[5:]], 1),
+    "from itself": lambda w: w[:64].copy_(w[64:]),
+    "converted": lambda w: w.copy_(torch.arange(128)),
+    "transposed": lambda w: w.t().copy_(torch.arange(128.0 * 128).view(128, 128)),
+    "complex": lambda w: torch.view_as_complex(w.view(-1, 2)).mul_(1j),
+}
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
+def test_a_write_in_place_reaches_the_store_and_the_buffer(write, mode):
+    resident, model, _ = twins(layers(3), 0.9)
+    assert type(model[1].weight) is not nn.Parameter
+    x, state = random_input(2, 128), model.state_dict()
+    model(x)
+    with mode():
+        write(model[1].weight)
+        write(resident[1].weight)
+    assert same_bits([model(x), state["1.weight"]], [resident(x), resident[1].weight])
+
+
+@pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 @pytest.mark.parametrize(
-    "write",
+    "change",
     [
-        lambda w: w.add_(1),
-        lambda w: w.data.zero_(),
-        lambda w: w.t()[3].fill_(1),
-        lambda w: w.reshape(-1).__setitem__(0, 1),
         lambda w: w.t_(),
-        lambda w: torch.neg(w, out=w),
-        lambda w: torch._foreach_zero_([w]),
+        lambda w: w.detach().resize_(3),
+        lambda w: torch.neg(w[0].clone(), out=w),
         lambda w: setattr(w, "data", torch.zeros(128, 128)),
         lambda w: w.data_ptr(),
     ],
 )
-def test_a_write_or_a_pointer_is_refused_by_name(write, mode):
+def test_another_shape_other_data_or_a_pointer_is_refused_by_name(change, mode):
     resident, model, _ = twins(layers(3))
     with mode(), pytest.raises(hostlink.Error, match=r"1\.weight.*remove\(\)") as refusal:
-        write(model[1].weight)
+        change(model[1].weight)
     assert refusal.value.code == "offloaded"
     assert same_bits(model[1].weight, resident[1].weight)
 
@@ -96,11 +121,6 @@ def test_nothing_reaches_past_a_weight_or_gets_its_memory():
         (lambda: torch.Tensor.data_ptr(weight), RuntimeError),
         (lambda: weight.untyped_storage().data_ptr(), RuntimeError),
         (lambda: torch.from_dlpack(weight), RuntimeError),
-        (lambda: hostlink.copy(torch.empty(128, 128), weight), TypeError),
-        (lambda: hostlink.stash(weight), TypeError),
-        (model.half, hostlink.Error),
-        (lambda: hostlink.to_host(model), hostlink.Error),
-        (lambda: model.load_state_dict(layers(3).state_dict()), RuntimeError),
     ]:
         with pytest.raises(kind):
             attempt()

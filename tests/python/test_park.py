@@ -6,7 +6,7 @@ import pickle
 import weakref
 
 import pytest
-from support import EMULATED, framework, is_on_device, needs_gpu
+from support import EMULATED, each_interrupt, framework, is_on_device, needs_gpu, trim_when_idle
 
 import hostlink
 
@@ -15,8 +15,8 @@ nn = torch.nn
 
 from test_tensor_kinds import Quantized  # noqa: E402
 
-from hostlink._arrays.torch import FRAMEWORK  # noqa: E402
-from hostlink.torch import _guards, _storages, park  # noqa: E402
+from hostlink._arrays.torch_gpu import GPU  # noqa: E402
+from hostlink.torch import park  # noqa: E402
 
 
 def new_model(dtype=torch.float32):
@@ -63,9 +63,8 @@ def values_of(*things):
 
 
 def is_vacated(tensor):
-    with _guards.lifted():
-        storage = tensor.untyped_storage()
-    return set(storage.tolist()) == {0xFF} if EMULATED else storage.nbytes() == 0
+    with torch._C.DisableTorchFunctionSubclass():
+        return tensor.untyped_storage().nbytes() == 0
 
 
 def refuses(action):
@@ -77,13 +76,13 @@ def refuses(action):
 @pytest.fixture
 def stashes(monkeypatch):
     """The number of arrays in each stash that is made."""
-    counts, make = [], hostlink._core.Stash
+    counts, make = [], hostlink._core.store
 
     def counting(views, *arguments):
         counts.append(len(views))
         return make(views, *arguments)
 
-    monkeypatch.setattr(hostlink._core, "Stash", counting)
+    monkeypatch.setattr(hostlink._core, "store", counting)
     return counts
 
 
@@ -138,7 +137,7 @@ def test_a_park_may_come_between_forward_and_backward():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_every_use_of_a_parked_model_is_refused_and_changes_nothing():
+def test_all_work_on_a_parked_model_is_refused_and_changes_nothing():
     model, optimizer = trained()
     x, weight = batch(), model[0].weight
     scripted = torch.jit.script(nn.Sequential(model[0]))
@@ -153,13 +152,12 @@ def test_every_use_of_a_parked_model_is_refused_and_changes_nothing():
         lambda: scripted(x),
         lambda: compiled(x),
         lambda: weight + 1,
-        lambda: weight.data,
+        lambda: weight[0],
+        lambda: weight.grad,
+        lambda: weight.data_ptr(),
+        lambda: weight.detach().data_ptr(),
         lambda: torch.cat([x, weight]),
-        lambda: copy.deepcopy(model),
-        lambda: pickle.dumps(weight),
-        lambda: hostlink.copy(torch.ones(96), model[1].running_mean),
-        lambda: hostlink.to_host(weight),
-        model.state_dict,
+        lambda: weight.copy_(x[0]),
         model.cpu,
         optimizer.step,
         adding.backward,
@@ -283,14 +281,13 @@ def failing_once(monkeypatch, owner, name, at, failure):
 
 @pytest.mark.parametrize("failure", [torch.cuda.OutOfMemoryError, KeyboardInterrupt])
 def test_a_resume_that_fails_leaves_all_parked_and_can_be_tried_again(monkeypatch, failure):
-    monkeypatch.setattr(hostlink._core, "first_resumed_bytes", 1)
     model, optimizer = trained()
     tensors, values = tensors_of(model, optimizer), values_of(model, optimizer)
     parked = park(model, optimizer)
     failing_once(
         monkeypatch,
-        FRAMEWORK,
-        "reoccupy",
+        GPU,
+        "reallocate",
         (9,) if failure is KeyboardInterrupt else (9, 10),
         failure,
     )
@@ -302,25 +299,68 @@ def test_a_resume_that_fails_leaves_all_parked_and_can_be_tried_again(monkeypatc
     assert values_of(model, optimizer) == values
 
 
-@pytest.mark.parametrize(
-    ("owner", "name", "at"),
-    [
-        (hostlink._core, "Stash", 1),
-        (_guards.TensorGuard, "put_on", 4),
-        (FRAMEWORK, "vacate", 4),
-        (_guards.TensorGuard, "take_off", 4),
-        (_storages, "_signatures_of", 2),
-    ],
-)
-def test_an_interruption_at_any_step_loses_nothing(monkeypatch, owner, name, at):
+def test_an_interrupt_at_any_call_parks_or_resumes_all_or_nothing():
     model, optimizer = trained()
-    values = values_of(model, optimizer)
-    failing_once(monkeypatch, owner, name, (at,), KeyboardInterrupt)
-    with pytest.raises(KeyboardInterrupt):
-        park(model, optimizer, unchanged=True).resume()
-    park(model, optimizer).resume()
-    assert values_of(model, optimizer) == values
+    tensors, values = tensors_of(model, optimizer), values_of(model, optimizer)
+    for _ in each_interrupt(lambda: park(model, optimizer, unchanged=True).resume()):
+        assert len(set(map(is_vacated, tensors))) == 1
+        assert not is_vacated(tensors[0]) or refuses(lambda: model(batch()))
+        park(model, optimizer).resume()
+        assert values_of(model, optimizer) == values
     train(model, optimizer, 1)
+
+
+def test_a_backward_from_before_a_park_notices_weights_that_were_loaded_meanwhile():
+    model = new_model()
+    loss = model(batch()).square().sum()
+    with park(model):
+        model.load_state_dict(new_model().state_dict())
+    with pytest.raises(RuntimeError, match="modified by an inplace"):
+        loss.backward()
+
+
+def test_a_state_dict_from_while_it_was_parked_is_the_models_own_afterwards():
+    model = new_model()
+    with park(model):
+        state = model.state_dict()
+    assert {type(each) for each in state.values()} == {torch.Tensor}
+    assert state["0.bias"].data_ptr() == model[0].bias.data_ptr()
+    version = model[0].bias._version
+    state["0.bias"].zero_()
+    assert (model[0].bias.any().item(), model[0].bias._version) == (False, version + 1)
+
+
+def test_a_plain_attribute_is_guarded_if_its_memory_is_parked_and_otherwise_left():
+    model = new_model()
+    model.row, model.mask = model[0].weight.detach()[3], batch()
+    with park(model):
+        assert refuses(model.row.sum)
+        assert torch.equal(model.mask, batch())
+    assert torch.equal(model.row, model[0].weight[3])
+
+
+def test_a_model_of_wrappers_is_read_copied_and_pickled_while_it_is_parked():
+    codes, scale = torch.arange(6, dtype=torch.int8), torch.tensor([0.5, 2])
+    model = nn.Module()
+    model.register_buffer("w", Quantized(*hostlink.to_device([codes, scale])))
+    with park(model):
+        twin, loaded = copy.deepcopy(model), pickle.loads(pickle.dumps(model))
+        assert model.state_dict()["w"].codes.tolist() == codes.tolist()
+    assert refuses(twin.w.sum)
+    park(twin).resume()
+    for each in (twin, loaded):
+        assert (type(each.w), each.w.scale.tolist()) == (Quantized, [0.5, 2])
+
+
+@pytest.mark.skipif(not EMULATED, reason="a stale pointer would kill a GPU's context")
+def test_the_emulated_device_gets_parked_memory_back_and_a_stale_pointer_finds_nothing():
+    weights = hostlink.to_device(torch.ones(1 << 20))
+    trim_when_idle()
+    address, free = weights.data_ptr(), hostlink._core.free_bytes(0)
+    with park(weights):
+        assert hostlink._core.free_bytes(0) == free + weights.nbytes
+        assert hostlink._core.device_at(address) == -1
+    assert weights.eq(1).all()
 
 
 def test_wrappers_sparse_and_inference_tensors_are_parked_by_their_memory():
@@ -355,7 +395,6 @@ def test_what_cannot_be_parked_is_named():
         assert park({"a": Holder(), "b": foreign}).nbytes == 0
 
 
-@needs_gpu
 def test_memory_that_is_not_pytorchs_stays_with_a_warning():
     borrowed = torch.from_dlpack(hostlink.to_device(torch.ones(3).numpy()))
     with pytest.warns(UserWarning, match=r"did not park list\[0\]"), park([borrowed, batch()]):

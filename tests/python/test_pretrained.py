@@ -8,8 +8,9 @@ from pretrained_support import DEVICE, assert_same, both, check, torch
 from support import EMULATED, aligned, is_on_device
 
 import hostlink
-from hostlink._arrays.torch import FRAMEWORK
+from hostlink._arrays.torch_gpu import GPU
 from hostlink.torch import from_pretrained
+from hostlink.torch._loading import pretrained as starting
 
 transformers = pytest.importorskip("transformers")
 from transformers import AutoModel, AutoModelForCausalLM, modeling_utils  # noqa: E402
@@ -115,7 +116,7 @@ def test_a_pickle_whose_tensors_are_views_of_one(tmp_path, monkeypatch):
     )
     views = {name: part.view_as(state[name]) for name, part in zip(state, parts, strict=True)}
     torch.save(views, tmp_path / "pytorch_model.bin")
-    monkeypatch.setattr(hostlink.torch._loading.pretrained, "_finish_moving", lambda *_: None)
+    monkeypatch.setattr(starting, "_finish_moving", lambda *_: None)
     loaded = from_pretrained(AutoModelForCausalLM, tmp_path).state_dict()
     assert all(
         is_on_device(loaded[name]) and loaded[name].cpu().equal(state[name]) for name in state
@@ -126,7 +127,7 @@ def test_a_pickle_whose_tensors_are_views_of_one(tmp_path, monkeypatch):
 def test_files_that_would_not_fit_together_are_read_as_they_are_asked_for(
     folder, reads, monkeypatch
 ):
-    monkeypatch.setattr(FRAMEWORK, "free_bytes", lambda device: 1000)
+    monkeypatch.setattr(GPU, "free_bytes", lambda device: 1000)
     model, _ = check(AutoModel, folder, num_hidden_layers=1)
     assert reads == [1] * len(model.state_dict())
     with pytest.warns(UserWarning, match="own loader.*may not fit one GPU"):
@@ -214,9 +215,7 @@ def test_a_release_with_another_loader_is_left_to_it(folder, reads, monkeypatch,
         monkeypatch.setattr("transformers.__version__", "4.57.1")
     else:
         hooks = {(modeling_utils, "since_renamed"): None}
-        monkeypatch.setattr(
-            hostlink.torch._loading.pretrained.in_transformers, "hooks_for", lambda _: hooks
-        )
+        monkeypatch.setattr(starting.in_transformers, "hooks_for", lambda _: hooks)
     with pytest.warns(UserWarning, match="does not know the loader of transformers"):
         model = from_pretrained(AutoModel, folder)
     assert_same(model, AutoModel.from_pretrained(folder, device_map=DEVICE))

@@ -96,7 +96,8 @@ def test_ctrl_c_ends_a_call_on_a_busy_stream_at_once(path, call, parked_copy):
         device, index = hostlink.to_device([host, np.arange(3)])
         if "huge" in {call!r}:
             huge = np.zeros(8 << 30, np.uint8)
-            huge_on_device = hostlink.Array._empty(huge.shape, hostlink._base.dtypes.named("uint8"), 0)
+            byte = hostlink._base.dtypes.named("uint8")
+            huge_on_device = hostlink.Array._empty(huge.shape, byte, 0)
         else:
             {call}  # First use may load a kernel, which waits for the device.
         before = open(path, "rb").read()

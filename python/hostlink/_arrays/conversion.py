@@ -1,4 +1,4 @@
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .._base import dtypes
 
@@ -34,7 +34,7 @@ def _to_floats(dtype: int, what: str) -> Conversion:
     return Conversion(dtype, True)
 
 
-def parse_conversion(dtype: Any, float_dtype: Any) -> Conversion | None:
+def parse_conversion(dtype: object, float_dtype: object) -> Conversion | None:
     if float_dtype is None:
         return None if dtype is None else Conversion(dtypes.from_argument(dtype), False)
     if dtype is not None:

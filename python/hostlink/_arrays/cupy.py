@@ -1,7 +1,6 @@
 import contextlib
 import types
 import weakref
-from typing import Any
 
 import cupy
 
@@ -9,7 +8,7 @@ from .. import _core
 from .._base import dtypes
 from .._base.error import Error
 from .array import Array
-from .framework import Framework
+from .framework import FrameworkOf
 from .streams import LEGACY, Order, Stream
 
 
@@ -20,9 +19,9 @@ class _Lease:
     stream has finished what it had by then.
     """
 
-    def __init__(self, memory: Any) -> None:
+    def __init__(self, memory: cupy.cuda.MemoryPointer) -> None:
         self.memory = memory
-        self.users: list[Any] = []
+        self.users: list[cupy.cuda.Stream] = []
         self._keep_until = _core.keep_until  # The module's names may be gone at shutdown.
 
     def __del__(self) -> None:
@@ -33,19 +32,21 @@ class _Lease:
                 return
 
 
-def _over(address: int, size: int, owner: Any, device: int, shape: Any, dtype: Any) -> Any:
+def _over(
+    address: int, size: int, owner: object, device: int, shape: tuple[int, ...], dtype: object
+) -> cupy.ndarray:
     memory = cupy.cuda.UnownedMemory(address, size, owner, device)
     return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0))
 
 
-class Cupy(Framework):
+class Cupy(FrameworkOf[cupy.ndarray]):
     name = saved_as = "cupy"
     keeps_device_arrays = has_views = True
 
     def __init__(self) -> None:
         self._leases: weakref.WeakValueDictionary[int, _Lease] = weakref.WeakValueDictionary()
 
-    def device_of(self, array: Any) -> int:
+    def device_of(self, array: cupy.ndarray) -> int:
         return int(array.device.id)
 
     def current_device(self) -> int:
@@ -61,14 +62,14 @@ class Cupy(Framework):
         stream = cupy.cuda.get_current_stream()
         return bool(stream.ptr and stream.is_capturing())
 
-    def view(self, array: Any, order: Order) -> _core.View:
+    def view(self, array: cupy.ndarray, order: Order) -> _core.View:
         dtype = dtypes.from_numpy(array.dtype)
         swapped = not array.dtype.isnative
         return _core.view_of_address(
             array, array.data.ptr, dtype, array.shape, array.strides, swapped, False
         )
 
-    def allocating_in(self, stream: Stream) -> contextlib.AbstractContextManager[Any]:
+    def allocating_in(self, stream: Stream) -> contextlib.AbstractContextManager[object]:
         if stream.handle == LEGACY:
             wrapped = cupy.cuda.Stream.null
         elif hasattr(cupy.cuda.Stream, "from_external"):
@@ -81,7 +82,9 @@ class Cupy(Framework):
         contexts.enter_context(wrapped)
         return contexts
 
-    def new_on_device(self, like: _core.View, source: Any, order: Order) -> tuple[Any, _core.View]:
+    def new_on_device(
+        self, like: _core.View, source: cupy.ndarray | None, order: Order
+    ) -> tuple[cupy.ndarray, _core.View]:
         device = order.stream.device
         with cupy.cuda.Device(device):
             array = cupy.empty(like.shape, dtypes.to_numpy(like.dtype))
@@ -90,10 +93,10 @@ class Cupy(Framework):
                 array = _over(array.data.ptr, array.nbytes, lease, device, like.shape, array.dtype)
         return array, self.view(array, order)
 
-    def comes_back_as(self, array: Any) -> bool:
+    def comes_back_as(self, array: cupy.ndarray) -> bool:
         return type(array) is cupy.ndarray
 
-    def view_within(self, memory: Any, offset: int, like: _core.View) -> Any:
+    def view_within(self, memory: object, offset: int, like: _core.View) -> object:
         if not isinstance(memory, cupy.ndarray):
             return super().view_within(memory, offset, like)
         dtype = dtypes.to_numpy(like.dtype)
@@ -115,11 +118,11 @@ class Cupy(Framework):
             limit, used = pool.get_limit(), pool.used_bytes()
         return (max(0, limit - used), "the set_limit of CuPy's memory pool") if limit else None
 
-    def adopt(self, array: Array) -> Any:
+    def adopt(self, array: Array) -> object:
         address = array._memory.address
         return _over(address, array.nbytes, array, array.device, array.shape, array.dtype)
 
-    def record_stream(self, array: Any) -> None:
+    def record_stream(self, array: cupy.ndarray) -> None:
         if array.size > 0:
             user = cupy.cuda.get_current_stream(array.device.id)
             self._leases[array.data.ptr].users.append(user)

@@ -20,7 +20,7 @@ class Entry(Shaped):
     def __init__(self, view: _core.View) -> None:
         self._view = view
 
-    def __getitem__(self, key: Any) -> "Entry":
+    def __getitem__(self, key: object) -> "Entry":
         keys = key if isinstance(key, tuple) else (key,)
         ellipses = sum(each is ... for each in keys)
         skipped = self.ndim - (len(keys) - ellipses)

@@ -2,11 +2,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .. import _core
+from .._base.arguments import checked_text
 from .._base.messages import quoted
-from .._files.file import checked_text
 from . import registry
 from .framework import Framework
 from .order import choose_order
+from .stored import Draft, Record, commit
 
 
 def frameworks_by_name(arrays: Mapping[str, Any]) -> list[Framework]:
@@ -23,14 +24,17 @@ def frameworks_by_name(arrays: Mapping[str, Any]) -> list[Framework]:
 
 
 class Operands:
-    """Arrays that the caller already has, and the order of a call on them."""
+    """Arrays that the caller already has, and the order of a call on them.
 
-    __slots__ = ("_arrays", "_written", "frameworks", "order")
+    A call that writes them ends with `finish_writing`.
+    """
+
+    __slots__ = ("_arrays", "_drafts", "_written", "frameworks", "order")
 
     def __init__(
         self,
         arrays: Sequence[Any],
-        stream: Any,
+        stream: object,
         *,
         frameworks: list[Framework] | None = None,
         device: int | None = None,
@@ -38,6 +42,7 @@ class Operands:
     ) -> None:
         self._arrays = arrays
         self._written: list[int] = []
+        self._drafts: dict[Record, Draft] = {}
         self.frameworks = frameworks or [registry.of(array) for array in arrays]
         places = [
             (each, each.device_of(array))
@@ -59,14 +64,23 @@ class Operands:
     def view(self, index: int) -> _core.View:
         return self.frameworks[index].view(self._arrays[index], self.order)
 
-    def writable_view(self, index: int) -> _core.View:
+    def writable_view(self, index: int, partly: bool = False) -> _core.View:
+        """`partly` says that the call reads the array too, or writes only some of it."""
         self._written.append(index)
-        return self.frameworks[index].writable_view(self._arrays[index], self.order)
+        framework, array = self.frameworks[index], self._arrays[index]
+        view = framework.writable_view(array, self.order)
+        if not view.file_id or (record := framework.record_of(array)) is None:
+            return view
+        if record not in self._drafts:
+            self._drafts[record] = Draft(record)
+        return self._drafts[record].view_for(view, self.order.stream, partly)
 
-    def pairs(self, count: int, sources: int) -> tuple[list[_core.View], list[_core.View]]:
+    def pairs(
+        self, count: int, sources: int, partly: bool = False
+    ) -> tuple[list[_core.View], list[_core.View]]:
         """The first `count` arrays as destinations, and the next `sources` as sources."""
         return (
-            [self.writable_view(index) for index in range(count)],
+            [self.writable_view(index, partly) for index in range(count)],
             [self.view(count + index) for index in range(sources)],
         )
 
@@ -76,3 +90,13 @@ class Operands:
             self.frameworks[index].note_write(self._arrays[index], write)
         if write is not None:
             self.order.release(write)
+
+
+def finish_writing(calls: Sequence[Operands], *running: _core.Transfer | None) -> None:
+    """Gives the store what a call has written for parked or offloaded arrays, all or none of it."""
+    if drafts := [each for call in calls for each in call._drafts.values()]:
+        for call in calls:
+            call._drafts.clear()
+        for each in filter(None, running):
+            each.wait()
+        commit(drafts)

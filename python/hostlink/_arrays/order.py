@@ -1,24 +1,23 @@
 import functools
 from collections.abc import Sequence
-from typing import Any
 
-from .builtin import NUMPY
-from .framework import Framework
-from .streams import HOST, LEGACY, Order, Stream, parse_stream
+from .streams import HOST, LEGACY, Order, Stream, StreamSource, parse_stream
 
-Place = tuple[Framework, int]
+Place = tuple[StreamSource, int]
 """An array's framework, and its device or HOST."""
 
-UNORDERED = Order(Stream(0, LEGACY), NUMPY, explicit=True)
+_NO_STREAMS = StreamSource()
+
+UNORDERED = Order(Stream(0, LEGACY), _NO_STREAMS, explicit=True)
 """For looking at an array's memory, with no copy."""
 
 _stream = functools.lru_cache(maxsize=256)(Stream)
 
 
 def choose_order(
-    target: Framework | None = None,
+    target: StreamSource | None = None,
     places: Sequence[Place] = (),
-    stream: Any = None,
+    stream: object = None,
     device: int | None = None,
 ) -> Order:
     """Chooses the stream of every call.
@@ -44,7 +43,7 @@ def choose_order(
             if leader is None and framework.has_streams():
                 leader = framework
     if leader is None:
-        leader = NUMPY
+        leader = _NO_STREAMS
         for framework, _ in reversed(places):
             leader = framework if framework.has_streams() else leader
     if device is None:
@@ -56,7 +55,7 @@ def choose_order(
     return order
 
 
-def usual_order(framework: Framework, device: int | None = None) -> Order:
+def usual_order(framework: StreamSource, device: int | None = None) -> Order:
     """`choose_order` for one array of a framework, remembered. The result must not be changed."""
     if device is None:
         device = framework.current_device()
@@ -64,5 +63,5 @@ def usual_order(framework: Framework, device: int | None = None) -> Order:
 
 
 @functools.lru_cache(maxsize=256)
-def _remembered(framework: Framework, device: int, current_stream: int) -> Order:
+def _remembered(framework: StreamSource, device: int, current_stream: int) -> Order:
     return choose_order(framework, (), None, device)

@@ -1,17 +1,27 @@
 """Arrays of any other library, through DLPack or the CUDA array interface."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from .. import _core
 from .._base import dtypes
-from .framework import Framework
+from .framework import FrameworkOf
 from .streams import HOST, Order
 
 _HOST_DEVICE_TYPES = (1, 3)  # CPU, and pinned memory
 _CUDA_DEVICE_TYPES = (2, 13)  # Device memory, and managed memory
 _NO_ORDERING = -1
+
+
+class DlpackArray(Protocol):
+    def __dlpack__(self, *args: Any, **options: Any) -> object: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+
+class CudaArray(Protocol):
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]: ...
 
 
 def view_through_dlpack(array: Any, stream: int | None) -> _core.View:
@@ -26,11 +36,11 @@ def view_through_dlpack(array: Any, stream: int | None) -> _core.View:
     return _core.view_of_capsule(capsule)
 
 
-class Dlpack(Framework):
-    def recognises(self, leaf: Any) -> bool:
+class Dlpack(FrameworkOf[DlpackArray]):
+    def recognises(self, leaf: object) -> bool:
         return hasattr(leaf, "__dlpack__")
 
-    def device_of(self, array: Any) -> int:
+    def device_of(self, array: DlpackArray) -> int:
         device_type, device = array.__dlpack_device__()
         if device_type in _HOST_DEVICE_TYPES:
             return HOST
@@ -41,7 +51,7 @@ class Dlpack(Framework):
             "host nor a CUDA device."
         )
 
-    def view(self, array: Any, order: Order) -> _core.View:
+    def view(self, array: DlpackArray, order: Order) -> _core.View:
         device = self.device_of(array)
         if device == HOST:
             return view_through_dlpack(array, None)
@@ -52,14 +62,14 @@ class Dlpack(Framework):
         return view
 
 
-class CudaArrayInterface(Framework):
-    def recognises(self, leaf: Any) -> bool:
+class CudaArrayInterface(FrameworkOf[CudaArray]):
+    def recognises(self, leaf: object) -> bool:
         return hasattr(leaf, "__cuda_array_interface__")
 
-    def device_of(self, array: Any) -> int:
+    def device_of(self, array: CudaArray) -> int:
         return _core.device_at(array.__cuda_array_interface__["data"][0])
 
-    def view(self, array: Any, order: Order) -> _core.View:
+    def view(self, array: CudaArray, order: Order) -> _core.View:
         interface = array.__cuda_array_interface__
         if interface.get("mask") is not None:
             raise TypeError("A masked array would lose its mask. Copy its data and mask apart.")

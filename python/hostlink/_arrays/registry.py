@@ -3,7 +3,6 @@
 import functools
 import importlib
 import sys
-from typing import Any
 
 import numpy as np
 
@@ -40,7 +39,7 @@ def named(name: str) -> Framework:
     return _load(name)
 
 
-def of_own_class(leaf: Any) -> Framework | None:
+def of_own_class(leaf: object) -> Framework | None:
     """The framework of an array that is known by its class, without asking the object."""
     kind = type(leaf)
     if kind in _by_type:
@@ -52,7 +51,7 @@ def of_own_class(leaf: Any) -> Framework | None:
     return NUMPY if isinstance(leaf, np.ndarray) else None
 
 
-def of_leaf(leaf: Any) -> Framework | None:
+def of_leaf(leaf: object) -> Framework | None:
     """None for anything that is not an array."""
     own = of_own_class(leaf)
     if type(leaf) in _by_type or isinstance(leaf, np.generic | bytes | type):
@@ -63,7 +62,7 @@ def of_leaf(leaf: Any) -> Framework | None:
     return None
 
 
-def of(array: Any) -> Framework:
+def of(array: object) -> Framework:
     """For an argument that must be an array, where anything with a buffer counts."""
     framework = of_leaf(array)
     if framework is not None:
@@ -74,11 +73,6 @@ def of(array: Any) -> Framework:
         f"{type(array).__name__} is not an array: it has neither DLPack, nor the CUDA array "
         "interface, nor the buffer protocol."
     )
-
-
-def in_use() -> list[Framework]:
-    """The frameworks whose arrays hostlink has met."""
-    return [_load(name) for name in _ARRAY_CLASSES if f"{__package__}.{name}" in sys.modules]
 
 
 def capturing() -> bool:

@@ -1,9 +1,6 @@
-from typing import Any
-
-import numpy as np
-
 from .. import _core
 from .._base import dtypes
+from .._base.dtypes import NumpyType
 
 
 class Shaped:
@@ -19,7 +16,7 @@ class Shaped:
         return self._view.shape
 
     @property
-    def dtype(self) -> np.dtype[Any] | str:
+    def dtype(self) -> NumpyType | str:
         """The NumPy type of the elements, or the type's name where NumPy has none."""
         return dtypes.shown(self._view.dtype)
 

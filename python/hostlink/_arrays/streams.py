@@ -1,15 +1,13 @@
 """Streams and devices as callers name them."""
 
+import contextlib
 import operator
 import re
 import sys
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from .. import _core
 from .._base.messages import quoted
-
-if TYPE_CHECKING:
-    from .framework import Framework
 
 HOST = -1
 """In place of a device's number, for host memory."""
@@ -20,6 +18,30 @@ PER_THREAD = 2
 class Stream(NamedTuple):
     device: int
     handle: int
+
+
+class StreamSource:
+    """A framework's current device and streams. The defaults suit one that has none."""
+
+    def current_device(self) -> int:
+        return _core.choose_device(None)
+
+    def current_stream(self, device: int) -> int:
+        return LEGACY
+
+    def has_streams(self) -> bool:
+        """Whether it may have work in flight that a copy must follow."""
+        return False
+
+    def is_capturing(self) -> bool:
+        return False
+
+    def allocating_in(self, stream: Stream) -> contextlib.AbstractContextManager[object]:
+        """Makes `stream` current, so that new arrays take memory that it may write at once."""
+        return contextlib.nullcontext()
+
+    def allocating_for(self, order: "Order") -> contextlib.AbstractContextManager[object]:
+        return self.allocating_in(order.stream) if order.explicit else contextlib.nullcontext()
 
 
 class Order:
@@ -34,7 +56,7 @@ class Order:
 
     __slots__ = ("explicit", "follows", "leader", "others", "stream")
 
-    def __init__(self, stream: Stream, leader: "Framework", explicit: bool) -> None:
+    def __init__(self, stream: Stream, leader: StreamSource, explicit: bool) -> None:
         self.stream = stream
         self.leader = leader
         self.explicit = explicit
@@ -45,7 +67,7 @@ class Order:
         if other != self.stream and other not in self.others:
             self.others += (other,)
 
-    def follow(self, framework: "Framework", device: int) -> None:
+    def follow(self, framework: StreamSource, device: int) -> None:
         """Adds a framework's current stream on a device, unless the stream is explicit."""
         if self.explicit or (framework is self.leader and device in (HOST, self.stream.device)):
             return
@@ -65,7 +87,7 @@ class Order:
             write.wait_on(*other)
 
 
-def parse_stream(stream: Any) -> tuple[int, int | None]:
+def parse_stream(stream: object) -> tuple[int, int | None]:
     """A stream's handle, and its device unless it is a default stream that does not say."""
     if hasattr(stream, "__cuda_stream__"):
         described = stream.__cuda_stream__
@@ -93,7 +115,7 @@ def parse_stream(stream: Any) -> tuple[int, int | None]:
     return handle or LEGACY, getattr(getattr(stream, "device", None), "index", None)
 
 
-def names_host(device: Any) -> bool:
+def names_host(device: object) -> bool:
     """Whether a `device` argument is "cpu", or a framework's device for that."""
     name = device if isinstance(device, str) else getattr(device, "type", None)
     name = getattr(device, "platform", name)

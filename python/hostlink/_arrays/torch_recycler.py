@@ -1,6 +1,5 @@
 import threading
 from collections import deque
-from typing import Any
 
 import torch
 
@@ -40,7 +39,7 @@ class HostStorages:
         self._by_size: dict[int, deque[_Kept]] = {}  # The size that was used last is at the end.
         self._bytes = 0
 
-    def take(self, size: int) -> Any:
+    def take(self, size: int) -> torch.UntypedStorage:
         with self._lock:
             kept = self._by_size.get(size, deque())
             for _ in range(min(_TRIED, len(kept))):
@@ -52,7 +51,7 @@ class HostStorages:
                     kept.rotate(-1)
         return self._keep(_Kept(size))
 
-    def _keep(self, newest: _Kept) -> Any:
+    def _keep(self, newest: _Kept) -> torch.UntypedStorage:
         storage, bound = newest.storage, _core.recycled_host_bound()
         if newest.size > bound:
             return storage

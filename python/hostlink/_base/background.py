@@ -1,13 +1,15 @@
 import contextlib
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 from .. import _core
 
+_Value = TypeVar("_Value")
+
 
 def drop_in_background(
-    values: list[Any], host_bytes: int, empty: Callable[[list[Any]], None] = list.clear
+    values: list[_Value], host_bytes: int, empty: Callable[[list[_Value]], None] = list.clear
 ) -> threading.Thread | None:
     """Empties a list. Linux is slow to take much memory back, so a thread waits for that."""
     if host_bytes >= _core.background_free_bytes:

@@ -2,11 +2,15 @@
 
 import functools
 import importlib
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import _core
+
+NumpyType: TypeAlias = np.dtype[Any]
+NumpyArray: TypeAlias = NDArray[Any]
 
 NAMES = [name for name, _ in _core.dtypes]
 SIZES = [size for _, size in _core.dtypes]
@@ -24,18 +28,18 @@ def named(name: str) -> int:
 
 
 @functools.cache
-def from_numpy(dtype: np.dtype[Any]) -> int:
+def from_numpy(dtype: NumpyType) -> int:
     # Names such as float128 depend on the platform.
     return named(_BY_NUMPY_TYPE.get(dtype.type, dtype.name))
 
 
 @functools.cache
-def to_numpy(dtype: int) -> np.dtype[Any]:
+def to_numpy(dtype: int) -> NumpyType:
     name = NAMES[dtype]
     if name == "bool" or hasattr(np, name):
         return np.dtype(name)
     try:
-        found: np.dtype[Any] = np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
+        found: NumpyType = np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
     except (ImportError, AttributeError):
         raise TypeError(
             f"NumPy has no {name}. Install ml_dtypes if it has that type, or use PyTorch."
@@ -43,7 +47,7 @@ def to_numpy(dtype: int) -> np.dtype[Any]:
     return found
 
 
-def on_host(dtype: int) -> np.dtype[Any]:
+def on_host(dtype: int) -> NumpyType:
     """The type of a NumPy result. No package gives NumPy packed pairs, so they come as bytes."""
     return np.dtype(np.uint8) if NAMES[dtype] == "float4_e2m1fn_x2" else to_numpy(dtype)
 
@@ -54,12 +58,12 @@ def from_argument(dtype: Any) -> int:
     return _BY_NAME[name] if name in _BY_NAME else from_numpy(np.dtype(dtype))
 
 
-def shown(dtype: int) -> np.dtype[Any] | str:
+def shown(dtype: int) -> NumpyType | str:
     try:
         return to_numpy(dtype)
     except TypeError:
         return NAMES[dtype]
 
 
-def wanted(dtype: Any) -> int | None:
+def wanted(dtype: object) -> int | None:
     return None if dtype is None else from_argument(dtype)

@@ -30,7 +30,7 @@ def _install(place: tuple[ModuleType, str]) -> _Patch:
     original = getattr(*place)
 
     @functools.wraps(original, updated=())
-    def relay(*args: Any, **kwargs: Any) -> Any:
+    def relay(*args: object, **kwargs: object) -> Any:
         hook = (_hooks.get() or {}).get(place)
         return hook(original, *args, **kwargs) if hook else original(*args, **kwargs)
 

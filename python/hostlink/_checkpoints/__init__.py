@@ -7,15 +7,15 @@ from typing import Any
 from .. import _core
 from .._arrays.entry import Entry
 from .._arrays.streams import Order
-from .._files.file import Path, Progress, checked_progress
-from .._files.saving import Saving, parse_shard_size, parse_size
+from .._base.arguments import Path, Progress, checked_progress, parse_shard_size, parse_size
+from .._files.saving import Saving
 from .decoding import Decoder
 from .encoding import Encoder
 from .loaded_arrays import LoadedArrays
 from .saved_arrays import describe_arrays
 
 
-def _described(state: Any, stream: Any) -> tuple[dict[str, _core.View], str, Order]:
+def _described(state: object, stream: object) -> tuple[dict[str, _core.View], str, Order]:
     _core.enter()
     encoder = Encoder()
     tree = encoder.encode(state, None, 0)
@@ -25,10 +25,10 @@ def _described(state: Any, stream: Any) -> tuple[dict[str, _core.View], str, Ord
 
 def save_checkpoint(
     folder: Path,
-    state: Any,
+    state: object,
     *,
     shard_size: int | str | None = None,
-    stream: Any = None,
+    stream: object = None,
     progress: Progress = None,
 ) -> None:
     """Replaces a folder's checkpoint, and returns when the new one is on the disk.
@@ -54,11 +54,11 @@ def save_checkpoint(
 
 def save_checkpoint_async(
     folder: Path,
-    state: Any,
+    state: object,
     *,
     shard_size: int | str | None = None,
     device_budget: int | str = 0,
-    stream: Any = None,
+    stream: object = None,
 ) -> Saving:
     """Takes a snapshot of the state as `save_async` does, for threads to write as a checkpoint.
 
@@ -90,9 +90,9 @@ def open_checkpoint(folder: Path) -> Any:
 def load_checkpoint(
     folder: Path,
     *,
-    device: Any = None,
-    into: Any = None,
-    stream: Any = None,
+    device: object = None,
+    into: object = None,
+    stream: object = None,
     progress: Progress = None,
 ) -> Any:
     """Gives a checkpoint's state back, with its types, frameworks and sharing.

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from .. import _core
+from .._base.arguments import Path
 from .._base.messages import quoted, shown
-from .._files.file import Path
 from .encoding import MAPPINGS
 from .records import ArrayRecord, record_of
 

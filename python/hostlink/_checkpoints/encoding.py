@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from .._arrays import registry
-from .._arrays.framework import Framework
 from .._base.messages import Step, TreePath, name_path
+from .._trees.tree import Leaf
 
 MAX_DEPTH = 30
 """A container takes at most two of the 64 levels that JSON may have."""
@@ -74,7 +74,7 @@ class Encoder:
     """
 
     def __init__(self) -> None:
-        self.arrays: list[tuple[Any, Framework, TreePath]] = []
+        self.arrays: list[Leaf] = []
         self._met: dict[int, Any] = {}
         self._containers = 0
 

@@ -1,50 +1,37 @@
 """Reads a checkpoint's arrays, into the caller's or into new ones."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from .. import _core
 from .._arrays import registry
 from .._arrays.builtin import NUMPY, OWN
 from .._arrays.framework import Framework
-from .._arrays.operands import Operands
+from .._arrays.operands import Operands, finish_writing
 from .._arrays.order import choose_order
+from .._arrays.stored import elements_of
 from .._arrays.streams import HOST, Order, names_host, parse_device
 from .._base import dtypes
+from .._base.arguments import Progress
 from .._base.messages import TreePath, naming, path_text
-from .._files.file import Progress
-from .._stash.stashed_tree import elements_of
+from .._trees.lining_up import lined_up
+from .._trees.tree import Parts
 from .records import ArrayRecord
 
+_BUILT_IN: dict[str, Framework] = {"numpy": NUMPY, "hostlink": OWN}
 _Groups = list[list[ArrayRecord]]
 
 
-def _lined_up(
-    into: Any, saved: Any, path: TreePath, seen: set[tuple[int, int]]
-) -> Iterator[tuple[Any, ArrayRecord, TreePath]]:
-    """Each array of `into`, with the record at the same path."""
-    if into is None or (id(into), id(saved)) in seen:
-        return
-    is_container = isinstance(into, Mapping | list | tuple)
-    with naming(path):
-        is_array = not is_container and registry.of_leaf(into) is not None
-        if isinstance(saved, ArrayRecord) and not is_array:
-            raise TypeError(f"The checkpoint has an array here, not a {type(into).__name__}.")
-        if is_array and not isinstance(saved, ArrayRecord):
-            raise ValueError("The checkpoint has no array here.")
-        if not is_container and hasattr(type(into), "state_dict"):
-            raise TypeError(
-                f"into holds arrays, not a {type(into).__name__}. Give its state_dict()."
-            )
-    if is_array:
-        yield into, saved, path
-    elif is_container:
-        seen.add((id(into), id(saved)))
-        inside = dict(enumerate(saved)) if isinstance(saved, list | tuple) else saved
-        for key, each in into.items() if isinstance(into, Mapping) else enumerate(into):
-            there = inside.get(key) if isinstance(inside, dict) else None
-            yield from _lined_up(each, there, (path, key), seen)
+def _open(value: object, path: TreePath) -> Framework | Parts | None:
+    """A checkpoint has only mappings, lists and tuples, and names their items by key or index."""
+    if isinstance(value, Mapping):
+        return Parts(list(value), list(value.values()), list)
+    if isinstance(value, list | tuple):
+        return Parts(range(len(value)), value, list)
+    if hasattr(type(value), "state_dict"):
+        raise TypeError(f"into holds arrays, not a {type(value).__name__}. Give its state_dict().")
+    return registry.of_leaf(value)
 
 
 def _check_form(view: _core.View, entry: _core.View) -> None:
@@ -72,12 +59,12 @@ class _Tally:
 class _Filling:
     """Checked copies into the caller's arrays, in one stream."""
 
-    def __init__(self, members: list[tuple[Any, ArrayRecord, TreePath]], stream: Any) -> None:
-        self._operands = Operands([array for array, _, _ in members], stream)
-        distinct: dict[Any, tuple[_core.View, ArrayRecord, TreePath]] = {}
+    def __init__(self, members: list[tuple[Any, ArrayRecord, TreePath]], stream: object) -> None:
+        self.operands = Operands([array for array, _, _ in members], stream)
+        distinct: dict[object, tuple[_core.View, ArrayRecord, TreePath]] = {}
         for index, (_, record, path) in enumerate(members):
             with naming(path):
-                view = self._operands.writable_view(index)
+                view = self.operands.writable_view(index)
                 _check_form(view, record.entry)
             distinct[elements_of(view), record.tensor, elements_of(record.entry)] = (
                 view,
@@ -98,11 +85,11 @@ class _Filling:
 
     def run(self, tally: _Tally) -> None:
         apart = [each for at, each in enumerate(self._copies) if at not in self._shared]
-        stream = self._operands.order.ready()
+        stream = self.operands.order.ready()
         for some in [apart, *([self._copies[at]] for at in sorted(self._shared))]:
             views, entries = [each[0] for each in some], [each[1].entry for each in some]
             progress = tally.for_copy_of(entries)
-            _core.copy(views, entries, *stream, False, self._operands.written, progress)
+            _core.copy(views, entries, *stream, False, self.operands.written, progress)
 
 
 class _Making:
@@ -143,13 +130,13 @@ class _Making:
 
 
 class LoadedArrays:
-    def __init__(self, records: list[ArrayRecord], device: Any, stream: Any) -> None:
+    def __init__(self, records: list[ArrayRecord], device: object, stream: object) -> None:
         self._records, self._stream = records, stream
         self._moves = device is not None
         self._device = HOST if names_host(device) else parse_device(device)
         self._arrays: dict[ArrayRecord, Any] = {}
 
-    def read(self, into: Any, saved: Any, progress: Progress) -> list[Any]:
+    def read(self, into: object, saved: object, progress: Progress) -> list[Any]:
         """An array for each record: that of `into` at its path in `saved`, or else a new one."""
         try:
             fillings, makings = self._fillings(into, saved), self._makings()
@@ -158,13 +145,14 @@ class LoadedArrays:
                 filling.run(tally)
             for making in makings:
                 making.run(tally, self._arrays)
+            finish_writing([each.operands for each in fillings])
             return [self._arrays[record] for record in self._records]
         finally:
             self._arrays.clear()  # A traceback that the caller keeps must not keep them.
 
-    def _fillings(self, into: Any, saved: Any) -> list[_Filling]:
+    def _fillings(self, into: object, saved: object) -> list[_Filling]:
         groups = defaultdict(list)
-        for array, record, path in _lined_up(into, saved, None, set()):
+        for array, record, path in lined_up(into, saved, _open, ArrayRecord, "checkpoint"):
             with naming(path):
                 device = registry.of(array).device_of(array)
             groups[device if self._stream is None else None].append((array, record, path))
@@ -172,13 +160,15 @@ class LoadedArrays:
         return [_Filling(members, self._stream) for members in groups.values()]
 
     def _makings(self) -> list[_Making]:
-        groups: dict[Any, dict[str, list[ArrayRecord]]] = defaultdict(lambda: defaultdict(list))
+        groups: dict[tuple[str, int], dict[str, list[ArrayRecord]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
         for record in self._records:
             if record not in self._arrays:
                 groups[record.framework, record.device][record.tensor].append(record)
         makings = []
         for (name, saved), by_tensor in groups.items():
-            own = {"numpy": NUMPY, "hostlink": OWN}.get(name) or registry.named(name)
+            own = _BUILT_IN.get(name) or registry.named(name)
             on_host = HOST in (saved, self._device)
             order = choose_order(stream=self._stream) if on_host else self._order_for(own, saved)
             makings.append(_Making(own, order, on_host, list(by_tensor.values())))

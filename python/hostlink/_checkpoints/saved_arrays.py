@@ -1,19 +1,17 @@
 """Which tensors hold a state's arrays. Arrays that share memory share a tensor."""
 
-from typing import Any
-
 from .. import _core
 from .._arrays.builtin import NUMPY
 from .._arrays.framework import Framework
 from .._arrays.order import choose_order
+from .._arrays.stored import elements_of
 from .._arrays.streams import Order
 from .._base import dtypes
 from .._base.messages import TreePath, name_path
-from .._stash.stashed_tree import elements_of
+from .._trees.tree import Leaf
 from .records import PAIRS
 
-Found = tuple[Any, Framework, TreePath]
-Record = dict[str, Any]
+Record = dict[str, object]
 _LONGEST_NAME = 200
 _BYTE = dtypes.named("uint8")
 _PAIRED = {dtypes.named(kind): dtypes.named(part) for kind, part in PAIRS.items()}
@@ -33,7 +31,7 @@ class _Tensors(dict[str, _core.View]):
         if (prefix := self._prefixes.get(id(container))) is None:
             prefix = self._prefixes[id(container)] = self._text_of(container) + "."
         if not isinstance(key, str):
-            key = str(key) if abs(key) < 2**64 else "_"
+            key = str(key) if isinstance(key, int) and abs(key) < 2**64 else "_"
         elif not key.isascii():
             key = key.encode(errors="replace").decode()
         name: str = prefix + key
@@ -48,7 +46,7 @@ class _Tensors(dict[str, _core.View]):
         self[name], record["tensor"] = view, name
 
 
-def _sharers(views: list[_core.View], places: list[Any]) -> dict[int, list[int]]:
+def _sharers(views: list[_core.View], places: list[tuple[Framework, int]]) -> dict[int, list[int]]:
     """For each array that is tied to others of its framework or overlaps them, all of those."""
     groups: dict[int, list[int]] = {}
     for a, b in _core.overlaps(views):
@@ -72,28 +70,25 @@ def _bytes_under(views: list[_core.View], framework: Framework) -> _core.View:
     begin = min(begins)
     if framework is not NUMPY:  # Their arrays are aligned, and must be again.
         begin -= begin % max(dtypes.SIZES[view.dtype] for view in views)
-    return _core.view_of_address(views, begin, _BYTE, (max(ends) - begin,), (), False, True)
-
-
-def _is_row_major(view: _core.View) -> bool:
-    dense = _core.view_like(view, view.address, view)
-    return list(view.strides) == list(dense.strides)
+    return _core.view_beside(views[0], begin, _BYTE, (max(ends) - begin,), ())
 
 
 def _holder_of(views: list[_core.View], framework: Framework) -> _core.View:
     """One of the views, if it has all of their bytes as a tensor would, or else those bytes."""
     under, largest = _bytes_under(views, framework), max(views, key=lambda each: each.nbytes)
     covers = (largest.address, largest.nbytes) == (under.address, under.nbytes)
-    return largest if covers and _is_row_major(largest) and largest.dtype not in _PAIRED else under
+    return largest if covers and largest.is_row_major and largest.dtype not in _PAIRED else under
 
 
 def _as_pairs(view: _core.View) -> _core.View:
     part = _PAIRED[view.dtype]
     layout = (*view.shape, 2), (*view.strides, dtypes.SIZES[part])
-    return _core.view_of_address(view, view.address, part, *layout, view.swapped, True)
+    return _core.view_beside(view, view.address, part, *layout)
 
 
-def _viewed(found: list[Found], stream: Any) -> tuple[list[_core.View], list[Any], Order]:
+def _viewed(
+    found: list[Leaf], stream: object
+) -> tuple[list[_core.View], list[tuple[Framework, int]], Order]:
     places, views, path = [], [], None
     try:
         for array, framework, path in found:  # noqa: B007
@@ -124,12 +119,14 @@ def _add_sharers(
 
 
 def describe_arrays(
-    found: list[Found], stream: Any
+    found: list[Leaf], stream: object
 ) -> tuple[dict[str, _core.View], list[Record], Order]:
     """The tensors by name, a record for each array, and the stream to read them in."""
     views, places, order = _viewed(found, stream)
     groups, tensors = _sharers(views, places), _Tensors()
-    records = [{"framework": each.saved_as, "device": device} for each, device in places]
+    records: list[Record] = [
+        {"framework": each.saved_as, "device": device} for each, device in places
+    ]
     for index, (array, framework, path) in enumerate(found):
         if traits := framework.traits_of(array):
             records[index]["traits"] = traits

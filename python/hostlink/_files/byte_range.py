@@ -2,15 +2,14 @@
 
 import operator
 import os
-from typing import Any
 
 from .. import _core
-from .._arrays.operands import Operands
-from .file import Path, Progress, checked_progress
+from .._arrays.operands import Operands, finish_writing
+from .._base.arguments import Path, Progress, checked_progress
 
 
 def _move(
-    path: Path, array: Any, offset: int, stream: Any, progress: Progress, *, reading: bool
+    path: Path, array: object, offset: int, stream: object, progress: Progress, *, reading: bool
 ) -> None:
     _core.enter()
     if not 0 <= operator.index(offset) < 2**63:
@@ -21,10 +20,11 @@ def _move(
     view = operands.writable_view(0) if reading else operands.view(0)
     report, written = checked_progress(progress), operands.written if reading else None
     _core.move_bytes(os.fsencode(path), view, offset, *operands.order.ready(), report, written)
+    finish_writing([operands])
 
 
 def read_bytes(
-    dst: Any, path: Path, *, offset: int = 0, stream: Any = None, progress: Progress = None
+    dst: object, path: Path, *, offset: int = 0, stream: object = None, progress: Progress = None
 ) -> None:
     """Fills `dst`, in any memory and in row-major order, with a file's bytes from `offset` on.
 
@@ -36,7 +36,7 @@ def read_bytes(
 
 
 def write_bytes(
-    path: Path, src: Any, *, offset: int = 0, stream: Any = None, progress: Progress = None
+    path: Path, src: object, *, offset: int = 0, stream: object = None, progress: Progress = None
 ) -> None:
     """Writes the bytes of `src` at `offset` in a file, which is created if need be.
 

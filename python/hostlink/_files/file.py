@@ -1,37 +1,21 @@
-"""Opening files of arrays, and the arguments that every call on a file shares."""
+"""Opening files of arrays."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 from .. import _core
 from .._arrays.entry import Entry
+from .._base.arguments import Path, checked_text
 from .._base.messages import quoted, shown, some_of, warn
 
-Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
-Progress = Callable[[int, int], object] | None
 
-
-def checked_progress(progress: Progress) -> Progress:
-    if progress is not None and not callable(progress):
-        raise TypeError("progress must be callable.")
-    return progress
-
-
-def checked_direct(direct: Any) -> bool | None:
+def checked_direct(direct: object) -> bool | None:
     if direct is not None and not isinstance(direct, bool):
         raise TypeError(f"direct is {direct!r}, but must be True, False or None.")
     return direct
 
 
-def checked_text(value: Any, what: str) -> str:
-    if not isinstance(value, str):
-        raise TypeError(f"{what} must be a str, and {shown(value)} is {type(value).__name__}.")
-    value.encode()  # Raises on half of a surrogate pair.
-    return value
-
-
-def _checked_variant(variant: Any) -> str:
+def _checked_variant(variant: object) -> str:
     return "" if variant is None else checked_text(variant, "variant")
 
 
@@ -55,7 +39,7 @@ def _warn_of_omissions(file: _core.TensorFile) -> None:
 
 
 def open_tensors(
-    path: Path, direct: Any = None, variant: Any = None, dtype: int | None = None
+    path: Path, direct: object = None, variant: object = None, dtype: int | None = None
 ) -> _core.TensorFile:
     """Opens named tensors, and warns of any other weights that were passed over."""
     file = _core.open_tensors(

@@ -11,8 +11,8 @@ import torch.distributed as dist
 
 from .. import _core
 from .._arrays.streams import Stream, parse_device
+from .._base.arguments import Progress
 from .._base.error import Error
-from .file import Progress
 
 _ALIGNMENT = 256
 
@@ -88,7 +88,7 @@ class GroupLoad:
     the load, still does that once, so that all raise and none waits.
     """
 
-    def __init__(self, group: Any, device: Any) -> None:
+    def __init__(self, group: object, device: object) -> None:
         if not dist.is_available() or not isinstance(group, dist.ProcessGroup):
             raise TypeError(
                 f"group is {group!r}, but must be a process group that this rank is in, such as "

@@ -5,14 +5,15 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .. import _core
-from .._arrays.operands import Operands, frameworks_by_name
+from .._arrays.operands import Operands, finish_writing, frameworks_by_name
 from .._base import dtypes
+from .._base.arguments import Path, Progress, checked_progress, checked_text
 from .._base.messages import shown
-from .file import Path, Progress, checked_direct, checked_progress, checked_text, open_tensors
+from .file import checked_direct, open_tensors
 from .new_arrays import NewArrays
 
 
-def _together(group: Any, device: Any) -> contextlib.AbstractContextManager[Any]:
+def _together(group: object, device: object) -> contextlib.AbstractContextManager[Any]:
     if group is None:
         return contextlib.nullcontext()
     from .group import GroupLoad
@@ -29,16 +30,16 @@ def _listed(names: Iterable[str] | None) -> list[str] | None:
 def load(
     path: Path,
     *,
-    device: Any = None,
+    device: object = None,
     names: Iterable[str] | None = None,
     into: Mapping[str, Any] | None = None,
     framework: str | None = None,
-    dtype: Any = None,
+    dtype: object = None,
     convert: bool = False,
-    stream: Any = None,
+    stream: object = None,
     progress: Progress = None,
     direct: bool | None = None,
-    group: Any = None,
+    group: object = None,
     variant: str | None = None,
 ) -> dict[str, Any]:
     """Reads named arrays onto a GPU as one transfer, and returns when they have arrived.
@@ -95,16 +96,17 @@ def load(
         _core.load_into(
             views, file, wanted, bool(convert), *order, progress, operands.written, read
         )
+        finish_writing([operands])
         return {name: into[name] for name in (into if wanted is None else wanted)}
 
 
 def load_array(
     path: Path,
     *,
-    device: Any = None,
+    device: object = None,
     framework: str | None = None,
-    dtype: Any = None,
-    stream: Any = None,
+    dtype: object = None,
+    stream: object = None,
     progress: Progress = None,
     direct: bool | None = None,
 ) -> Any:

@@ -10,7 +10,7 @@ from .._arrays.builtin import NUMPY, OWN
 from .._arrays.framework import Framework
 from .._arrays.order import choose_order
 from .._arrays.streams import HOST, LEGACY, names_host, parse_device
-from .file import Progress
+from .._base.arguments import Progress
 from .results import HostResults, Results
 
 
@@ -25,9 +25,9 @@ class NewArrays:
 
     def __init__(
         self,
-        device: Any,
+        device: object,
         framework: str | None,
-        stream: Any = None,
+        stream: object = None,
         made: Callable[[int], object] | None = None,
         meanwhile: Callable[[dict[str, Any]], object] | None = None,
     ) -> None:

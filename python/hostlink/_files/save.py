@@ -5,13 +5,20 @@ from typing import Any
 from .. import _core
 from .._arrays.operands import Operands, frameworks_by_name
 from .._arrays.streams import Order
+from .._base.arguments import (
+    Path,
+    Progress,
+    checked_progress,
+    checked_text,
+    parse_shard_size,
+    parse_size,
+)
 from .._base.messages import quoted
-from .file import Path, Progress, checked_progress, checked_text
-from .saving import Saving, parse_shard_size, parse_size
+from .saving import Saving
 
 
 def _described(
-    tensors: Mapping[str, Any], metadata: Mapping[str, str] | None, stream: Any
+    tensors: Mapping[str, Any], metadata: Mapping[str, str] | None, stream: object
 ) -> tuple[dict[str, _core.View], dict[str, str], Order]:
     _core.enter()
     if not isinstance(tensors, Mapping):
@@ -34,7 +41,7 @@ def save(
     tensors: Mapping[str, Any],
     *,
     metadata: Mapping[str, str] | None = None,
-    stream: Any = None,
+    stream: object = None,
     progress: Progress = None,
     shard_size: int | str | None = None,
 ) -> None:
@@ -68,7 +75,7 @@ def save_async(
     *,
     device_budget: int | str = 0,
     metadata: Mapping[str, str] | None = None,
-    stream: Any = None,
+    stream: object = None,
     shard_size: int | str | None = None,
 ) -> Saving:
     """Takes a snapshot of the arrays, which threads then write as `save` would.
@@ -88,7 +95,9 @@ def save_async(
     return Saving(started, order)
 
 
-def save_array(path: Path, array: Any, *, stream: Any = None, progress: Progress = None) -> None:
+def save_array(
+    path: Path, array: object, *, stream: object = None, progress: Progress = None
+) -> None:
     """Writes an .npy file under exactly that name. The rest is as for `save`."""
     _core.enter()
     operands = Operands([array], stream)

@@ -2,33 +2,11 @@
 
 import functools
 import math
-import operator
 import os
-from typing import Any
 
 from .. import _core
 from .._arrays.streams import Order
-from .._base.messages import shown
 from .._transfer.transfer import Transfer
-
-
-def parse_bytes(size: Any, name: str) -> int:
-    if isinstance(size, str):
-        return _core.parse_size(size, name)
-    if isinstance(size, bool) or not hasattr(size, "__index__"):
-        raise TypeError(f'{name} is {shown(size)}. Give bytes, or text such as "4GiB".')
-    return operator.index(size)
-
-
-def parse_size(size: Any, name: str) -> int:
-    parsed = parse_bytes(size, name)
-    if not 0 <= parsed < 2**63:
-        raise ValueError(f"{name} is {parsed}, which is out of range.")
-    return parsed
-
-
-def parse_shard_size(size: Any) -> int | None:
-    return None if size is None else parse_size(size, "shard_size")
 
 
 @functools.cache

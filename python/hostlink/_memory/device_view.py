@@ -18,7 +18,7 @@ class DeviceView:
     __module__ = "hostlink"
     __slots__ = ("_array", "atomics")
 
-    def __init__(self, array: Any, atomics: bool) -> None:
+    def __init__(self, array: object, atomics: bool) -> None:
         self._array = array
         self.atomics = atomics
 
@@ -30,7 +30,7 @@ class DeviceView:
         return self._array
 
     @array.setter
-    def array(self, value: Any) -> None:
+    def array(self, value: object) -> None:
         # `view.array *= 2` works in place, and then assigns.
         if value is not self.array:
             raise AttributeError("A view's array cannot be replaced. Write to view.array[...].")
@@ -47,7 +47,9 @@ class DeviceView:
         self.close()
 
 
-def device_view(array: Any, *, device: Any = None, framework: str | None = None) -> DeviceView:
+def device_view(
+    array: object, *, device: object = None, framework: str | None = None
+) -> DeviceView:
     """Lets kernels use a contiguous host array in place: heap, managed or a mapped file.
 
     Where the device uses all of the process's memory nothing is changed, and elsewhere the array is

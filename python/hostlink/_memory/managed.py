@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from numpy.typing import NDArray
-
 from .. import _core
 from .._arrays.operands import Operands
 from .._arrays.streams import HOST, parse_device
+from .._base.dtypes import NumpyArray
 from .._transfer.transfer import Transfer
 from .pools import Shape, new_array
 
@@ -16,21 +15,21 @@ _ADVICE = ("read_mostly", "preferred_location", "accessed_by")
 _RECIPES = ("none", "host_writes_device_reads", "device_writes_host_polls", "keep_on_host")
 
 
-def _chosen(name: Any, choices: tuple[str, ...], what: str) -> int:
+def _chosen(name: object, choices: tuple[str, ...], what: str) -> int:
     if name not in choices:
         raise ValueError(f"{what} is {name!r}, but must be one of {', '.join(choices)}.")
     return choices.index(name)
 
 
-def _location(where: Any) -> int:
+def _location(where: object) -> int:
     if str(where).strip().lower() in ("host", "cpu"):
         return HOST
     return _core.choose_device(parse_device(where))
 
 
 def managed_empty(
-    shape: Shape, dtype: Any, *, device: Any = None, recipe: str = "none"
-) -> NDArray[Any]:
+    shape: Shape, dtype: object, *, device: object = None, recipe: str = "none"
+) -> NumpyArray:
     """An uninitialised NumPy array in managed memory. `device_view` gives it to a framework.
 
     Dropping it waits for the whole device. Where the paradigm is "limited", the host must not touch
@@ -45,7 +44,7 @@ def managed_empty(
     return new_array(shape, dtype, lambda size: _core.managed_bytes(size, user, pattern))
 
 
-def _migrate_by(call: Callable[..., Any], where: Any, array: Any, stream: Any) -> Transfer:
+def _migrate_by(call: Callable[..., Any], where: object, array: object, stream: object) -> Transfer:
     _core.enter()
     target = _location(where)
     device = None if stream is not None or target == HOST else target
@@ -53,7 +52,7 @@ def _migrate_by(call: Callable[..., Any], where: Any, array: Any, stream: Any) -
     return Transfer(operands.order, call(target, operands.view(0), *operands.order.ready()))
 
 
-def prefetch_to(where: Any, array: Any, *, stream: Any = None) -> None:
+def prefetch_to(where: object, array: object, *, stream: object = None) -> None:
     """Migrates managed memory in stream order, and returns when it has arrived.
 
     It is a hint: where the device cannot take it, nothing changes.
@@ -66,12 +65,12 @@ def prefetch_to(where: Any, array: Any, *, stream: Any = None) -> None:
     _migrate_by(_core.prefetch_to, where, array, stream)
 
 
-def prefetch_to_async(where: Any, array: Any, *, stream: Any = None) -> Transfer:
+def prefetch_to_async(where: object, array: object, *, stream: object = None) -> Transfer:
     """Starts `prefetch_to`, and returns without waiting for the stream."""
     return _migrate_by(_core.prefetch_to_async, where, array, stream)
 
 
-def advise(array: Any, what: str, where: Any = None) -> bool:
+def advise(array: object, what: str, where: object = None) -> bool:
     """Tells the driver how an array's pages will be used, and returns whether it took the hint.
 
     Args:
@@ -91,7 +90,7 @@ def advise(array: Any, what: str, where: Any = None) -> bool:
     return _core.apply_recipe(view, index - len(_ADVICE), place)
 
 
-def remove_advice(array: Any, what: str, where: Any = None) -> bool:
+def remove_advice(array: object, what: str, where: object = None) -> bool:
     """Takes back one kind of advice. The arguments are those of `advise`, without recipes."""
     _core.enter()
     index, place = _chosen(what, _ADVICE, "The advice"), _location(where)

@@ -3,23 +3,25 @@
 import math
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any, SupportsIndex
+from typing import SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
 from .._arrays import registry
+from .._arrays.framework import host_caches
 from .._arrays.order import UNORDERED
 from .._arrays.streams import HOST, parse_device
 from .._base import dtypes
+from .._base.dtypes import NumpyArray
 
 Shape = SupportsIndex | Iterable[SupportsIndex]
 
 
 def new_array(
-    shape: Shape, dtype: Any, allocate: Callable[[int], NDArray[np.uint8]]
-) -> NDArray[Any]:
+    shape: Shape, dtype: object, allocate: Callable[[int], NDArray[np.uint8]]
+) -> NumpyArray:
     listed = shape if isinstance(shape, Iterable) else [shape]
     extents = tuple(operator.index(extent) for extent in listed)
     element = dtypes.to_numpy(dtypes.from_argument(dtype))
@@ -34,8 +36,8 @@ def new_array(
 
 
 def pinned_empty(
-    shape: Shape, dtype: Any, *, write_combined: bool = False, device: Any = None
-) -> NDArray[Any]:
+    shape: Shape, dtype: object, *, write_combined: bool = False, device: object = None
+) -> NumpyArray:
     """An uninitialised NumPy array in pooled pinned memory.
 
     The pool reuses the memory once the array is dropped and hostlink's copies on it have ended.
@@ -55,7 +57,7 @@ def pinned_empty(
     )
 
 
-def kind_of(array: Any) -> str:
+def kind_of(array: object) -> str:
     """Where an array is: "pageable", "pinned", "device" or "managed".
 
     One that is empty, only partly pinned, or in a file counts as pageable.
@@ -70,7 +72,7 @@ class Pin:
     __module__ = "hostlink"
     __slots__ = ("_pin",)
 
-    def __init__(self, array: Any) -> None:
+    def __init__(self, array: object) -> None:
         _core.enter()
         framework = registry.of(array)
         if framework.device_of(array) != HOST:
@@ -88,7 +90,7 @@ class Pin:
         self.close()
 
 
-def pin(array: Any) -> Pin:
+def pin(array: object) -> Pin:
     """Pins an array where it is, so that every library copies it at the speed of the link.
 
     Use the result in a `with` statement, or keep it and `close()` it.
@@ -109,7 +111,7 @@ def pool_stats() -> dict[str, int]:
     """
     _core.enter()
     stats = _core.pool_stats()
-    stats["recycled_host"] += sum(each.recycled_host_bytes() for each in registry.in_use())
+    stats["recycled_host"] += sum(each.recycled_host_bytes() for each in host_caches)
     return stats
 
 
@@ -120,7 +122,7 @@ def trim() -> int:
     """
     _core.enter()
     freed = _core.trim()
-    for each in registry.in_use():
+    for each in host_caches:
         freed += each.recycled_host_bytes()
         each.trim_host()
     return freed

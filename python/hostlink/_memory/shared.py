@@ -1,19 +1,18 @@
 """Host memory that several processes use."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .. import _core
 from .._arrays import registry
 from .._arrays.order import UNORDERED
 from .._base import dtypes
+from .._base.dtypes import NumpyArray, NumpyType
 from .pools import Shape, new_array
 
 
-def shared_empty(shape: Shape, dtype: Any, *, pin: bool = True) -> NDArray[Any]:
+def shared_empty(shape: Shape, dtype: object, *, pin: bool = True) -> NumpyArray:
     """A NumPy array of zeros that other processes can open through `share`, at pinned speed.
 
     The memory goes when the last process drops it or dies. Ordering their accesses is up to them.
@@ -36,9 +35,9 @@ class SharedHandle:
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
-    dtype: np.dtype[Any]
+    dtype: NumpyType
 
-    def open(self, *, pin: bool = True) -> NDArray[Any]:
+    def open(self, *, pin: bool = True) -> NumpyArray:
         """The array, over the same memory. `pin` is as for `shared_empty`.
 
         Raises:
@@ -50,7 +49,7 @@ class SharedHandle:
         return np.ndarray(self.shape, self.dtype, memory, self.offset, self.strides)
 
 
-def share(array: Any) -> SharedHandle:
+def share(array: object) -> SharedHandle:
     """A handle to an array from `shared_empty`, or to a view of one.
 
     It can be opened for as long as this process keeps the array.

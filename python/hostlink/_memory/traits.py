@@ -1,5 +1,4 @@
 import dataclasses
-from typing import Any
 
 from .. import _core
 from .._arrays.streams import parse_device
@@ -51,7 +50,7 @@ def emulated() -> bool:
     return _core.emulated()
 
 
-def traits_of(device: Any = None) -> DeviceTraits:
+def traits_of(device: object = None) -> DeviceTraits:
     """The traits of a device, named as for `to_device`. It creates no context."""
     _core.enter()
     return DeviceTraits(**_core.traits_of(parse_device(device)))

@@ -8,9 +8,10 @@ from .. import _core
 from .._arrays import registry
 from .._arrays.operands import Operands
 from .._arrays.order import choose_order
+from .._arrays.stored import elements_of
 from .._arrays.streams import HOST, Order
 from .._base.messages import TreePath, naming, path_text
-from .stashed_tree import StashedArray, elements_of, lined_up, walk
+from .stashed_tree import StashedArray, stashed_at, walk
 
 
 class _Pair(NamedTuple):
@@ -39,34 +40,36 @@ def _plan(pairs: list[_Pair], order: Order) -> _core.RestorePlan:
 class Restore:
     """A checked restore of the caller's arrays, from one of the library's stashes."""
 
-    def __init__(self, members: list[tuple[Any, StashedArray, TreePath]], stream: Any) -> None:
-        self._operands = Operands([array for array, _, _ in members], stream)
-        self.order = self._operands.order
+    def __init__(self, members: list[tuple[Any, StashedArray, TreePath]], stream: object) -> None:
+        self.operands = Operands([array for array, _, _ in members], stream)
+        self.order = self.operands.order
         distinct = {}
         for index, (_, held, path) in enumerate(members):
             with naming(path):
-                view = self._operands.writable_view(index)
+                view = self.operands.writable_view(index)
             distinct[elements_of(view), held.index] = _Pair(view, held, path)
         self._plan = _plan(list(distinct.values()), self.order)
 
     def run(self) -> None:
-        self._plan.run(*self.order.ready(), self._operands.written)
+        self._plan.run(*self.order.ready(), self.operands.written)
 
     def start(self) -> _core.Transfer:
-        return self._plan.run_async(*self.order.ready(), self._operands.written)
+        return self._plan.run_async(*self.order.ready(), self.operands.written)
 
 
-def restores_into(into: Any, stashed: Any, stream: Any) -> list[Restore]:
+def restores_into(into: object, stashed: object, stream: object) -> list[Restore]:
     """One for each device, or one in a chosen stream. Nothing has been written yet."""
     groups = defaultdict(list)
-    for array, held, path in lined_up(into, stashed):
+    for array, held, path in stashed_at(into, stashed):
         with naming(path):
             device = registry.of(array).device_of(array)
         groups[held.stash, device if stream is None else None].append((array, held, path))
     return [Restore(members, stream) for members in groups.values()]
 
 
-def _fill_new(members: list[StashedArray], stream: Any, results: dict[StashedArray, Any]) -> None:
+def _fill_new(
+    members: list[StashedArray], stream: object, results: dict[StashedArray, Any]
+) -> None:
     """The arrays are of one stash, framework and device."""
     framework, device = members[0].framework, members[0].device
     if device == HOST:
@@ -84,7 +87,7 @@ def _fill_new(members: list[StashedArray], stream: Any, results: dict[StashedArr
             framework.record_stream(array)
 
 
-def restore_new(stashed: Any, stream: Any) -> Any:
+def restore_new(stashed: object, stream: object) -> Any:
     tree = walk(stashed)
     groups = defaultdict(list)
     for held, framework, _ in tree.arrays:

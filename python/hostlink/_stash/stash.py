@@ -5,22 +5,14 @@ from typing import Any, NoReturn
 
 from .. import _core
 from .._arrays.framework import Framework
-from .._arrays.operands import Operands
+from .._arrays.operands import Operands, finish_writing
 from .._arrays.order import choose_order
-from .._base.messages import TreePath, naming, shown
+from .._arrays.stored import elements_of
+from .._base.arguments import parse_memory
+from .._base.messages import TreePath, naming
 from .._transfer.transfer import Transfer
 from .restore import restore_new, restores_into
-from .stashed_tree import StashedArray, elements_of, walk
-
-MEMORIES = ("auto", "pageable", "pinned")
-PREFERABLY_PINNED = len(MEMORIES)
-
-
-def parse_memory(memory: Any, auto: int = 0) -> int:
-    """The C++ `stash_memory`, which is `auto` for "auto"."""
-    if not isinstance(memory, str) or memory not in MEMORIES:
-        raise ValueError(f'memory is {shown(memory)}, but must be "auto", "pageable" or "pinned".')
-    return MEMORIES.index(memory) or auto
+from .stashed_tree import StashedArray, walk
 
 
 class Stash:
@@ -34,8 +26,8 @@ class Stash:
     __slots__ = ("__weakref__", "_tree")
     __iter__ = None
 
-    def __init__(self, tree: Any) -> None:
-        self._tree = tree
+    def __init__(self, tree: object) -> None:
+        self._tree: Any = tree
 
     def _arrays(self) -> list[StashedArray]:
         return [each for each, _, _ in walk(self._tree).arrays]
@@ -55,7 +47,7 @@ class Stash:
         """Whether that memory is "pinned" or "pageable"."""
         return "pinned" if any(each.stash.pinned for each in self._arrays()) else "pageable"
 
-    def __getitem__(self, key: Any) -> "Stash":
+    def __getitem__(self, key: object) -> "Stash":
         if isinstance(self._tree, StashedArray):
             raise TypeError("A stash is indexed down to its arrays, and not within one.")
         return Stash(self._tree[key])
@@ -66,7 +58,7 @@ class Stash:
     def __reduce__(self) -> NoReturn:
         raise TypeError("A hostlink.Stash lives in memory alone. Restore it, and save the arrays.")
 
-    def restore(self, *, into: Any = None, stream: Any = None) -> Any:
+    def restore(self, *, into: object = None, stream: object = None) -> Any:
         """Gives the values back, bit for bit, and returns when they have arrived.
 
         Args:
@@ -86,11 +78,13 @@ class Stash:
         _core.enter()
         if into is None:
             return restore_new(self._tree, stream)
-        for each in restores_into(into, self._tree, stream):
+        restores = restores_into(into, self._tree, stream)
+        for each in restores:
             each.run()
+        finish_writing([each.operands for each in restores])
         return into
 
-    def restore_async(self, *, into: Any, stream: Any = None) -> Transfer:
+    def restore_async(self, *, into: object, stream: object = None) -> Transfer:
         """Starts `restore`, after earlier work in the stream and before later work.
 
         You need keep neither the stash nor the arrays alive. Where no kernel can unpack an array,
@@ -101,11 +95,13 @@ class Stash:
             raise TypeError("restore_async needs arrays to write, as into. restore makes new ones.")
         restores = restores_into(into, self._tree, stream)
         order = restores[0].order if restores else choose_order(stream=stream)
-        return Transfer(order, *[each.start() for each in restores])
+        started = [each.start() for each in restores]
+        finish_writing([each.operands for each in restores], *started)
+        return Transfer(order, *started)
 
 
 def _hold(
-    members: list[tuple[Any, Framework, TreePath]], memory: int, pack: bool, stream: Any
+    members: list[tuple[Any, Framework, TreePath]], memory: int, pack: bool, stream: object
 ) -> list[StashedArray]:
     """Puts arrays in one of the library's stashes. Tied arrays become one."""
     operands = Operands([array for array, _, _ in members], stream)
@@ -125,7 +121,7 @@ def _hold(
     return [stashed[key] for key in keys]
 
 
-def stash(tree: Any, *, memory: str = "auto", pack: bool = True, stream: Any = None) -> Stash:
+def stash(tree: object, *, memory: str = "auto", pack: bool = True, stream: object = None) -> Stash:
     """Holds the values of a tree's arrays in host memory, and returns when it has them.
 
     The arrays are left as they are, and are not kept alive. Drop them to free their memory.

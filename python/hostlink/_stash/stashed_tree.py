@@ -9,9 +9,9 @@ import numpy as np
 from .. import _core
 from .._arrays import registry
 from .._arrays.framework import Framework
-from .._base.messages import TreePath, naming
-from .._transfer.tree_move import held_arrays
+from .._base.messages import TreePath
 from .._trees import containers
+from .._trees.lining_up import lined_up
 from .._trees.tree import ATOMS, Parts, Tree
 
 
@@ -35,16 +35,10 @@ class StashedArray:
         return self.stash.form(self.index)
 
 
-def elements_of(view: _core.View) -> tuple[Any, ...]:
-    """The same for tied arrays, which are other objects over the same elements."""
-    return view.address, view.dtype, view.shape, *view.strides, view.swapped
-
-
-def _open(value: Any, path: TreePath) -> Framework | Parts | None:
+def _open(value: object, path: TreePath) -> Framework | Parts | None:
     kind: type = type(value)
-    if kind is StashedArray:
-        framework: Framework = value.framework
-        return framework
+    if isinstance(value, StashedArray):
+        return value.framework
     if kind is dict or kind is list:
         return containers.by_builtin(value)
     if kind in ATOMS or isinstance(value, np.generic | type):
@@ -63,7 +57,7 @@ def _open(value: Any, path: TreePath) -> Framework | Parts | None:
             "hostlink.torch.park."
         )
     parts = containers.parts_of(value)
-    if parts is None and (hasattr(kind, "__array__") or any(held_arrays(value))):
+    if parts is None and (hasattr(kind, "__array__") or any(containers.held_arrays(value))):
         raise TypeError(
             f"A stash cannot reach the arrays inside this {kind.__name__}. Put them in a dict, "
             "list or dataclass."
@@ -71,30 +65,11 @@ def _open(value: Any, path: TreePath) -> Framework | Parts | None:
     return parts
 
 
-def walk(value: Any) -> Tree:
+def walk(value: object) -> Tree:
     """Refuses any array that a stash would miss, or could not give back as it was."""
     return Tree(value, _open(value, None), _open)
 
 
-def lined_up(into: Any, stashed: Any) -> Iterator[tuple[Any, StashedArray, TreePath]]:
+def stashed_at(into: object, stashed: object) -> Iterator[tuple[object, StashedArray, TreePath]]:
     """Each array of `into`, with the one that has the same path in `stashed`."""
-    waiting: list[tuple[Any, Any, TreePath]] = [(into, stashed, None)]
-    seen = {}  # Holding the values also keeps their ids apart.
-    while waiting:
-        value, held, path = waiting.pop()
-        if value is None or (id(value), id(held)) in seen:
-            continue
-        seen[id(value), id(held)] = value, held
-        with naming(path):
-            found = _open(value, path)
-            if isinstance(held, StashedArray) and not isinstance(found, Framework):
-                raise TypeError(f"The stash has an array here, not a {type(value).__name__}.")
-            if isinstance(found, Framework) and not isinstance(held, StashedArray):
-                raise ValueError("The stash has no array here.")
-        if isinstance(found, Framework):
-            yield value, held, path
-        elif found is not None:
-            own = _open(held, path)
-            inside = dict(zip(own.keys, own.values, strict=True)) if isinstance(own, Parts) else {}
-            items = zip(found.keys, found.values, strict=True)
-            waiting += reversed([(each, inside.get(key), (path, key)) for key, each in items])
+    return lined_up(into, stashed, _open, StashedArray, "stash")

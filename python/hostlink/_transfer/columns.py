@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _core
 from .._arrays.builtin import NUMPY
-from .._arrays.framework import Framework
+from .._arrays.framework import FrameworkOf
 from .._arrays.streams import Order
 from .._base import dtypes
 from .._base.messages import Step, shown
@@ -19,12 +19,12 @@ from .._trees.tree import Parts
 class Chunks:
     """A column that is in several NumPy arrays, which are never joined on the host."""
 
-    def __init__(self, arrays: list[Any]) -> None:
+    def __init__(self, arrays: list[dtypes.NumpyArray]) -> None:
         self.arrays = arrays
         self.dtype = arrays[0].dtype
 
 
-class _Chunked(Framework):
+class _Chunked(FrameworkOf[Chunks]):
     def plain_device_of(self, array: Chunks) -> None:
         """Chunks are never one plain array."""
 
@@ -63,8 +63,7 @@ def parts_of_table(table: Any) -> Parts:
     return Parts(names, columns, lambda new: dict(zip(names, new, strict=True)), is_data=True)
 
 
-def is_text(array: Any) -> bool:
-    """Of a NumPy array."""
+def is_text(array: dtypes.NumpyArray) -> bool:
     if array.dtype.kind == "O":
         return all(isinstance(each, str | bytes | None) or _is_path(each) for each in array.flat)
     return array.dtype.kind in "SUT"
@@ -74,7 +73,7 @@ def _is_path(value: Any) -> bool:
     return hasattr(type(value), "__fspath__")
 
 
-def _is_numeric(dtype: np.dtype[Any]) -> bool:
+def _is_numeric(dtype: dtypes.NumpyType) -> bool:
     try:
         dtypes.from_numpy(dtype)
     except TypeError:
@@ -90,7 +89,7 @@ def _refuse_nulls(count: int) -> None:
         )
 
 
-def _from_arrow(column: Any) -> list[Any] | None:
+def _from_arrow(column: Any) -> list[dtypes.NumpyArray] | None:
     chunks = column.chunks or [column.combine_chunks()] if hasattr(column, "chunks") else [column]
     shape: list[int] = []
     nulls = column.null_count
@@ -106,7 +105,7 @@ def _from_arrow(column: Any) -> list[Any] | None:
     return [np.asarray(each).reshape(-1, *shape) for each in chunks]
 
 
-def _from_polars(column: Any) -> list[Any] | None:
+def _from_polars(column: Any) -> list[dtypes.NumpyArray] | None:
     if not _is_numeric(np.asarray(column[:0]).dtype):
         return None
     values = column
@@ -117,7 +116,7 @@ def _from_polars(column: Any) -> list[Any] | None:
     return [np.asarray(each) for each in column.get_chunks() or [column]]
 
 
-def _arrays_of(column: Any) -> list[Any] | None:
+def _arrays_of(column: Any) -> list[dtypes.NumpyArray] | None:
     """None if the column is not numeric."""
     if counts_nulls(type(column)):
         return _from_polars(column) if callable(column.null_count) else _from_arrow(column)

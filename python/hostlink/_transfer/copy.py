@@ -1,31 +1,38 @@
 """Copies into arrays that the caller already has."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from .. import _core
-from .._arrays.operands import Operands
+from .._arrays.operands import Operands, finish_writing
 from .transfer import Transfer
 
 
-def as_lists(dst: Any, src: Any) -> tuple[Sequence[Any], Sequence[Any]]:
-    dst_is_list, src_is_list = isinstance(dst, list | tuple), isinstance(src, list | tuple)
-    if dst_is_list != src_is_list:
+def as_lists(dst: object, src: object) -> tuple[Sequence[object], Sequence[object]]:
+    if isinstance(dst, list | tuple) and isinstance(src, list | tuple):
+        return dst, src
+    if isinstance(dst, list | tuple) or isinstance(src, list | tuple):
         raise TypeError("Give two arrays or two lists of arrays, not one of each.")
-    return (dst, src) if dst_is_list else ([dst], [src])
+    return [dst], [src]
 
 
-def _copy_by(call: Callable[..., Any], dst: Any, src: Any, stream: Any, convert: bool) -> Transfer:
+def _copy_by(
+    call: Callable[..., _core.Transfer | None],
+    dst: object,
+    src: object,
+    stream: object,
+    convert: bool,
+) -> Transfer:
     _core.enter()
     dsts, srcs = as_lists(dst, src)
     operands = Operands([*dsts, *srcs], stream)
     operands.refuse_gradients()
     views = operands.pairs(len(dsts), len(srcs))
     started = call(*views, *operands.order.ready(), bool(convert), operands.written)
+    finish_writing([operands], started)
     return Transfer(operands.order, started)
 
 
-def copy(dst: Any, src: Any, *, stream: Any = None, convert: bool = False) -> None:
+def copy(dst: object, src: object, *, stream: object = None, convert: bool = False) -> None:
     """Copies `src` into `dst`, and returns when the bytes have arrived.
 
     Args:
@@ -46,7 +53,9 @@ def copy(dst: Any, src: Any, *, stream: Any = None, convert: bool = False) -> No
     _copy_by(_core.copy, dst, src, stream, convert)
 
 
-def copy_async(dst: Any, src: Any, *, stream: Any = None, convert: bool = False) -> Transfer:
+def copy_async(
+    dst: object, src: object, *, stream: object = None, convert: bool = False
+) -> Transfer:
     """Starts `copy`, and returns without waiting for the stream, whatever the memory.
 
     `src` is read and `dst` written after earlier work in the stream and before later work. Leave

@@ -7,13 +7,14 @@ from .._arrays.framework import Framework
 from .._arrays.order import choose_order
 from .._arrays.streams import HOST
 from .._base.messages import TreePath
+from .opening import OpeningMove
 from .tree_move import Pairs, TreeMove
 
 
-class Download(TreeMove):
+class Download(OpeningMove):
     """Moves a tree's arrays to the host: a transfer for each device, or one in a chosen stream."""
 
-    def __init__(self, stream: Any, conversion: Conversion | None, copies: bool) -> None:
+    def __init__(self, stream: object, conversion: Conversion | None, copies: bool) -> None:
         super().__init__(stream, conversion, None, copies)
         self._by_device: dict[int | None, Pairs] = {}
 
@@ -23,7 +24,7 @@ class Download(TreeMove):
     def is_due(self, device: int) -> bool:
         return device != HOST or self.copies
 
-    def add(self, array: Any, framework: Framework, path: TreePath) -> Any:
+    def add(self, array: object, framework: Framework, path: TreePath) -> Any:
         if not self.copies and framework.is_host_result(array) and self.keeps_type(array):
             return array
         device = framework.device_of(array)

@@ -13,12 +13,12 @@ from .upload import Upload
 
 
 def to_device(
-    x: Any,
+    x: object,
     *,
-    device: Any = None,
-    dtype: Any = None,
-    float_dtype: Any = None,
-    stream: Any = None,
+    device: object = None,
+    dtype: object = None,
+    float_dtype: object = None,
+    stream: object = None,
     framework: str | None = None,
 ) -> Any:
     """Copies an array to a GPU, as `x.cuda()` does, and returns when it has arrived.
@@ -47,10 +47,10 @@ def to_device(
             `dtype`.
         hostlink.Error: There is no GPU, or it failed.
     """
-    if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+    if "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
         from .torch_compiled import traced_to_device
 
-        return traced_to_device(x, device, dtype, float_dtype, stream, framework)
+        return traced_to_device(to_device, x, device, dtype, float_dtype, stream, framework)
     _core.enter()
     if device is dtype is float_dtype is stream is framework is None:
         own = registry.of_known_type(type(x))
@@ -70,7 +70,12 @@ def to_device(
 
 
 def to_host(
-    g: Any, *, dtype: Any = None, float_dtype: Any = None, stream: Any = None, copy: bool = False
+    g: object,
+    *,
+    dtype: object = None,
+    float_dtype: object = None,
+    stream: object = None,
+    copy: bool = False,
 ) -> Any:
     """Copies an array to ordinary host memory, as `g.cpu()` does, and returns when it has arrived.
 
@@ -81,10 +86,10 @@ def to_host(
         copy: Also copies the arrays that are already on the host, such as an optimizer's step
             counts. Without it they are returned as they are, and change when their owner does.
     """
-    if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+    if "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
         from .torch_compiled import traced_to_host
 
-        return traced_to_host(g, dtype, float_dtype, stream, copy)
+        return traced_to_host(to_host, g, dtype, float_dtype, stream, copy)
     _core.enter()
     if dtype is float_dtype is stream is None:
         own = registry.of_known_type(type(g))

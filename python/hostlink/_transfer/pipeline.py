@@ -2,13 +2,13 @@ import contextlib
 import dataclasses
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, SupportsIndex
 
 from .. import _core
 from .._arrays import registry
 from .._arrays.array import Array
 from .._arrays.builtin import NUMPY
-from .._arrays.operands import Operands
+from .._arrays.operands import Operands, finish_writing
 from .._arrays.streams import Stream, parse_device
 
 _IN, _OUT, _INOUT = range(3)
@@ -35,11 +35,11 @@ class Chunk:
     stream: int
 
 
-def _listed(arrays: Any) -> list[Any]:
+def _listed(arrays: object) -> list[Any]:
     return list(arrays) if isinstance(arrays, list | tuple) else [arrays]
 
 
-def _count(name: str, value: Any, least: int) -> int:
+def _count(name: str, value: SupportsIndex, least: int) -> int:
     count = operator.index(value)
     if not least <= count < 2**63:
         raise ValueError(f"{name} is {count}, but must be from {least} to 2**63 - 1.")
@@ -48,14 +48,14 @@ def _count(name: str, value: Any, least: int) -> int:
 
 def pipeline(
     body: Callable[..., object],
-    inputs: Any,
-    outputs: Any,
+    inputs: object,
+    outputs: object,
     *,
-    inouts: Any = (),
+    inouts: object = (),
     device_budget: int | str | None = None,
     framework: str | None = None,
-    device: Any = None,
-    stream: Any = None,
+    device: object = None,
+    stream: object = None,
     halo: int = 0,
     chunk_rows: int | None = None,
     zero_copy: bool = False,
@@ -113,7 +113,7 @@ def pipeline(
             "run it under torch.no_grad()."
         )
     views = [
-        operands.view(index) if use == _IN else operands.writable_view(index)
+        operands.view(index) if use == _IN else operands.writable_view(index, use == _INOUT)
         for index, use in enumerate(uses)
     ]
     order = operands.order.ready()
@@ -121,7 +121,12 @@ def pipeline(
     with contextlib.ExitStack() as contexts:
 
         def call_body(
-            offset: int, size: int, before: int, after: int, handle: int, parts: Any
+            offset: int,
+            size: int,
+            before: int,
+            after: int,
+            handle: int,
+            parts: list[tuple[_core.DeviceMemory, int]],
         ) -> None:
             if offset == 0:  # Every chunk has the same stream.
                 contexts.enter_context(target.allocating_in(Stream(order.device, handle)))
@@ -131,7 +136,7 @@ def pipeline(
             ]
             body(Chunk(offset, size, before, after, handle), *arrays)
 
-        return _core.run_pipeline(
+        report = _core.run_pipeline(
             call_body,
             views,
             uses,
@@ -144,3 +149,5 @@ def pipeline(
             progress,
             operands.written,
         )
+    finish_writing([operands])
+    return report

@@ -25,7 +25,7 @@ def _side_stream(device: int) -> int:
 class _Ahead:
     """One batch on its way to the device."""
 
-    def __init__(self, batch: Any, upload: Upload) -> None:
+    def __init__(self, batch: object, upload: Upload) -> None:
         _core.enter()
         self._upload = upload
         tree = Tree(batch, upload.open(batch, _BATCH), upload.open, _BATCH)
@@ -81,9 +81,9 @@ def prefetch(
     batches: Iterable[Any],
     *,
     depth: int = 2,
-    device: Any = None,
+    device: object = None,
     framework: str | None = None,
-    float_dtype: Any = None,
+    float_dtype: object = None,
 ) -> Generator[Any, None, None]:
     """Yields `to_device` of each batch, uploading on a side stream while the caller computes.
 
@@ -103,7 +103,7 @@ def prefetch(
 
 
 def _uploads(
-    depth: int, device: Any, framework: str | None, float_dtype: Any
+    depth: int, device: object, framework: str | None, float_dtype: object
 ) -> Callable[[], Upload]:
     """Checks the arguments, and returns what makes each batch's upload."""
     _core.enter()
@@ -137,9 +137,9 @@ class Prefetcher:
         loader: Iterable[Any],
         *,
         depth: int = 2,
-        device: Any = None,
+        device: object = None,
         framework: str | None = None,
-        float_dtype: Any = None,
+        float_dtype: object = None,
     ) -> None:
         # A loader with a length may be its own iterator, and start again in `__iter__`.
         if isinstance(loader, Iterator) and not isinstance(loader, Sized):

@@ -8,14 +8,14 @@ import numpy as np
 
 from .. import _core
 from .._arrays import registry
-from .._arrays.operands import Operands
+from .._arrays.operands import Operands, finish_writing
 from .._arrays.streams import HOST, names_host, parse_device
 from .._base import dtypes
 from .copy import as_lists
 from .transfer import Transfer
 
 
-def _as_array(index: Any, name: str) -> Any:
+def _as_array(index: object, name: str) -> Any:
     if not isinstance(index, list | tuple | range | int):
         return index
     array = np.asarray(index)
@@ -36,12 +36,12 @@ def _axis_of(views: list[_core.View], axis: int) -> int:
 
 
 def _copy_by(
-    call: Callable[..., Any],
-    dst: Any,
-    src: Any,
+    call: Callable[..., _core.Transfer | None],
+    dst: object,
+    src: object,
     indices: dict[str, Any],
     axis: int,
-    stream: Any,
+    stream: object,
     convert: bool,
 ) -> Transfer:
     _core.enter()
@@ -49,21 +49,22 @@ def _copy_by(
     given = {name: _as_array(each, name) for name, each in indices.items() if each is not None}
     operands = Operands([*dsts, *srcs, *given.values()], stream)
     operands.refuse_gradients()
-    layers = operands.pairs(len(dsts), len(srcs))
+    layers = operands.pairs(len(dsts), len(srcs), partly=True)
     views = {name: operands.view(len(dsts) + len(srcs) + at) for at, name in enumerate(given)}
     rows = (views.get("dst_index"), views.get("src_index"), _axis_of(layers[0], axis))
     started = call(*layers, *rows, *operands.order.ready(), bool(convert), operands.written)
+    finish_writing([operands], started)
     return Transfer(operands.order, started)
 
 
 def copy_rows(
-    dst: Any,
-    src: Any,
+    dst: object,
+    src: object,
     *,
-    dst_index: Any = None,
-    src_index: Any = None,
+    dst_index: object = None,
+    src_index: object = None,
     axis: int = 0,
-    stream: Any = None,
+    stream: object = None,
     convert: bool = False,
 ) -> None:
     """Does `dst[dst_index] = src[src_index]` along an axis, and returns when it is done.
@@ -92,13 +93,13 @@ def copy_rows(
 
 
 def copy_rows_async(
-    dst: Any,
-    src: Any,
+    dst: object,
+    src: object,
     *,
-    dst_index: Any = None,
-    src_index: Any = None,
+    dst_index: object = None,
+    src_index: object = None,
     axis: int = 0,
-    stream: Any = None,
+    stream: object = None,
     convert: bool = False,
 ) -> Transfer:
     """Starts `copy_rows`, and returns without waiting for the stream, as `copy_async` does.
@@ -110,13 +111,13 @@ def copy_rows_async(
 
 
 def gather(
-    table: Any,
-    index: Any,
+    table: object,
+    index: object,
     *,
-    device: Any = None,
+    device: object = None,
     axis: int = 0,
-    dtype: Any = None,
-    stream: Any = None,
+    dtype: object = None,
+    stream: object = None,
     framework: str | None = None,
 ) -> Any:
     """Returns `table[index]` as a new device array, once it has arrived.

@@ -1,5 +1,4 @@
 import time
-from typing import Any
 
 from .. import _core
 from .._arrays.order import choose_order
@@ -36,7 +35,7 @@ class Transfer:
         end = time.monotonic() + seconds
         return all(each.wait_for(max(end - time.monotonic(), 0)) for each in self._started)
 
-    def wait_on(self, stream: Any) -> None:
+    def wait_on(self, stream: object) -> None:
         """Makes later work in a stream wait for the copy. The host does not wait.
 
         None is the current stream of the arrays' framework.

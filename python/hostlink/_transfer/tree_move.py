@@ -1,23 +1,19 @@
-"""What moving a tree to a device and to the host share: which values move, and how."""
+"""What moving a tree to a device and to the host share: their transfers and warnings."""
 
 import contextlib
-import sys
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
-
-import numpy as np
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from .. import _core
-from .._arrays import registry
-from .._arrays.builtin import NUMPY
 from .._arrays.conversion import Conversion
 from .._arrays.framework import Framework
-from .._arrays.streams import HOST, Order
+from .._arrays.streams import Order
 from .._base import dtypes
 from .._base.messages import TreePath, name_path, path_text, some_of, warn
-from .._trees import containers
 from .._trees.tree import Parts, Tree
 from . import columns
+
+_Started = TypeVar("_Started")
 
 
 class Pairs:
@@ -29,7 +25,7 @@ class Pairs:
         self.src: list[_core.View] = []
         self.paths: list[TreePath] = []
 
-    def start(self, call: Callable[..., Any]) -> Any:
+    def start(self, call: Callable[..., _Started]) -> _Started:
         """Makes the transfer by `_core.copy` or `_core.copy_async`, which then holds the arrays."""
         dst, src, paths = self.dst, self.src, self.paths
         self.dst, self.src, self.paths = [], [], []
@@ -50,14 +46,6 @@ class Pairs:
         raise of_all
 
 
-def held_arrays(value: Any) -> Iterator[tuple[Any, Framework]]:
-    """The arrays that a value visibly holds, as far as a short search finds them."""
-    for each in containers.stored_in(value):
-        framework = registry.of_own_class(each)
-        if framework is not None and not (framework is NUMPY and each.dtype.kind in "OSUT"):
-            yield each, framework
-
-
 class TreeMove:
     """One call that moves a tree.
 
@@ -69,7 +57,7 @@ class TreeMove:
     """
 
     def __init__(
-        self, stream: Any, conversion: Conversion | None, target: Framework | None, copies: bool
+        self, stream: object, conversion: Conversion | None, target: Framework | None, copies: bool
     ) -> None:
         self.stream, self.conversion, self.target, self.copies = stream, conversion, target, copies
         self.in_method = False
@@ -81,7 +69,7 @@ class TreeMove:
         """The device that a framework's arrays go to, or HOST."""
         raise NotImplementedError
 
-    def add(self, array: Any, framework: Framework, path: TreePath) -> Any:
+    def add(self, array: object, framework: Framework, path: TreePath) -> Any:
         """Returns an array's result, which `run` will fill."""
         raise NotImplementedError
 
@@ -99,6 +87,10 @@ class TreeMove:
 
     def is_due(self, device: int) -> bool:
         """Whether an array on a device, or on the HOST, is of those that the call is there for."""
+        raise NotImplementedError
+
+    def open(self, value: object, path: TreePath) -> Framework | Parts | None:
+        """The `Opener` of the trees that it moves."""
         raise NotImplementedError
 
     def adding(self) -> contextlib.AbstractContextManager[Any]:
@@ -124,80 +116,16 @@ class TreeMove:
         self.run()
         return tree.rebuild(results)
 
-    def apply(self, value: Any) -> Any:
-        """Moves a call's argument, which must be an array or something that may hold arrays."""
-        found = self.open(value, None)
-        is_column = hasattr(type(value), "__array__") and not isinstance(value, np.generic)
-        if found is None and not is_column and not containers.is_collection(value):
-            found = registry.of(value)  # Bytes and scalars are arrays here, but not in a tree.
-        return self.finish(Tree(value, found, self.open))
-
-    def open(self, value: Any, path: TreePath) -> Framework | Parts | None:
-        kind: type = type(value)
-        framework = registry.of_known_type(kind)
-        if framework is None:
-            if kind is dict or kind is list:
-                return containers.by_builtin(value)
-            if kind is columns.Chunks:
-                return columns.CHUNKED
-            is_column = columns.counts_nulls(kind) and getattr(value, "is_cpu", True)
-            is_column = is_column and self.is_due(HOST)
-            if not (is_column or isinstance(value, (*containers.BUILT_IN, Mapping))):
-                framework = registry.of_leaf(value)
-            if framework is None:
-                return self._open_object(value, path)
-        if framework is NUMPY and value.dtype.kind in "OSUT" and path and columns.is_text(value):
-            return Parts((), (), lambda _: value.copy(), is_data=True) if self.copies else None
-        if framework.is_whole(value) or self.target not in (None, framework):
-            return framework
-        return framework.parts_of(value, self, path)
-
-    def _has_method(self, value: Any) -> bool:
-        return callable(getattr(type(value), "to", None)) and "torch" in sys.modules
-
-    def _open_object(self, value: Any, path: TreePath) -> Parts | None:
-        kind: type = type(value)
-        if isinstance(value, np.generic | type):
-            return None
-        if self._has_method(value):
-            from . import torch_methods
-
-            if parts := torch_methods.by_own_method(value, self, path):
-                return parts
-        if parts := containers.parts_of(value):
-            return parts
-        if hasattr(kind, "__array__") and not isinstance(value, Mapping):
-            if not (self.is_due(HOST) or self.conversion):
-                return None
-            if columns.is_table(kind):
-                return columns.parts_of_table(value)
-            if not hasattr(kind, "to") and (parts := columns.parts_of_column(value)):
-                return parts  # A `to` that is left here converts units, which would be lost.
-            if path is None:
-                raise TypeError(f"This {kind.__name__} does not hold plain numbers of one type.")
-        if self._holds_due_array(value):
-            self._left.append(f"{path_text(path) or 'the argument'} ({kind.__name__})")
-        return None
-
-    def _holds_due_array(self, value: Any) -> bool:
-        if hasattr(type(value), "__array__") and not hasattr(type(value), "to"):
-            return columns.holds_numbers(value)
-        for array, framework in held_arrays(value):
-            with contextlib.suppress(TypeError, ValueError):  # It is in no memory at all.
-                if self.is_due(framework.device_of(array)):
-                    return True
-        return False
-
-    def keeps_type(self, array: Any) -> bool:
+    def keeps_type(self, array: object) -> bool:
         if self.conversion is None:
             return True
-        stored = dtypes.from_argument(array.dtype)
+        stored = dtypes.from_argument(getattr(array, "dtype", None))
         return self.conversion.type_for(stored) == stored
 
     def add_pair(
         self,
         pairs: Pairs,
-        array: Any,
+        array: object,
         framework: Framework,
         path: TreePath,
         on_host: bool,
@@ -215,7 +143,7 @@ class TreeMove:
             result, view = target.new_on_host(like, model)
         else:
             result, view = target.new_on_device(like, model, order)
-        if framework is columns.CHUNKED:
+        if isinstance(array, columns.Chunks):
             dst, src = columns.CHUNKED.split(array, view, order)
             pairs.dst += dst
             pairs.src += src

@@ -10,10 +10,11 @@ from .._arrays.order import choose_order
 from .._arrays.streams import HOST
 from .._base.messages import TreePath
 from .._trees.tree import Tree
+from .opening import OpeningMove
 from .tree_move import Pairs, TreeMove
 
 
-class Upload(TreeMove):
+class Upload(OpeningMove):
     """Moves a tree's arrays to a device, as one transfer.
 
     A `snapshot` is for a producer that goes on to reuse its arrays. It also copies those that are
@@ -22,7 +23,7 @@ class Upload(TreeMove):
 
     def __init__(
         self,
-        stream: Any,
+        stream: object,
         device: int | None,
         target: Framework | None,
         conversion: Conversion | None,
@@ -105,7 +106,7 @@ class Upload(TreeMove):
         pairs.src, pairs.paths = sources, [path for _, _, path in tree.arrays]
         return results
 
-    def add(self, array: Any, framework: Framework, path: TreePath) -> Any:
+    def add(self, array: object, framework: Framework, path: TreePath) -> Any:
         target = self.target or framework
         device = framework.device_of(array)
         pairs = self.pairs if self.pairs and target in self._entered else self._enter(target)

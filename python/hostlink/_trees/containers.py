@@ -14,6 +14,10 @@ from collections import OrderedDict, UserDict, UserString, defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from .._arrays import registry
+from .._arrays.framework import Framework
 from .._base.messages import Step
 from .tree import ATOMS, Parts
 
@@ -146,6 +150,15 @@ def stored_in(value: Any) -> Iterator[Any]:
                 yield inner
 
 
+def held_arrays(value: object) -> Iterator[tuple[object, Framework]]:
+    """The arrays that a value visibly holds, as far as a short search finds them."""
+    for each in stored_in(value):
+        framework = registry.of_own_class(each)
+        is_text = isinstance(each, np.ndarray) and each.dtype.kind in "OSUT"
+        if framework is not None and not is_text:
+            yield each, framework
+
+
 def _by_items(value: Any) -> Parts | None:
     """For a Mapping or Sequence that is not built in, and may make its items as they are read."""
     is_mapping = isinstance(value, Mapping)
@@ -171,13 +184,13 @@ def _by_items(value: Any) -> Parts | None:
 
 def _by_pytree(value: Any) -> Parts | None:
     """For a class that is registered with PyTorch or JAX, where that is loaded."""
-    registered = getattr(sys.modules.get("torch.utils._pytree"), "SUPPORTED_NODES", {})
-    if node := registered.get(type(value)):
-        children, context = node.flatten_fn(value)
-        keys: Sequence[Any] = range(len(children))
-        if node.flatten_with_keys_fn is not None:
-            keys = [Step(str(key)) for key, _ in node.flatten_with_keys_fn(value)[0]]
-        return Parts(keys, children, lambda new: node.unflatten_fn(new, context), runs_code=True)
+    keys: Sequence[object]
+    if "torch" in sys.modules:
+        from ..torch._compat.pytree import flatten_once
+
+        if flat := flatten_once(value):
+            keys = range(len(flat.children)) if flat.keys is None else [*map(Step, flat.keys)]
+            return Parts(keys, flat.children, flat.rebuild, runs_code=True)
     if trees := sys.modules.get("jax.tree_util"):
         found, form = trees.tree_flatten_with_path(value, is_leaf=lambda each: each is not value)
         if found and found[0][1] is not value:

@@ -1,12 +1,10 @@
 """The one walk over nested values: it finds their arrays, and rebuilds them around others."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from .._arrays.framework import Framework
 from .._base.messages import TreePath, name_path
-
-if TYPE_CHECKING:
-    from .._arrays.framework import Framework
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range})
 
@@ -22,16 +20,19 @@ class Parts(NamedTuple):
         runs_code: Whether `build` runs another library's code, which may read the new arrays.
     """
 
-    keys: Iterable[Any]
-    values: Sequence[Any]
-    build: Callable[[list[Any]], Any]
-    shell: Any = None
+    keys: Iterable[object]
+    values: Sequence[object]
+    build: Callable[[list[Any]], object]
+    shell: object = None
     rebuilt: bool = False
     is_data: bool = False
     runs_code: bool = False
 
 
-Opener = Callable[[Any, TreePath], "Framework | Parts | None"]
+Leaf = tuple[Any, Framework, TreePath]
+"""An array of any framework, that framework, and the path of the array."""
+
+Opener = Callable[[object, TreePath], Framework | Parts | None]
 """Gives an array's framework, a container's parts, or None for a value that passes through."""
 
 
@@ -41,7 +42,7 @@ class _Node(NamedTuple):
     children: list[int]
     path: TreePath
 
-    def items(self) -> Iterator[tuple[Any, Any]]:
+    def items(self) -> Iterator[tuple[object, object]]:
         return zip(self.parts.keys, self.parts.values, strict=True)
 
 
@@ -53,10 +54,10 @@ class Tree:
     """
 
     def __init__(
-        self, root: Any, found: "Framework | Parts | None", opener: Opener, path: TreePath = None
+        self, root: object, found: Framework | Parts | None, opener: Opener, path: TreePath = None
     ) -> None:
         """`found` is what the root opens to, and `opener` opens the rest."""
-        self.arrays: list[tuple[Any, Framework, TreePath]] = []
+        self.arrays: list[Leaf] = []
         self._values = [root]  # By slot. Holding them also keeps their ids apart.
         self._array_slots: list[int] = []
         self._nodes: list[_Node] = []  # Each after its children, but for those of a cycle.
@@ -109,7 +110,7 @@ class Tree:
     def runs_code(self) -> bool:
         return any(node.parts.runs_code for node in self._nodes)
 
-    def rebuild(self, arrays: Sequence[Any]) -> Any:
+    def rebuild(self, arrays: Sequence[object]) -> object:
         """The value, with these in the places of its arrays. It can be called once."""
         values, unbuilt = self._values, set()
         for slot, array in zip(self._array_slots, arrays, strict=True):

@@ -6,18 +6,20 @@ frees its GPU memory until `resume()`. `offload(model)` runs one that does not f
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
-
-from ._loading.load_model import load_model
-from ._loading.pickles import load
-from ._loading.pretrained import from_pretrained
-from ._offload.offload import Offloaded, OffloadReport, offload
-from ._park import Parked, park
+import sys
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ._distributed.reader import CheckpointReader
     from ._distributed.stager import CheckpointStager
     from ._distributed.writer import CheckpointWriter
+    from ._loading.load_model import load_model
+    from ._loading.pickles import load
+    from ._loading.pretrained import from_pretrained
+    from ._offload.handle import Offloaded, offload_of
+    from ._offload.offload import offload
+    from ._offload.report import OffloadReport
+    from ._park import Parked, park
 
 __all__ = [
     "CheckpointReader",
@@ -30,16 +32,43 @@ __all__ = [
     "load",
     "load_model",
     "offload",
+    "offload_of",
     "park",
 ]
 
-_DISTRIBUTED = {
-    f"Checkpoint{role}": f"._distributed.{role.lower()}" for role in ("Reader", "Stager", "Writer")
+_HOMES = {
+    "CheckpointReader": "_distributed.reader",
+    "CheckpointStager": "_distributed.stager",
+    "CheckpointWriter": "_distributed.writer",
+    "OffloadReport": "_offload.report",
+    "Offloaded": "_offload.handle",
+    "Parked": "_park",
+    "from_pretrained": "_loading.pretrained",
+    "load": "_loading.pickles",
+    "load_model": "_loading.load_model",
+    "offload": "_offload.offload",
+    "offload_of": "_offload.handle",
+    "park": "_park",
 }
 
 
-def __getattr__(name: str) -> Any:
-    """torch.distributed.checkpoint is slow to import, and some builds of PyTorch lack it."""
-    if name not in _DISTRIBUTED:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_DISTRIBUTED[name], __name__), name)
+def __dir__() -> list[str]:
+    return __all__
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """torch.distributed.checkpoint is slow to import, and some builds of PyTorch lack it."""
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        found = getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
+        globals()[name] = found
+        return found
+
+    # The lower layers import `_compat` through this package before they are whole themselves. Then
+    # each job is imported at its first use.
+    if not any(name.startswith("hostlink._arrays.torch") for name in list(sys.modules)):
+        for _name in __all__:
+            if not _name.startswith("Checkpoint"):
+                __getattr__(_name)

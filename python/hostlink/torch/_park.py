@@ -1,13 +1,21 @@
-from typing import Any, NoReturn
+"""Giving a model's GPU memory back until it is needed."""
+
+from collections import defaultdict
+from typing import NoReturn
 
 from .. import _core
+from .._arrays.streams import HOST
 from .._arrays.torch import FRAMEWORK
+from .._arrays.torch_gpu import GPU
+from .._base.arguments import AUTOMATIC, PAGEABLE, parse_memory
 from .._base.background import drop_in_background
 from .._base.messages import path_text, some_of, warn
-from .._stash.stash import parse_memory
-from . import _guards, _storages
-from ._contents import Contents, Used
-from ._storages import HostCopy, by_device
+from ._compat.tensors import without_torch_function
+from ._inventory import Inventory, Role, StorageEntry, may_hold_tensors
+from ._residency import parking
+from ._residency.guards import Owner, allow_calls
+from ._residency.module_calls import prepare_classes
+from ._residency.record import refuse_capture
 
 
 class Parked:
@@ -19,10 +27,10 @@ class Parked:
 
     __module__ = "hostlink.torch"
 
-    def __init__(self, pairs: list[tuple[Used, HostCopy]], owners: list[Any], keep: bool) -> None:
-        self._pairs, self._owners, self._keep = pairs, owners, keep
-        self._nbytes = sum(copy.form.nbytes for _, copy in pairs)
-        self._held_bytes = sum(each.held_bytes for each in {copy.stash for _, copy in pairs})
+    def __init__(self, held: list[parking.Held], owners: list[Owner], keep: bool) -> None:
+        self._held, self._owners, self._keep = held, owners, keep
+        self._nbytes = sum(each.record.nbytes for each in held)
+        self._held_bytes = _core.usage_of([each.record.stored for each in held])[0]
 
     @property
     def nbytes(self) -> int:
@@ -48,18 +56,17 @@ class Parked:
                 Ctrl-C, and the call can be made again.
         """
         _core.enter()
-        _guards.refuse_capture("parked or resumed")
+        refuse_capture("parked or resumed")
         # Another handle may have resumed some, whose values have moved on since.
-        self._pairs = [pair for pair in self._pairs if pair[1].parked or pair[1].guards]
-        with _guards.lifted():
-            _storages.refill([used for used, copy in self._pairs if copy.parked])
-            _core.trim_device()
-            _storages.reinstate(self._pairs, self._keep if unchanged is None else bool(unchanged))
-        _guards.allow_calls(self._owners)
-        stashes = list({copy.stash for _, copy in self._pairs})
-        self._pairs, self._owners = [], []
-        if not any(each.pinned for each in stashes):  # Unpinning stalls other threads' CUDA calls.
-            drop_in_background(stashes, sum(each.held_bytes for each in stashes))
+        self._held = [each for each in self._held if not each.record.is_resident]
+        with without_torch_function():
+            parking.refill(self._held, self._keep if unchanged is None else bool(unchanged))
+        allow_calls(self._owners)
+        stored = [each.record.stored for each in self._held]
+        self._held, self._owners = [], []
+        held_bytes, pinned_bytes = _core.usage_of(stored)
+        if not pinned_bytes:  # Unpinning stalls other threads' CUDA calls.
+            drop_in_background(stored, held_bytes)
 
     def __enter__(self) -> "Parked":
         return self
@@ -71,11 +78,32 @@ class Parked:
         raise TypeError("A parked model lives in this process alone. Resume it, and save it.")
 
 
-def park(*things: Any, unchanged: bool = False, memory: str = "auto", pack: bool = True) -> Parked:
+def _movable_by_device(inventory: Inventory) -> dict[int, list[StorageEntry]]:
+    """The storages to park. A warning names the device arrays that must stay."""
+    groups, left = defaultdict(list), []
+    for entry in inventory.storages:
+        if entry.device == HOST or all(user.role is Role.ATTRIBUTE for user in entry.users):
+            continue
+        if entry.storage.resizable():
+            groups[entry.device].append(entry)
+        else:
+            left.append(path_text(entry.users[0].path))
+    if left := inventory.unreachable + left:
+        warn(
+            f"hostlink did not park {some_of(left)}. It parks tensors in PyTorch's own memory, "
+            "within modules, optimizers, dicts, lists and dataclasses."
+        )
+    return groups
+
+
+def park(
+    *things: object, unchanged: bool = False, memory: str = "auto", pack: bool = True
+) -> Parked:
     """Moves tensors' values to the host, and gives their GPU memory back to the device.
 
-    It first waits for the work on their devices. Until `resume`, using them raises. What is parked
-    already is not moved again, and the new handle resumes it too.
+    It first waits for the work on their devices. Until `resume`, computing with them raises, and
+    their values can still be saved, copied and replaced. What is parked already is not moved again,
+    and the new handle resumes it too.
 
     Args:
         things: Modules, with their parameters, gradients and buffers; optimizers, with their
@@ -90,26 +118,24 @@ def park(*things: Any, unchanged: bool = False, memory: str = "auto", pack: bool
         hostlink.Error: The host has too little memory. Nothing has been parked.
     """
     _core.enter()
-    kind = parse_memory(memory) or parse_memory("auto" if unchanged else "pageable")
-    _guards.refuse_capture("parked or resumed")
-    with _guards.lifted():
-        contents = Contents(things, _storages.is_parked)
-        movable = [used for used in contents.used if FRAMEWORK.can_vacate(used.storage)]
-        fixed = [used for used in contents.used if not FRAMEWORK.can_vacate(used.storage)]
-        if left := contents.left + [path_text(used.path) for used in fixed]:
-            warn(
-                f"hostlink did not park {some_of(left)}. It parks tensors in PyTorch's own memory, "
-                "within modules, optimizers, dicts, lists and dataclasses."
+    kind = parse_memory(memory, auto=AUTOMATIC if unchanged else PAGEABLE)
+    for each in things:
+        if each is not None and not may_hold_tensors(each):
+            raise TypeError(
+                f"{type(each).__name__} cannot be parked. Give modules, optimizers, tensors, "
+                "or containers of them."
             )
-        pairs: list[tuple[Used, HostCopy]] = []
-        FRAMEWORK.release_cache()  # Packing needs a little room.
-        for device, group in by_device(movable).items():
-            FRAMEWORK.synchronize(device)  # Any stream may be using the tensors.
-            pairs += zip(
-                group, _storages.copy_to_host(group, device, kind, bool(pack)), strict=True
-            )
-        owners = contents.modules + contents.optimizers
-        _guards.guard_calls(owners)
-        _storages.vacate(pairs)
-    _storages.release_device_memory()
-    return Parked(pairs, owners, bool(unchanged))
+    refuse_capture("parked or resumed")
+    inventory, held = Inventory(*things), list[parking.Held]()
+    groups = _movable_by_device(inventory)
+    owners: list[Owner] = [*inventory.modules, *inventory.optimizers]
+    prepare_classes(inventory.modules)
+    FRAMEWORK.release_cache()  # Packing needs a little room.
+    with without_torch_function():
+        for device, group in groups.items():
+            GPU.synchronize(device)  # Any stream may be using the tensors.
+            held += parking.store_values(group, device, kind, bool(pack))
+        handle = Parked(held, owners, bool(unchanged))
+        parking.vacate(held, owners)
+    parking.release_device_memory()
+    return handle

@@ -9,11 +9,11 @@ import io
 import math
 import pickle
 import struct
-from collections import OrderedDict
-from typing import Any
 
 import torch
 from torch.serialization import MAGIC_NUMBER, PROTOCOL_VERSION
+
+from .._compat.serialization import Reduction, reduce_tensor
 
 FILE_PREFIX = "hostlink-"
 FILE_SUFFIX = ".distcp"
@@ -23,21 +23,20 @@ _SYSTEM = {"protocol_version": PROTOCOL_VERSION, "little_endian": True}
 
 
 class _Tensor:
-    def __init__(self, dtype: Any, shape: tuple[int, ...]) -> None:
+    def __init__(self, dtype: torch.dtype, shape: tuple[int, ...]) -> None:
         strides = torch.empty(shape, device="meta").stride()
-        hooks: OrderedDict[int, Any] = OrderedDict()
-        self._arguments = _STORAGE, 0, shape, strides, False, hooks, dtype
+        self._reduction = reduce_tensor(_STORAGE, dtype, shape, strides, 0)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return torch._utils._rebuild_tensor_v3, self._arguments
+    def __reduce__(self) -> Reduction:
+        return self._reduction
 
 
 @functools.lru_cache(maxsize=4096)
-def header_for(dtype: Any, shape: tuple[int, ...]) -> bytes:
+def header_for(dtype: torch.dtype, shape: tuple[int, ...]) -> bytes:
     size = math.prod(shape) * dtype.itemsize
 
     class Pickler(pickle.Pickler):
-        def persistent_id(self, value: Any) -> Any:
+        def persistent_id(self, value: object) -> object:
             stored = "storage", torch.ByteStorage, "0", "cpu", size, None
             return stored if value is _STORAGE else None
 

@@ -1,58 +1,38 @@
 """A snapshot of a state dict, for torch.distributed.checkpoint."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
 
 import torch
-from torch.distributed._shard.sharded_tensor import ShardedTensor
-from torch.distributed.checkpoint.staging import AsyncStager
-from torch.distributed.tensor import DTensor
 
 from ... import _core
+from ..._arrays.framework import Framework
 from ..._arrays.operands import Operands
 from ..._arrays.streams import HOST
 from ..._arrays.torch import FRAMEWORK
-from ..._files.saving import parse_size
+from ..._arrays.torch_gpu import GPU
+from ..._base.arguments import parse_size
+from ..._base.messages import TreePath
+from ..._trees.tree import Parts, Tree
+from .._compat.distributed import UnsynchronizedStager, local_parts, with_local_parts
 
 
-def _tensors_in(value: Any) -> Iterator[Any]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, Mapping | list | tuple):
-        for each in value.values() if isinstance(value, Mapping) else value:
-            yield from _tensors_in(each)
-
-
-def _local_parts(tensor: Any) -> list[Any]:
-    if isinstance(tensor, ShardedTensor):
-        return [shard.tensor for shard in tensor.local_shards()]
-    return [tensor._local_tensor if isinstance(tensor, DTensor) else tensor]
-
-
-def _around(tensor: Any, parts: list[Any]) -> Any:
-    """A tensor that is sharded in the same way, over other local parts."""
-    if isinstance(tensor, DTensor):
-        return DTensor(parts[0], tensor._spec, requires_grad=False)
-    if not isinstance(tensor, ShardedTensor):
-        return parts[0]
-    whole = tensor.metadata()
-    dtype = whole.tensor_properties.dtype
-    other = torch.Tensor._make_wrapper_subclass(ShardedTensor, whole.size, dtype=dtype)
-    shards = [copy.copy(shard) for shard in tensor.local_shards()]
-    for shard, part in zip(shards, parts, strict=True):
-        shard.tensor = part
-    vars(other).update(vars(tensor), _local_shards=shards)
-    return other
+def _open(value: object, path: TreePath) -> Framework | Parts | None:
+    if isinstance(value, Mapping):
+        return Parts(list(value), list(value.values()), list)
+    if isinstance(value, list | tuple):
+        return Parts(range(len(value)), value, list)
+    return FRAMEWORK if isinstance(value, torch.Tensor) else None
 
 
 class StagedState:
     """A state dict whose tensors are copies, which have arrived once `finished` returns."""
 
-    def __init__(self, state_dict: dict[str, Any], device_budget: int) -> None:
+    def __init__(self, state_dict: dict[str, object], device_budget: int) -> None:
         _core.enter()
-        tensors = {id(each): (each, _local_parts(each)) for each in _tensors_in(state_dict)}
+        found = Tree(state_dict, _open(state_dict, None), _open).arrays
+        tensors = {id(each): (each, local_parts(each)) for each, _, _ in found}
         parts = {id(part): part for _, own in tensors.values() for part in own}
         operands = Operands([each for each in parts.values() if FRAMEWORK.is_whole(each)], None)
         copies, sent = {}, []
@@ -60,7 +40,7 @@ class StagedState:
             if not FRAMEWORK.is_whole(part) or part.numel() == 0:
                 copies[key] = part.detach().clone()
             elif part.nbytes <= device_budget and FRAMEWORK.device_of(part) != HOST:
-                FRAMEWORK.before_kernels(operands.order.stream)
+                GPU.before_kernels(operands.order.stream)
                 copies[key], device_budget = part.detach().clone(), device_budget - part.nbytes
             else:
                 sent.append(part)
@@ -75,21 +55,21 @@ class StagedState:
             elements = torch.from_numpy(memory[place : place + part.nbytes])
             copies[id(part)] = elements.view(part.dtype).view(part.shape)
         staged = {
-            key: _around(tensor, [copies[id(part)] for part in own])
+            key: with_local_parts(tensor, [copies[id(part)] for part in own])
             for key, (tensor, own) in tensors.items()
         }
         self.state_dict = copy.deepcopy(state_dict, staged)
 
-    def holds(self, tensor: Any) -> bool:
-        return tensor.data_ptr() in self._addresses
+    def holds(self, tensor: torch.Tensor) -> bool:
+        return type(tensor) is torch.Tensor and tensor.data_ptr() in self._addresses
 
-    def finished(self) -> dict[str, Any]:
+    def finished(self) -> dict[str, object]:
         self._cloned.wait()
         self.snapshot.taking.wait()
         return self.state_dict
 
 
-class CheckpointStager(AsyncStager):  # type: ignore[misc]
+class CheckpointStager(UnsynchronizedStager):
     """hostlink's snapshot, as the `async_stager` of `dcp.async_save` with any other writer.
 
     A `CheckpointWriter` needs none. The state may be changed as soon as `async_save` returns.
@@ -99,12 +79,11 @@ class CheckpointStager(AsyncStager):  # type: ignore[misc]
     """
 
     __module__ = "hostlink.torch"
-    _synchronize_after_execute = False
 
     def __init__(self, *, device_budget: int | str = 0) -> None:
         self._device_budget = parse_size(device_budget, "device_budget")
 
-    def stage(self, state_dict: dict[str, Any]) -> Future[dict[str, Any]]:
+    def stage(self, state_dict: dict[str, object]) -> Future[dict[str, object]]:
         waiter = ThreadPoolExecutor(1, "hostlink-stage")
         arrived = waiter.submit(StagedState(state_dict, self._device_budget).finished)
         waiter.shutdown(wait=False)

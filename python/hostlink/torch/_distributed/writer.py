@@ -1,6 +1,7 @@
 """Writing for torch.distributed.checkpoint."""
 
 import dataclasses
+import io
 import math
 import os
 import pickle
@@ -8,17 +9,18 @@ import secrets
 import threading
 import weakref
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch.distributed.checkpoint import FileSystemWriter
-from torch.distributed.checkpoint.filesystem import _StorageInfo
+from torch.distributed.checkpoint.metadata import Metadata, MetadataIndex
+from torch.distributed.checkpoint.planner import SavePlan, SavePlanner, WriteItem
 from torch.distributed.checkpoint.storage import WriteResult
 
 from ... import _core
 from ..._arrays.operands import Operands
 from ..._arrays.torch import FRAMEWORK
-from ..._files.saving import parse_shard_size, parse_size
+from ..._base.arguments import parse_shard_size, parse_size
+from .._compat.distributed import StorageInfo
 from .item_format import FILE_PREFIX, FILE_SUFFIX, header_for
 from .stager import StagedState
 
@@ -26,12 +28,14 @@ _ALIGNMENT = 64
 _coordinators: "weakref.WeakSet[CheckpointWriter]" = weakref.WeakSet()
 
 
-def _size_of(item: Any) -> int:
+def _size_of(item: WriteItem) -> int:
     data = item.tensor_data
     return 0 if data is None else math.prod(data.chunk.sizes) * int(data.properties.dtype.itemsize)
 
 
-def _files_for(items: list[Any], stem: str, shard_size: int | None) -> dict[Any, str]:
+def _files_for(
+    items: list[WriteItem], stem: str, shard_size: int | None
+) -> dict[MetadataIndex, str]:
     """The name of each item's file, by its index."""
     sizes = [_size_of(item) for item in items]
     limit = shard_size or _core.usual_shard_size(sum(sizes))
@@ -43,7 +47,7 @@ def _files_for(items: list[Any], stem: str, shard_size: int | None) -> dict[Any,
     return files
 
 
-class CheckpointWriter(FileSystemWriter):  # type: ignore[misc]
+class CheckpointWriter(FileSystemWriter):
     """The `storage_writer` of `dcp.save` and `dcp.async_save`, which also takes the snapshot.
 
     PyTorch's own reader opens what it writes. Whatever fails, on any rank, the folder holds the old
@@ -78,21 +82,21 @@ class CheckpointWriter(FileSystemWriter):  # type: ignore[misc]
         """PyTorch writes on a new thread, whose current device would be 0 on every rank."""
         self._device = FRAMEWORK.current_device() if FRAMEWORK.has_streams() else None
 
-    def stage(self, state_dict: dict[str, Any]) -> dict[str, Any]:
+    def stage(self, state_dict: dict[str, object]) -> dict[str, object]:
         self._note_device()
         staged = StagedState(state_dict, self._device_budget)
         self._staged.append(staged)
         return staged.state_dict
 
-    def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
+    def set_up_storage_writer(self, is_coordinator: bool, *args: object, **kwargs: object) -> None:
         if not kwargs.get("use_collectives", True):
             raise ValueError("With use_collectives=False no rank could commit the checkpoint.")
         super().set_up_storage_writer(is_coordinator, *args, **kwargs)
 
-    def prepare_local_plan(self, plan: Any) -> Any:
+    def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
         return plan
 
-    def prepare_global_plan(self, plans: list[Any]) -> list[Any]:
+    def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
         # PyTorch does not tell the coordinator when a save has failed on another rank.
         for writer in list(_coordinators):
             if writer._thread is threading.current_thread() or not writer._thread.is_alive():
@@ -111,7 +115,9 @@ class CheckpointWriter(FileSystemWriter):  # type: ignore[misc]
         pairs = zip(plans, files, strict=True)
         return [dataclasses.replace(plan, storage_data=own) for plan, own in pairs]
 
-    def write_data(self, plan: Any, planner: Any) -> Any:
+    def write_data(
+        self, plan: SavePlan, planner: SavePlanner
+    ) -> torch.futures.Future[list[WriteResult]]:
         staged = list(self._staged)  # Any but one are of saves that failed, or that overlap this.
         for each in staged:
             each.finished()
@@ -125,13 +131,16 @@ class CheckpointWriter(FileSystemWriter):  # type: ignore[misc]
             for each in staged:
                 if any(map(each.holds, tensors)):
                     each.snapshot.release()
-        written = torch.futures.Future()
+        written = torch.futures.Future[list[WriteResult]]()
         written.set_result(results)
         return written
 
-    def _write(self, plan: Any, values: list[Any], in_background: bool) -> list[Any]:
+    def _write(
+        self, plan: SavePlan, values: list[torch.Tensor | io.BytesIO], in_background: bool
+    ) -> list[WriteResult]:
         _core.enter()
-        arrays: list[Any] = []
+        arrays: list[object] = []
+        body: object
         places: list[tuple[str, int]] = []
         results = []
         ends: dict[str, int] = {}
@@ -145,7 +154,7 @@ class CheckpointWriter(FileSystemWriter):  # type: ignore[misc]
             ends[name], length = start + size, len(header) + size
             arrays += header, body
             places += (name, start - len(header)), (name, start)
-            stored = _StorageInfo(name, start - len(header), length)
+            stored = StorageInfo(name, start - len(header), length)
             results.append(WriteResult(item.index, length, stored))
         operands = Operands(arrays, None, device=self._device)
         files: dict[str, list[tuple[int, _core.View]]] = {name: [] for name in ends}
@@ -154,7 +163,7 @@ class CheckpointWriter(FileSystemWriter):  # type: ignore[misc]
         _core.write_files(os.fsencode(self.path), files, in_background, *operands.order.ready())
         return results
 
-    def finish(self, metadata: Any, results: list[list[Any]]) -> None:
+    def finish(self, metadata: Metadata, results: list[list[WriteResult]]) -> None:
         if self._update is None or self._thread is not threading.current_thread():
             raise RuntimeError("The writer began another save. Give each a writer of its own.")
         update, self._update = self._update, None

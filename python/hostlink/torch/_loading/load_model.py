@@ -7,75 +7,53 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.nn.modules.batchnorm import _NormBase
-from torch.nn.modules.instancenorm import _InstanceNorm
+from torch import nn
+from torch.utils.hooks import RemovableHandle
 
 from ... import _core
 from ..._arrays.entry import Entry
 from ..._arrays.streams import HOST
-from ..._arrays.torch import FRAMEWORK, PLAIN, axis_order, describe
-from ..._files.file import Path, open_tensors
+from ..._arrays.torch_gpu import GPU
+from ..._arrays.torch_tensors import describe, stored_record
+from ..._base.arguments import Path
+from ..._files.file import open_tensors
 from ..._files.new_arrays import NewArrays
 from ..._transfer.copy import copy
-from .._stored import converts_as_pytorch, entries_of
+from .._compat import modules
+from .._inventory import Inventory, places_in
+from .._matching import entries_of, identity_of, is_dense, match, view_or_none
+from .conversions import converts_as_pytorch
 
-_PLAIN_LOADERS = [
-    each._load_from_state_dict for each in (torch.nn.Module, _NormBase, _InstanceNorm)
-]
-"""Those that look at no value before they copy it."""
-
-
-def _loads_its_own_way(module: Any) -> bool:
-    loader = getattr(module._load_from_state_dict, "__func__", None)
-    return bool(module._load_state_dict_pre_hooks) or loader not in _PLAIN_LOADERS
+Tensors = dict[str, torch.Tensor]
 
 
-def _own_tensors(module: Any, prefix: str) -> Iterator[tuple[str, Any]]:
-    for name, tensor in (*module._parameters.items(), *module._buffers.items()):
-        if tensor is not None and name not in module._non_persistent_buffers_set:
-            yield prefix + name, tensor
+def _saved_tensors(module: nn.Module, prefix: str) -> Tensors:
+    return {place.name: tensor for place, tensor in places_in(module, prefix) if place.is_saved}
 
 
-def _has_memory(tensor: Any) -> bool:
-    if type(tensor) not in PLAIN or tensor.layout is not torch.strided:
-        return False
-    return bool(tensor.is_cpu or tensor.is_cuda) and not (tensor.is_nested or tensor.is_quantized)
-
-
-def _place_of(tensor: Any) -> object:
-    """What tied tensors have in common."""
-    if not _has_memory(tensor) or tensor.numel() == 0:
-        return id(tensor)
-    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
-
-
-def _is_dense(tensor: Any) -> bool:
-    return bool(tensor.permute(axis_order(tensor)).is_contiguous())
-
-
-def _takes(tensor: Any, entry: _core.View) -> bool:
+def _takes(tensor: torch.Tensor, entry: _core.View) -> bool:
     """Whether reading the entry into the tensor is what `copy_` would do."""
-    if not _has_memory(tensor) or tensor.is_conj() or tensor.is_neg():
+    if view_or_none(tensor) is None or tensor.is_conj() or tensor.is_neg():
         return False
     same_shape = tuple(tensor.shape) == entry.shape
-    return same_shape and converts_as_pytorch(entry, tensor.dtype) and _is_dense(tensor)
+    return same_shape and converts_as_pytorch(entry, tensor.dtype) and is_dense(tensor)
 
 
-def _apart(tensors: dict[str, Any], entries: dict[str, _core.View]) -> dict[str, Any]:
+def _apart(tensors: Tensors, entries: dict[str, _core.View]) -> Tensors:
     """Those that can be read in place, in any order. PyTorch copies the others in its own."""
-    by_place = {_place_of(each): each for each in tensors.values() if _has_memory(each)}
-    places = list(by_place)
-    meeting = _core.overlaps([describe(each) for each in by_place.values()])
-    left = {places[index] for pair in meeting for index in pair}
-    left |= {_place_of(each) for key, each in tensors.items() if not _takes(each, entries[key])}
-    return {key: each for key, each in tensors.items() if _place_of(each) not in left}
+    identities = {key: identity_of(each) for key, each in tensors.items()}
+    views = {identities[key]: view for key, each in tensors.items() if (view := view_or_none(each))}
+    distinct = list(views)
+    left = {distinct[index] for pair in _core.overlaps(list(views.values())) for index in pair}
+    left |= {identities[key] for key, each in tensors.items() if not _takes(each, entries[key])}
+    return {key: each for key, each in tensors.items() if identities[key] not in left}
 
 
-def _read_into(tensors: dict[str, Any], entries: dict[str, _core.View]) -> None:
+def _read_into(tensors: Tensors, entries: dict[str, _core.View]) -> None:
     """One transfer for each device. Of tied names the last counts, as for `load_state_dict`."""
     by_device: dict[int, list[str]] = {}
-    for key in {_place_of(each): key for key, each in tensors.items()}.values():
-        by_device.setdefault(FRAMEWORK.device_of(tensors[key]), []).append(key)
+    for key in {identity_of(each): key for key, each in tensors.items()}.values():
+        by_device.setdefault(GPU.device_of(tensors[key]), []).append(key)
     for device, keys in by_device.items():
         dst, src = [tensors[key].detach() for key in keys], [entries[key] for key in keys]
         if device == HOST:
@@ -88,8 +66,8 @@ def _read_into(tensors: dict[str, Any], entries: dict[str, _core.View]) -> None:
 class _Run:
     """Modules that `load_state_dict` visits in a row, with none of the model's code in between."""
 
-    modules: dict[str, Any] = field(default_factory=dict)
-    values: dict[str, Any] | None = None
+    modules: dict[str, nn.Module] = field(default_factory=dict)
+    values: Tensors | None = None
 
 
 class _Load:
@@ -98,7 +76,7 @@ class _Load:
     A weight that was read in place is then its own value in the state, whose copy is no work.
     """
 
-    def __init__(self, model: Any, file: _core.TensorFile) -> None:
+    def __init__(self, model: nn.Module, file: _core.TensorFile) -> None:
         self._file, self._entries = file, entries_of(file)
         self._runs: dict[str, _Run] = {}
         self._open_run = _Run()
@@ -112,97 +90,74 @@ class _Load:
         else:
             self._visit(model, "")
 
-    def _visit(self, module: Any, prefix: str) -> None:
-        if _loads_its_own_way(module):
+    def _visit(self, module: nn.Module, prefix: str) -> None:
+        if modules.loads_its_own_way(module):
             self._own_ways.append(prefix)
             self._open_run = _Run()
             return
         self._runs[prefix] = self._open_run
         self._open_run.modules[prefix] = module
-        if prefix + "_extra_state" in self._entries:
+        if prefix + modules.EXTRA_STATE in self._entries:
             self._open_run = _Run()
-        for name, child in module._modules.items():
-            if child is not None:
-                self._visit(child, f"{prefix}{name}.")
-        if module._load_state_dict_post_hooks:
+        for name, child in modules.children_of(module).items():
+            self._visit(child, f"{prefix}{name}.")
+        if modules.has_hooks_after_loading(module):
             self._open_run = _Run()
 
-    def _on_host(self, names: list[str]) -> dict[str, Any]:
+    def _on_host(self, names: list[str]) -> Tensors:
         return NewArrays("cpu", "torch").tensors(self._file, names) if names else {}
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> dict[str, torch.Tensor | None]:
         """Has every name of the file, and None for each value that a run reads or nothing takes."""
         own_ways = tuple(self._own_ways)
         seen = [key for key in self._entries if key.startswith(own_ways)]
-        seen += [key for key in self._entries if key.rpartition(".")[2] == "_extra_state"]
+        seen += [key for key in self._entries if key.rpartition(".")[2] == modules.EXTRA_STATE]
         return dict.fromkeys(self._entries) | self._on_host(seen)
 
-    def _read(self, run: _Run) -> dict[str, Any]:
+    def _read(self, run: _Run) -> Tensors:
+        """Leaves out the weights that are in the store, which `_supply` reads one at a time."""
         tensors = {
             key: tensor
             for prefix, module in run.modules.items()
-            for key, tensor in _own_tensors(module, prefix)
-            if key in self._entries
+            for key, tensor in _saved_tensors(module, prefix).items()
+            if key in self._entries and stored_record(tensor) is None
         }
         in_place = _apart(tensors, self._entries)
         values = self._on_host([key for key in tensors if key not in in_place])
         _read_into(in_place, self._entries)
         return values | in_place
 
-    def _supply(self, module: Any, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    def _supply(self, module: nn.Module, state: dict[str, object], prefix: str, *_: object) -> None:
         run = self._runs.get(prefix)
         if run is not None and run.values is None:
             run.values = self._read(run)
         known = run.values if run is not None and run.values else {}
-        for key, _tensor in _own_tensors(module, prefix):
+        for key in _saved_tensors(module, prefix):
             if key in state and state[key] is None:
                 state[key] = known[key] if key in known else self._on_host([key])[key]
 
-    def hooks(self) -> Iterator[Any]:
+    def hooks(self) -> Iterator[RemovableHandle]:
         """Registers them, and gives their handles."""
-        modules = {id(run.modules[key]): run.modules[key] for key, run in self._runs.items()}
-        for module in modules.values():
+        visited = {id(run.modules[key]): run.modules[key] for key, run in self._runs.items()}
+        for module in visited.values():
             hook = functools.partial(self._supply, module)
-            yield torch.nn.Module._register_load_state_dict_pre_hook(module, hook)
+            yield modules.register_hook_before_loading(module, hook)
 
 
-def _covers(whole: Any, part: Any) -> bool:
-    """Whether one tensor has all the bytes of another, which is not empty."""
-    if _place_of(whole) == _place_of(part):
-        return True
-    if not (_has_memory(whole) and _has_memory(part) and part.numel() and _is_dense(whole)):
-        return False
-    last = sum((size - 1) * stride for size, stride in zip(part.shape, part.stride(), strict=True))
-    end = part.data_ptr() + (last + 1) * part.element_size()
-    return bool(whole.data_ptr() <= part.data_ptr() and end <= whole.data_ptr() + whole.nbytes)
-
-
-def _excuse_ties(model: Any, keys: Any) -> None:
+def _excuse_ties(model: nn.Module, keys: Any) -> None:
     """A weight is not missing if loading another has filled it."""
     if not keys.missing_keys:
         return
-    modules = model.named_modules(remove_duplicate=False)
-    tensors = dict(
-        pair for name, each in modules for pair in _own_tensors(each, f"{name}." if name else "")
-    )
-
-    def storage_of(tensor: Any) -> int:
-        return tensor.untyped_storage().data_ptr() if _has_memory(tensor) else id(tensor)
-
-    missing = set(keys.missing_keys)
-    loaded: dict[int, list[Any]] = {}
-    for key in tensors.keys() - missing:
-        loaded.setdefault(storage_of(tensors[key]), []).append(tensors[key])
-
-    def is_filled(part: Any) -> bool:
-        return any(_covers(whole, part) for whole in loaded.get(storage_of(part), ()))
-
-    keys.missing_keys[:] = [
-        key for key in keys.missing_keys if key not in tensors or not is_filled(tensors[key])
-    ]
+    weights, missing = Inventory(model).weights, set(keys.missing_keys)
+    names = {place.name for each in weights for place in each.places if place.is_saved}
+    unfilled = match(weights, names - missing).missing
+    names -= {place.name for each in unfilled for place in each.places}
+    keys.missing_keys[:] = [key for key in keys.missing_keys if key not in names]
 
 
-def load_model(model: Any, path: Path, *, strict: bool = True, variant: str | None = None) -> Any:
+def load_model(
+    model: nn.Module, path: Path, *, strict: bool = True, variant: str | None = None
+) -> Any:
     """Does what `model.load_state_dict(safetensors.torch.load_file(path), strict)` does.
 
     The weights are read straight into the model, so the GPU holds no second copy. A module that has
@@ -210,7 +165,7 @@ def load_model(model: Any, path: Path, *, strict: bool = True, variant: str | No
     them. The file needs only one of two tied weights.
 
     Args:
-        model: Any `torch.nn.Module`, on GPUs or the host.
+        model: nn.Module `torch.nn.Module`, on GPUs or the host.
         path: A safetensors file, a shard index, a model's folder or an .npz file.
         strict: Whether a missing or an unexpected key is an error.
         variant: As for `hostlink.open`.
@@ -219,7 +174,8 @@ def load_model(model: Any, path: Path, *, strict: bool = True, variant: str | No
         The `missing_keys` and `unexpected_keys`, as `load_state_dict` does.
 
     Raises:
-        RuntimeError: Keys or shapes do not match. As in PyTorch, the others have been loaded.
+        RuntimeError: Keys or shapes do not match. As in PyTorch, the others have been loaded,
+            unless the model is parked or offloaded: then it is as it was.
         ValueError: The file is malformed.
         OSError: It cannot be read.
     """

@@ -9,7 +9,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import torch
 
-_REBUILDERS = "torch._utils"
+from .._compat import serialization
+
 # The first would allocate on the pickle's word, and the rest share a cache with other unpicklers.
 _LEFT_OUT = pickle.BYTEARRAY8 + pickle.EXT1 + pickle.EXT2 + pickle.EXT4
 
@@ -31,17 +32,17 @@ class Outline(NamedTuple):
 class _Anything:
     """Stands in for every class and function that is not known to be plain, and for its results."""
 
-    def __init__(self, *arguments: Any) -> None:
+    def __init__(self, *arguments: object) -> None:
         pass
 
-    def __call__(self, *arguments: Any) -> "_Anything":
+    def __call__(self, *arguments: object) -> "_Anything":
         return self
 
     __setitem__ = append = __call__
 
 
 class _Storage:
-    def __init__(self, dtype: Any, count: int) -> None:
+    def __init__(self, dtype: torch.dtype, count: int) -> None:
         self.dtype, self.nbytes = dtype, count * dtype.itemsize
 
 
@@ -68,9 +69,13 @@ class _Outliner(pickle._Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         plain = {
             ("collections", "OrderedDict"): collections.OrderedDict,
-            (_REBUILDERS, "_rebuild_tensor_v2"): functools.partial(self._tensor, False),
-            (_REBUILDERS, "_rebuild_tensor_v3"): functools.partial(self._tensor, True),
-            (_REBUILDERS, "_rebuild_parameter"): lambda *_: object(),
+            (serialization.REBUILDERS, serialization.REBUILD_TENSOR): functools.partial(
+                self._tensor, False
+            ),
+            (serialization.REBUILDERS, serialization.REBUILD_TYPED_TENSOR): functools.partial(
+                self._tensor, True
+            ),
+            (serialization.REBUILDERS, serialization.REBUILD_PARAMETER): lambda *_: object(),
         }.get((module, name)) or _element_type(module, name)
         self.is_plain &= plain is not None
         return plain or _Anything

@@ -8,30 +8,29 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-from torch import _weights_only_unpickler
 
 from ... import _core
 from ..._arrays.streams import HOST, parse_device
-from ..._arrays.torch import FRAMEWORK
+from ..._arrays.torch_gpu import GPU
+from ..._base.arguments import Path
 from ..._base.error import Error
 from ..._base.messages import quoted, shown
-from ..._files.file import Path
 from ..._files.new_arrays import NewArrays
 from ..._transfer.move import to_device
-from .._stored import entries_of
+from .._compat.serialization import unpickle, unpickling_errors
+from .._matching import entries_of
 from .pickle_outline import Outline, outline_of
 
 _STORAGES = "data/"
-_REFUSALS = (pickle.UnpicklingError, EOFError, *[RuntimeError] * (torch.__version__ < "2.5"))
 
 
-def _gpu_named(location: Any) -> int | None:
+def _gpu_named(location: object) -> int | None:
     """None for any other place, and for a GPU that is not there, which PyTorch then explains."""
     if not str(location).startswith("cuda"):
         return None
     try:
         device = parse_device(str(location))
-        return FRAMEWORK.current_device() if device is None else device
+        return GPU.current_device() if device is None else device
     except (ValueError, Error):
         return None
 
@@ -43,7 +42,7 @@ class _Records:
         self.file = file
         self._entries = entries_of(file)
         self.storages = [name for name in self._entries if name.startswith(_STORAGES)]
-        self._read: dict[str, Any] = {}
+        self._read: dict[str, torch.Tensor] = {}
 
     def has_record(self, name: str) -> bool:
         return name in self._entries
@@ -61,7 +60,7 @@ class _Records:
     def read_storages(self, devices: Mapping[str, int], meanwhile: Callable[[], None]) -> None:
         """One transfer for each device. During the last, `meanwhile` may be called."""
 
-        def once_all_exist(arriving: dict[str, Any]) -> None:
+        def once_all_exist(arriving: dict[str, torch.Tensor]) -> None:
             self._read |= arriving
             if len(self._read) == len(self.storages):
                 meanwhile()
@@ -71,7 +70,7 @@ class _Records:
             new = NewArrays("cpu" if device == HOST else device, "torch", meanwhile=once_all_exist)
             self._read |= new.tensors(self.file, names)
 
-    def get_storage_from_record(self, name: str, size: int, kind: Any) -> Any:
+    def get_storage_from_record(self, name: str, size: int, kind: object) -> torch.Tensor:
         held = self._read.get(name)
         if held is None or held.nbytes != size:
             raise self._mismatch(name, size)
@@ -101,15 +100,15 @@ def _is_usual(records: _Records) -> bool:
     return native and not records.has_record("constants.pkl")
 
 
-def _mapped(map_location: Any, saved: str) -> Any:
+def _mapped(map_location: object, saved: str) -> Any:
     """Where a storage goes, for any `map_location` but a function."""
     if isinstance(map_location, dict):
         return map_location.get(saved, saved)
     return saved if map_location is None else map_location
 
 
-def _load_by_pytorch(source: Any, map_location: Any) -> Any:
-    def upload(storage: Any, saved: str) -> Any:
+def _load_by_pytorch(source: Any, map_location: object) -> Any:
+    def upload(storage: torch.UntypedStorage, saved: str) -> object:
         location = _mapped(map_location, saved)
         device = _gpu_named(location)
         if device is None:
@@ -117,12 +116,10 @@ def _load_by_pytorch(source: Any, map_location: Any) -> Any:
         raw = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
         return to_device(raw, device=device).untyped_storage()
 
-    # On a GPU, PyTorch takes every argument as it is.
-    own = _core.emulated() and not callable(map_location) and str(map_location) != "meta"
-    return torch.load(source, upload if own else map_location, weights_only=True)
+    return torch.load(source, GPU.load_location(map_location, upload), weights_only=True)  # type: ignore[arg-type]
 
 
-def _place(records: _Records, map_location: Any) -> tuple[dict[str, int], Any]:
+def _place(records: _Records, map_location: object) -> tuple[dict[str, int], Any]:
     """The device that each storage is read to, and the `map_location` that leaves it there.
 
     PyTorch moves on from the host whatever is to go elsewhere.
@@ -134,34 +131,32 @@ def _place(records: _Records, map_location: Any) -> tuple[dict[str, int], Any]:
         gpu = _gpu_named(map_location)
         if gpu is None:
             return devices, map_location
-        return dict.fromkeys(devices, gpu), str(FRAMEWORK.torch_device(gpu))
+        return dict.fromkeys(devices, gpu), str(GPU.torch_device(gpu))
     locations = {_STORAGES + key: saved for key, saved in records.outline.locations.items()}
     gpus = {saved: _gpu_named(_mapped(map_location, saved)) for saved in set(locations.values())}
     found = {saved: gpu for saved, gpu in gpus.items() if gpu is not None}
     devices |= {name: found[saved] for name, saved in locations.items() if saved in found}
-    moved = {saved: str(FRAMEWORK.torch_device(gpu)) for saved, gpu in found.items()}
+    moved = {saved: str(GPU.torch_device(gpu)) for saved, gpu in found.items()}
     return devices, (map_location or {}) | moved
 
 
-def _read_and_unpickle(records: _Records, map_location: Any) -> Any:
+def _read_and_unpickle(records: _Records, map_location: object) -> Any:
     devices, staying = _place(records, map_location)
-    results: list[Any] = []
+    results: list[object] = []
 
-    def unpickle() -> None:
+    def unpickle_once() -> None:
         # The public torch.load takes no reader, and maps the whole file to tell storages apart.
-        results.append(
-            torch.serialization._load(records, staying, _weights_only_unpickler, encoding="utf-8")
-        )
+        results.append(unpickle(records, staying))
 
     # Sparse and quantized tensors are built from the values of others, which must have arrived.
-    records.read_storages(devices, lambda: unpickle() if records.outline.is_plain else None)
+    records.read_storages(devices, lambda: unpickle_once() if records.outline.is_plain else None)
     if not results:
-        unpickle()
+        unpickle_once()
     records.refuse_grown()
     return results.pop()
 
 
-def load(path: Path, *, map_location: Any = None) -> Any:
+def load(path: Path, *, map_location: object = None) -> Any:
     """Returns what `torch.load(path, map_location, weights_only=True)` does.
 
     All the storages that go to one device are read as one transfer, and views of one storage stay
@@ -188,5 +183,5 @@ def load(path: Path, *, map_location: Any = None) -> Any:
         return _read_and_unpickle(records, map_location)
     except Error:
         raise
-    except _REFUSALS as failure:
+    except unpickling_errors() as failure:
         raise pickle.UnpicklingError(f"{shown(records.file.path)}: {failure}") from None

@@ -1,39 +1,43 @@
 """Decides which of a model's weights stay on the device."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ... import _core
-from ..._arrays.torch import FRAMEWORK
+from ..._arrays.torch_gpu import GPU
 from ..._base.error import Error
-from ..._files.saving import parse_bytes
-from .slots import Slot, groups_of, listed, size_of
+from .._inventory import listed
+from .._residency.record import record_of
+from .weights import Weight, entries_in, groups_of, size_of
 
 
-class Layout(NamedTuple):
-    streamed: list[list[Slot]]
-    resident: list[Slot]
+class Plan(NamedTuple):
+    """`streamed` has the groups in the order in which the model is expected to use them."""
+
+    streamed: list[list[Weight]]
+    resident: list[Weight]
     buffer_bytes: int
+    device: int
 
 
 def size_text(size: int) -> str:
     return f"{size / 2**30:.2f} GiB" if size >= 2**30 else f"{size / 2**20:.1f} MiB"
 
 
-def parse_budget(budget: Any) -> int | None:
-    return None if budget is None else parse_bytes(budget, "device_budget")
-
-
-def layout_for(slots: list[Slot], budget: int | None, device: int) -> Layout:
-    groups, fixed = groups_of(slots), [slot for slot in slots if not slot.may_stream]
+def plan_for(weights: list[Weight], budget: int | None, device: int) -> Plan:
+    groups, fixed = groups_of(weights), [each for each in weights if not each.may_stream]
     sizes, fixed_bytes = [size_of(group) for group in groups], size_of(fixed)
     least, total = fixed_bytes + max(sizes, default=0), fixed_bytes + sum(sizes)
-    there = [s for s in slots if not s.tensor.is_meta and FRAMEWORK.device_of(s.tensor) == device]
-    room = FRAMEWORK.free_bytes(device) + size_of(there)
+    in_memory = [each for each in weights if not (each.tensor.is_meta or record_of(each.tensor))]
+    there = [each for each in in_memory if GPU.device_of(each.tensor) == device]
+    room = GPU.free_bytes(device) + size_of(there)
     if budget is None:
         budget = max(least, room * _core.budget_percent // 100)
     if budget < least:
-        causes = [f"the largest weight, {listed(max(groups, key=size_of)[:1])}"] if groups else []
-        causes += [f"what cannot stream, such as {listed(fixed)}"] if fixed_bytes else []
+        largest = entries_in(max(groups, key=size_of, default=[]))[:1]
+        causes = [f"the largest weight, {listed(largest)}"] if groups else []
+        causes += (
+            [f"what cannot stream, such as {listed(entries_in(fixed))}"] if fixed_bytes else []
+        )
         raise ValueError(
             f"device_budget is {budget} bytes, and the least that would do is {least} bytes "
             f"({size_text(least)}), for {' and for '.join(causes) or 'nothing'}."
@@ -47,5 +51,5 @@ def layout_for(slots: list[Slot], budget: int | None, device: int) -> Layout:
         )
     stays, buffer_bytes = _core.plan_residency(sizes, budget - fixed_bytes)
     streamed = [group for group, resident in zip(groups, stays, strict=True) if not resident]
-    moving = {slot for group in streamed for slot in group}
-    return Layout(streamed, [slot for slot in slots if slot not in moving], buffer_bytes)
+    moving = {each for group in streamed for each in group}
+    return Plan(streamed, [each for each in weights if each not in moving], buffer_bytes, device)

@@ -13,11 +13,12 @@ import torch
 from .... import _core
 from ...._arrays.streams import HOST, parse_device
 from ...._arrays.torch import FRAMEWORK
+from ...._arrays.torch_gpu import GPU
 from ...._base.messages import shown, warn
+from ...._base.patches import Hooks, hooked
 from ...._memory.traits import device_count
 from ...._transfer.move import to_device
 from . import in_diffusers, in_transformers
-from .patches import Hooks, hooked
 from .start import NotOnOneGpuError, Start
 
 _OLDEST = {"transformers": in_transformers.OLDEST, "diffusers": in_diffusers.OLDEST}
@@ -40,7 +41,7 @@ def _kind_of(cls: Any) -> tuple[str, bool]:
     )
 
 
-def _only_gpu(device_map: Any, library: str) -> int | None:
+def _only_gpu(device_map: object, library: str) -> int | None:
     """The GPU on which a `device_map` puts the whole model, if there is just one."""
     if isinstance(device_map, str) and device_map in _AUTOMATIC:
         return 0 if device_count() == 1 else None
@@ -55,7 +56,7 @@ def _only_gpu(device_map: Any, library: str) -> int | None:
     return gpus.pop() if len(gpus) == 1 else None
 
 
-def _hooks(start: Start, library: str, is_pipeline: bool, options: dict[str, Any]) -> Hooks:
+def _hooks(start: Start, library: str, is_pipeline: bool, options: dict[str, object]) -> Hooks:
     """Those that fit the installed releases. Transformers may have models in a pipeline."""
     names = [library]
     if is_pipeline and importlib.util.find_spec("transformers"):
@@ -76,36 +77,36 @@ def _hooks(start: Start, library: str, is_pipeline: bool, options: dict[str, Any
     return hooks
 
 
-def _finish_moving(model: Any, device: int) -> None:
+def _finish_moving(model: torch.nn.Module, device: int) -> None:
     tensors = (*model.parameters(), *model.buffers())
     if any(each.numel() and each.is_cpu and FRAMEWORK.device_of(each) == HOST for each in tensors):
         to_device(model, device=device)
 
 
-def _on_one_gpu(cls: Any, name_or_path: Any, options: dict[str, Any], start: Start) -> Any:
+def _on_one_gpu(cls: Any, name_or_path: object, options: dict[str, object], start: Start) -> Any:
     library, is_pipeline = _kind_of(cls)
-    device_map = None if is_pipeline else FRAMEWORK.torch_device(start.device)
+    device_map = None if is_pipeline else GPU.torch_device(start.device)
     with start, hooked(_hooks(start, library, is_pipeline, options)):
         result = cls.from_pretrained(name_or_path, **options | {"device_map": device_map})
     if is_pipeline:  # It may have modules of neither library, or ones that the caller gave.
-        unplaced = list(vars(result).values())
-    else:  # The library takes the emulated device for the CPU, and so makes its own tensors there.
-        unplaced = [result[0] if isinstance(result, tuple) else result] * _core.emulated()
-    for each in unplaced:
-        if isinstance(each, torch.nn.Module):
-            _finish_moving(each, start.device)
+        for each in vars(result).values():
+            if isinstance(each, torch.nn.Module):
+                _finish_moving(each, start.device)
+    else:
+        model = result[0] if isinstance(result, tuple) else result
+        GPU.adopt_model(model, lambda made: _finish_moving(made, start.device))
     FRAMEWORK.release_cache()  # Of the tensors that were fused, or that the model did not want.
     return result
 
 
-def _warn_of_slowness(name_or_path: Any, reasons: list[str]) -> None:
+def _warn_of_slowness(name_or_path: object, reasons: list[str]) -> None:
     warn(
         f"hostlink left {shown(str(name_or_path))} to its library's own loader, which is slower, "
         f"since {' and '.join(dict.fromkeys(reasons))}."
     )
 
 
-def from_pretrained(cls: Any, name_or_path: str | os.PathLike[str], **options: Any) -> Any:
+def from_pretrained(cls: Any, name_or_path: str | os.PathLike[str], **options: object) -> Any:
     """Returns what `cls.from_pretrained(name_or_path, **options)` does on one GPU.
 
     The weights are read as one transfer while the model is built. A model that is quantized, or is

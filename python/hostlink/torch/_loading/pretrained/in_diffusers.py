@@ -11,21 +11,21 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ...._arrays.torch import FRAMEWORK
-from .patches import Function, Hooks
+from ...._arrays.torch_gpu import GPU
+from ...._base.patches import Function, Hooks
 from .start import Start
 
 OLDEST = (0, 36)
 
 
-class _OnDevice(dict[str, Any]):
+class _OnDevice(dict[str, object]):
     """A state whose tensors come to the GPU one at a time, as the loader iterates over it."""
 
-    def __init__(self, state: dict[str, Any], move: Callable[[str, Any], Any]) -> None:
+    def __init__(self, state: dict[str, object], move: Callable[[str, object], object]) -> None:
         super().__init__(state)
         self._move = move
 
-    def items(self) -> Iterator[tuple[str, Any]]:  # type: ignore[override]
+    def items(self) -> Iterator[tuple[str, object]]:  # type: ignore[override]
         return ((name, self._move(name, each)) for name, each in super().items())
 
 
@@ -35,12 +35,12 @@ def _is_quantized(weights: str) -> bool:
 
 
 class _Loader:
-    def __init__(self, start: Start, options: dict[str, Any]) -> None:
+    def __init__(self, start: Start, options: dict[str, object]) -> None:
         self._start, self._options = start, options
         self._origins = WeakIdKeyDictionary()
         """The file and the name of each mapped tensor, whose key the model may change."""
 
-    def _begin(self, files: list[Any]) -> None:
+    def _begin(self, files: list[str | os.PathLike[str]]) -> None:
         paths = [os.fspath(each) for each in files]
         loader = importlib.import_module("diffusers.models.modeling_utils")
         if self._options.get("quantization_config") is not None or _is_quantized(paths[0]):
@@ -51,30 +51,30 @@ class _Loader:
             dtype = self._options.get("dtype") or self._options.get("torch_dtype")
             self._start.read(paths, dtype if isinstance(dtype, torch.dtype) else None)
 
-    def find_file(self, original: Function, *args: Any, **kwargs: Any) -> Any:
+    def find_file(self, original: Function, *args: object, **kwargs: object) -> Any:
         file = original(*args, **kwargs)
         self._begin([file])
         return file
 
-    def find_shards(self, original: Function, *args: Any, **kwargs: Any) -> Any:
+    def find_shards(self, original: Function, *args: object, **kwargs: object) -> Any:
         files, metadata = original(*args, **kwargs)
         self._begin(files)
         return files, metadata
 
-    def map_file(self, original: Function, file: Any, *args: Any, **kwargs: Any) -> Any:
+    def map_file(self, original: Function, file: Any, *args: object, **kwargs: object) -> Any:
         state = original(file, *args, **kwargs)
         if self._start.reading and isinstance(file, str | os.PathLike):
             for name in self._start.reading.entries.get(os.fspath(file), ()):
                 self._origins[state[name]] = os.fspath(file), name
         return state
 
-    def assign(self, original: Function, *args: Any, **kwargs: Any) -> Any:
+    def assign(self, original: Function, *args: object, **kwargs: object) -> Any:
         call = inspect.signature(original).bind(*args, **kwargs)
         given, reading = call.arguments, self._start.reading
         own = given["model"].state_dict()
         kept_wide = set(given.get("keep_in_fp32_modules") or ())
 
-        def move(name: str, tensor: Any) -> Any:
+        def move(name: str, tensor: object) -> object:
             if name not in own or not torch.is_tensor(tensor):
                 return tensor
             if reading is None or tensor not in self._origins:
@@ -89,13 +89,13 @@ class _Loader:
             given["state_dict"] = _OnDevice(given["state_dict"], move)
         return original(*call.args, **call.kwargs)
 
-    def load_part(self, original: Function, **options: Any) -> Any:
+    def load_part(self, original: Function, **options: object) -> Any:
         """A pipeline's own device_map cannot name a GPU, so each of its models is given one."""
         self._options = options
-        return original(**options | {"device_map": FRAMEWORK.torch_device(self._start.device)})
+        return original(**options | {"device_map": GPU.torch_device(self._start.device)})
 
 
-def hooks_for(start: Start, options: dict[str, Any], is_pipeline: bool) -> Hooks:
+def hooks_for(start: Start, options: dict[str, object], is_pipeline: bool) -> Hooks:
     loader = _Loader(start, options)
     models = importlib.import_module("diffusers.models.modeling_utils")
     helpers = importlib.import_module("diffusers.models.model_loading_utils")

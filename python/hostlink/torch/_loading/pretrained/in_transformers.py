@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .patches import Function, Hooks
+from ...._base.patches import Function, Hooks
 from .read_ahead import ReadAhead
 from .start import Start
 
@@ -20,13 +20,15 @@ OLDEST = (5, 17)
 class _Weight:
     """A tensor that is not read yet. Transformers asks for `weight[...].to(device=, dtype=)`."""
 
-    def __init__(self, take: Callable[[Any], Any]) -> None:
+    def __init__(self, take: Callable[[torch.dtype | None], torch.Tensor]) -> None:
         self._take = take
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: Any) -> "_Weight | torch.Tensor":
         return self if index is ... else self._take(None)[index]
 
-    def to(self, device: Any = None, dtype: Any = None) -> Any:
+    def to(
+        self, device: torch.device | str | int | None = None, dtype: torch.dtype | None = None
+    ) -> torch.Tensor:
         return self._take(dtype).to(device=device, dtype=dtype)
 
 
@@ -47,7 +49,7 @@ class _Opened(contextlib.nullcontext[None]):
 def hooks_for(start: Start) -> Hooks:
     unread: set[str] = set()
 
-    def choose_type(original: Function, *args: Any, **kwargs: Any) -> Any:
+    def choose_type(original: Function, *args: object, **kwargs: object) -> Any:
         """The last step before the model is built, and the first that knows the files and type."""
         given = inspect.signature(original).bind(*args, **kwargs).arguments
         config, dtype = original(*args, **kwargs)
@@ -60,14 +62,18 @@ def hooks_for(start: Start) -> Hooks:
             unread.update(files)
         return config, dtype
 
-    def safe_open(original: Function, file: Any, *args: Any, **kwargs: Any) -> Any:
+    def safe_open(
+        original: Function, file: str | os.PathLike[str], *args: object, **kwargs: object
+    ) -> Any:
         if start.reading is None or os.fspath(file) not in unread:
             return original(file, *args, **kwargs)
         unread.remove(os.fspath(file))
         return _Opened(start.reading, os.fspath(file))
 
-    def unpickle(original: Function, file: Any, *args: Any, **kwargs: Any) -> Any:
-        def lazy(tensor: Any) -> _Weight:
+    def unpickle(
+        original: Function, file: str | os.PathLike[str], *args: object, **kwargs: object
+    ) -> Any:
+        def lazy(tensor: torch.Tensor) -> _Weight:
             return _Weight(lambda dtype: start.upload(tensor))
 
         state = original(file, *args, **kwargs)

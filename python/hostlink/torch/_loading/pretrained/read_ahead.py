@@ -3,25 +3,27 @@
 import os
 import threading
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from typing import Any
 
 import torch
 
 from .... import _core
 from ...._arrays.streams import Stream
-from ...._arrays.torch import FRAMEWORK, from_torch, to_torch
+from ...._arrays.torch import FRAMEWORK
+from ...._arrays.torch_gpu import GPU
+from ...._arrays.torch_tensors import from_torch, to_torch
 from ...._base import dtypes
 from ...._base.error import Error
 from ...._files.file import open_tensors
 from ...._files.new_arrays import NewArrays
-from ..._stored import NARROW_FLOATS, converts_as_pytorch, entries_of
+from ..._matching import entries_of
+from ..conversions import NARROW_FLOATS, converts_as_pytorch
 
 _MOST_OF_FREE = 0.85
 """The rest of the GPU's free memory is for the library to fuse and convert weights in."""
 
 
 def fits(size: int, device: int) -> bool:
-    return size <= _MOST_OF_FREE * FRAMEWORK.free_bytes(device)
+    return size <= _MOST_OF_FREE * GPU.free_bytes(device)
 
 
 class ReadAhead:
@@ -31,9 +33,9 @@ class ReadAhead:
     fit together. Any thread may take them.
     """
 
-    def __init__(self, files: list[str], dtype: Any, device: int) -> None:
+    def __init__(self, files: list[str], dtype: torch.dtype | None, device: int) -> None:
         self.entries = {file: entries_of(open_tensors(file)) for file in files}
-        dtype = dtype if dtype in NARROW_FLOATS else torch.float32
+        dtype = dtype if dtype is not None and dtype in NARROW_FLOATS else torch.float32
         self._numbers = {file: number for number, file in enumerate(files)}
         self._device = device
         guessed = {
@@ -48,7 +50,7 @@ class ReadAhead:
         self.fits = fits(sum(map(self._size_of, guessed.values())), device)
         self._allocated, self._stopped = threading.Event(), False
         self._thread = ThreadPoolExecutor(1, "hostlink-read-ahead")
-        self._tensors: Future[dict[str, Any]] = Future()
+        self._tensors: Future[dict[str, torch.Tensor]] = Future()
 
     def _key(self, file: str, name: str) -> str:
         return f"{self._numbers[file]}/{name}"
@@ -63,7 +65,7 @@ class ReadAhead:
         self._tensors = self._thread.submit(self._read, stream)
         self._allocated.wait()
 
-    def _read(self, stream: Stream) -> dict[str, Any]:
+    def _read(self, stream: Stream) -> dict[str, torch.Tensor]:
         def made(count: int) -> None:
             if count == self._count:
                 self._allocated.set()
@@ -83,15 +85,16 @@ class ReadAhead:
         finally:
             self._allocated.set()
 
-    def take(self, file: str, name: str, dtype: Any) -> Any:
+    def take(self, file: str, name: str, dtype: torch.dtype | None) -> torch.Tensor:
         """A tensor on the GPU that has that type, or else the one that it is stored in."""
         entry = self.entries[file][name]
         tensor = self._tensors.result().pop(self._key(file, name), None)
         if tensor is not None and tensor.dtype in (dtype, to_torch(entry.dtype)):
             return tensor
         del tensor
-        wanted = from_torch(dtype) if converts_as_pytorch(entry, dtype) else None
-        return NewArrays(self._device, "torch").array(entry, wanted)
+        wanted = from_torch(dtype) if dtype and converts_as_pytorch(entry, dtype) else None
+        read: torch.Tensor = NewArrays(self._device, "torch").array(entry, wanted)
+        return read
 
     def close(self) -> None:
         """Stops the reading, and drops the tensors that were not taken."""

@@ -2,8 +2,10 @@
 
 import contextlib
 import os
-from typing import Any
 
+import torch
+
+from ...._base.patches import Function
 from ...._transfer.move import to_device
 from .read_ahead import ReadAhead, fits
 
@@ -39,7 +41,7 @@ class Start(contextlib.ExitStack):
             raise NotOnOneGpuError(reason)
         self.reasons.append(reason)
 
-    def read(self, files: list[str], dtype: Any) -> None:
+    def read(self, files: list[str], dtype: torch.dtype | None) -> None:
         """Begins on a model whose floats are likely to be of that type."""
         self._end_model()
         if all(file.endswith(".safetensors") for file in files):
@@ -54,11 +56,12 @@ class Start(contextlib.ExitStack):
         if self.reading:
             self.reading.start()
 
-    def upload(self, tensor: Any) -> Any:
+    def upload(self, tensor: torch.Tensor) -> torch.Tensor:
         """Moves a tensor that the library has unpickled, which is a map of its file."""
-        return to_device(tensor.detach(), device=self.device)
+        moved: torch.Tensor = to_device(tensor.detach(), device=self.device)
+        return moved
 
-    def warm_up(self, original: Any, *args: Any, **kwargs: Any) -> None:
+    def warm_up(self, original: Function, *args: object, **kwargs: object) -> None:
         """Stands in for the call with which a library reserves the model's size a second time."""
         if not (self.reading and self.reading.fits):
             original(*args, **kwargs)

@@ -1,0 +1,194 @@
+"""A GPU as PyTorch has it. The emulated device differs only here."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+
+import torch
+
+from .. import _core
+from ..torch._compat import tensors
+from .streams import HOST, LEGACY, Stream, StreamSource
+
+
+@functools.cache
+def cuda_device(device: int) -> torch.device:
+    return torch.device("cuda", device)
+
+
+def empty_like(source: torch.Tensor, device: torch.device | str) -> torch.Tensor:
+    """`torch.empty_like` takes seconds to import what it needs for a template, which is dense."""
+    if source.is_meta:
+        return torch.empty_strided(source.shape, source.stride(), dtype=source.dtype, device=device)
+    return torch.empty_like(source, device=device)
+
+
+def tensor_over(storage: torch.UntypedStorage, source: torch.Tensor) -> torch.Tensor:
+    """A CPU tensor with the strides that `.to()` gives, which keep an order like channels-last."""
+    strides = (source if source.is_contiguous() else empty_like(source, "meta")).stride()
+    return torch.empty(0, dtype=source.dtype, device="cpu").set_(storage, 0, source.shape, strides)
+
+
+class Gpu:
+    # These are PyTorch's own functions, since each frame of Python shows on a small copy.
+    current_device: Callable[[], int] = staticmethod(tensors.current_device)
+    stream_handle: Callable[[int], int] = staticmethod(tensors.current_stream_handle)
+    new_like: Callable[..., torch.Tensor] = staticmethod(torch.empty_like)
+    """`torch.empty_like` of a tensor that is not on the meta device."""
+    new_for_template: Callable[..., torch.Tensor] = staticmethod(empty_like)
+    """`empty_like`, for any tensor."""
+    has_streams: Callable[[], bool] = staticmethod(torch.cuda.is_initialized)
+
+    @staticmethod
+    def device_of(array: torch.Tensor) -> int:
+        if array.is_cpu:
+            return HOST
+        if array.is_cuda:
+            return array.get_device()
+        raise ValueError(f"The tensor is on {array.device}, which is neither the CPU nor CUDA.")
+
+    def torch_device(self, device: int) -> torch.device:
+        """The `device` attribute of the tensors that are on a GPU, or on the HOST."""
+        return torch.device("cpu") if device == HOST else cuda_device(device)
+
+    def shown_device(self, tensor: torch.Tensor) -> torch.device:
+        """The device that code which asks where a tensor is must be told."""
+        return tensor.device
+
+    def is_visibly_on(self, tensor: torch.Tensor, device: int) -> bool:
+        """Whether a compiler that traces the tensor can tell that it is on that device."""
+        return (tensor.device.index if tensor.is_cuda else HOST) == device
+
+    def empty(self, shape: tuple[int, ...], dtype: torch.dtype, device: int) -> torch.Tensor:
+        return torch.empty(shape, dtype=dtype, device=cuda_device(device))
+
+    def selecting(self, stream: Stream) -> contextlib.AbstractContextManager[object]:
+        """Makes a stream current."""
+        if stream.handle == LEGACY:
+            return torch.cuda.stream(torch.cuda.default_stream(stream.device))
+        return torch.cuda.stream(torch.cuda.ExternalStream(stream.handle, stream.device))
+
+    def record_stream(self, tensor: torch.Tensor) -> None:
+        tensor.record_stream(torch.cuda.current_stream(tensor.device))
+
+    def before_kernels(self, stream: Stream) -> None:
+        """Makes PyTorch's next operations follow the work that is now in its current stream."""
+
+    def synchronize(self, device: int) -> None:
+        torch.cuda.synchronize(device)
+
+    def memory_fraction(self, device: int) -> float:
+        getter = getattr(torch.cuda, "get_per_process_memory_fraction", None)
+        return float(getter(device)) if getter and self.has_streams() else 1
+
+    def free_bytes(self, device: int) -> int:
+        """What new tensors can take, within any cap on the process."""
+        free, total = torch.cuda.mem_get_info(device)
+        cap = int(self.memory_fraction(device) * total)
+        room = min(free + torch.cuda.memory_reserved(device), cap)
+        return room - torch.cuda.memory_allocated(device)
+
+    def reserve(self, size: int, device: int) -> None:
+        self.empty((size,), torch.uint8, device)
+
+    def reallocate(self, storage: torch.UntypedStorage, size: int) -> None:
+        """Gives a storage that was resized to nothing memory again, whose values are undefined."""
+        storage.resize_(size)
+
+    def load_location(self, map_location: object, upload: Callable[..., object]) -> object:
+        """The `map_location` with which `torch.load` puts storages where the caller's says.
+
+        `upload` does that for any `map_location` that names places, through hostlink.
+        """
+        return map_location
+
+    def adopt_model(
+        self, model: torch.nn.Module, upload: Callable[[torch.nn.Module], object]
+    ) -> None:
+        """Hears of a model that a library has made on `torch_device`."""
+
+
+class EmulatedGpu(Gpu):
+    """A device tensor is a CPU tensor whose storage has an allocator of the emulated device's."""
+
+    current_device = staticmethod(StreamSource().current_device)
+    stream_handle = staticmethod(StreamSource().current_stream)
+    has_streams = staticmethod(StreamSource().has_streams)
+
+    @staticmethod
+    def _new_storage(size: int, device: int) -> torch.UntypedStorage:
+        storage = torch.UntypedStorage(0, allocator=_core.emulated_allocator(device))
+        vars(storage)["emulated_device"] = device  # A storage with no memory still has a device.
+        EmulatedGpu().reallocate(storage, size)
+        return storage
+
+    @staticmethod
+    def _new_like(source: torch.Tensor, device: torch.device) -> torch.Tensor:
+        return tensor_over(EmulatedGpu._new_storage(source.nbytes, device.index), source)
+
+    new_like = new_for_template = _new_like
+
+    @staticmethod
+    def device_of(array: torch.Tensor) -> int:
+        Gpu.device_of(array)
+        with tensors.without_torch_function():
+            try:
+                storage = torch.Tensor.untyped_storage(array)
+                if (record := vars(storage).get(RECORD)) is not None:
+                    return int(record.device)
+                if address := storage.data_ptr():
+                    return _core.device_at(address)
+            except RuntimeError:  # It has no memory of its own.
+                return HOST
+            return int(vars(storage).get("emulated_device", HOST)) if array.numel() else HOST
+
+    def torch_device(self, device: int) -> torch.device:
+        return torch.device("cpu")
+
+    def shown_device(self, tensor: torch.Tensor) -> torch.device:
+        device = self.device_of(tensor) if tensor.is_cpu else HOST
+        return tensor.device if device == HOST else cuda_device(device)
+
+    def is_visibly_on(self, tensor: torch.Tensor, device: int) -> bool:
+        return False
+
+    def empty(self, shape: tuple[int, ...], dtype: torch.dtype, device: int) -> torch.Tensor:
+        return self._new_like(torch.empty(shape, dtype=dtype, device="meta"), cuda_device(device))
+
+    def selecting(self, stream: Stream) -> contextlib.AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
+    def record_stream(self, tensor: torch.Tensor) -> None:
+        pass
+
+    def before_kernels(self, stream: Stream) -> None:
+        _core.keep_until(None, *stream).wait()
+
+    def synchronize(self, device: int) -> None:
+        _core.synchronize(device)
+
+    def free_bytes(self, device: int) -> int:
+        return _core.free_bytes(device)
+
+    def reserve(self, size: int, device: int) -> None:
+        pass
+
+    def reallocate(self, storage: torch.UntypedStorage, size: int) -> None:
+        try:
+            storage.resize_(size)
+        except RuntimeError as failure:  # The allocator's error, which has passed through PyTorch.
+            raise torch.cuda.OutOfMemoryError(str(failure)) from None
+
+    def load_location(self, map_location: object, upload: Callable[..., object]) -> object:
+        return map_location if callable(map_location) or str(map_location) == "meta" else upload
+
+    def adopt_model(
+        self, model: torch.nn.Module, upload: Callable[[torch.nn.Module], object]
+    ) -> None:
+        upload(model)  # The library took the device for the CPU, and made its own tensors there.
+
+
+RECORD = "hostlink_record"
+"""The attribute under which a storage has the record of its values in the store."""
+
+GPU: Gpu = EmulatedGpu() if _core.emulated() else Gpu()

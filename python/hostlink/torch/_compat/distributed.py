@@ -1,0 +1,40 @@
+"""PyTorch's private names for sharded tensors and `torch.distributed.checkpoint`."""
+
+import copy
+
+import torch
+from torch.distributed._shard.sharded_tensor import ShardedTensor
+from torch.distributed.checkpoint.filesystem import _StorageInfo
+from torch.distributed.checkpoint.staging import AsyncStager
+from torch.distributed.tensor import DTensor
+
+StorageInfo = _StorageInfo
+"""Where an item is: its file, its offset and its length."""
+
+
+class UnsynchronizedStager(AsyncStager):
+    """A stager after whose `stage` PyTorch waits for nothing."""
+
+    _synchronize_after_execute = False
+
+
+def local_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
+    if isinstance(tensor, ShardedTensor):
+        return [shard.tensor for shard in tensor.local_shards()]
+    return [tensor._local_tensor if isinstance(tensor, DTensor) else tensor]
+
+
+def with_local_parts(tensor: torch.Tensor, parts: list[torch.Tensor]) -> torch.Tensor:
+    """A tensor that is sharded in the same way, over other local parts."""
+    if isinstance(tensor, DTensor):
+        return DTensor(parts[0], tensor._spec, requires_grad=False)
+    if not isinstance(tensor, ShardedTensor):
+        return parts[0]
+    whole = tensor.metadata()
+    dtype = whole.tensor_properties.dtype
+    other = torch.Tensor._make_wrapper_subclass(ShardedTensor, whole.size, dtype=dtype)
+    shards = [copy.copy(shard) for shard in tensor.local_shards()]
+    for shard, part in zip(shards, parts, strict=True):
+        shard.tensor = part
+    vars(other).update(vars(tensor), _local_shards=shards)
+    return other

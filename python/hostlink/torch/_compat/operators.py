@@ -1,0 +1,40 @@
+"""PyTorch's private names for the dispatcher and its operators."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TypeAlias, cast
+
+import torch
+
+Operator: TypeAlias = "torch._ops.OpOverload[..., object]"
+
+no_torch_function = torch._C._disabled_torch_function_impl
+"""As a class's `__torch_function__`, it leaves every operation to `__torch_dispatch__`."""
+
+reentrant_dispatch = cast(
+    Callable[[], AbstractContextManager[object]],
+    torch._C._RestorePythonTLSSnapshot,  # type: ignore[attr-defined]
+)
+"""`torch.overrides.enable_reentrant_dispatch` with no Python code, which Ctrl-C cannot split."""
+
+to_copy = torch.ops.aten._to_copy
+reshape_alias = torch.ops.aten._reshape_alias
+
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+
+
+def written_arguments(operator: Operator) -> list[tuple[int, str]]:
+    """The position and the name of each argument that an operator changes."""
+    arguments = enumerate(operator._schema.arguments)
+    return [
+        (at, each.name) for at, each in arguments if each.alias_info and each.alias_info.is_write
+    ]
+
+
+def is_composite(operator: Operator) -> bool:
+    """Whether PyTorch defines it by other operators."""
+    return operator.has_kernel_for_dispatch_key(_COMPOSITE)
+
+
+def run_composite(operator: Operator, *args: object, **kwargs: object) -> object:
+    return operator._op_dk(_COMPOSITE, *args, **kwargs)

@@ -1,0 +1,236 @@
+"""The one walk over models: every tensor and storage within what the user gave."""
+
+import contextlib
+import enum
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import nn
+
+from .. import _core
+from .._arrays import registry
+from .._arrays.framework import Framework
+from .._arrays.streams import HOST
+from .._arrays.torch import FRAMEWORK
+from .._arrays.torch_gpu import GPU
+from .._arrays.torch_tensors import from_torch, inner_tensors, stored_record
+from .._base.messages import Step, TreePath, path_text, quoted, some_of
+from .._trees import containers
+from .._trees.tree import Parts, Tree
+from ._compat import modules, tensors
+
+
+class Role(enum.Enum):
+    PARAMETER = enum.auto()
+    BUFFER = enum.auto()
+    GRADIENT = enum.auto()
+    ATTRIBUTE = enum.auto()
+    """A tensor that a module has as a plain attribute."""
+    LOOSE = enum.auto()
+    """An optimizer's state, or a tensor that was given by itself or in a container."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """One name under which a module has a parameter or a buffer.
+
+    Attributes:
+        is_saved: Whether `state_dict()` has that name.
+    """
+
+    name: str
+    module: nn.Module
+    table: modules.Table
+    key: str
+    role: Role
+    is_saved: bool
+
+
+@dataclass(eq=False)
+class TensorEntry:
+    """One tensor, with each of its places if it is tied."""
+
+    tensor: torch.Tensor
+    role: Role
+    path: TreePath
+    places: list[Place] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.places[0].name
+
+    @property
+    def is_saved(self) -> bool:
+        return any(place.is_saved for place in self.places)
+
+
+@dataclass(eq=False)
+class StorageEntry:
+    """A storage, and the tensors that use its memory.
+
+    Attributes:
+        tensors: The plain ones, and the wrappers and sparse tensors around them.
+        users: The entries that those are or are inside.
+    """
+
+    storage: torch.UntypedStorage
+    device: int
+    dtype: torch.dtype
+    tensors: list[torch.Tensor] = field(default_factory=list)
+    users: list[TensorEntry] = field(default_factory=list)
+
+    def view(self) -> _core.View:
+        """The storage's bytes, as elements that the codec packs if that is what they are."""
+        size, address = self.storage.nbytes(), self.storage.data_ptr()
+        coded = self.dtype in (torch.bfloat16, torch.float32) and size % self.dtype.itemsize == 0
+        dtype = self.dtype if coded else torch.uint8
+        shape = (size // dtype.itemsize,)
+        return _core.view_of_address(
+            self.storage, address, from_torch(dtype), shape, (), False, False
+        )
+
+
+def listed(entries: Iterable[TensorEntry]) -> str:
+    return some_of([quoted(entry.name) for entry in entries])
+
+
+def places_in(module: nn.Module, prefix: str) -> Iterator[tuple[Place, torch.Tensor]]:
+    """A module's own parameters and buffers. `prefix` is empty, or ends with a dot."""
+    unsaved = modules.unsaved_buffers(module)
+    tables = {
+        Role.PARAMETER: modules.parameters_of(module),
+        Role.BUFFER: modules.buffers_of(module),
+    }
+    for role, table in tables.items():
+        for key, tensor in table.items():
+            if tensor is not None:
+                yield Place(prefix + key, module, table, key, role, key not in unsaved), tensor
+
+
+def may_hold_tensors(value: object) -> bool:
+    known = isinstance(value, torch.Tensor | nn.Module | torch.optim.Optimizer)
+    return known or containers.is_collection(value) or containers.parts_of(value) is not None
+
+
+class Inventory:
+    """The modules, optimizers, tensors and storages within some values, each once.
+
+    Attributes:
+        unreachable: The paths of device arrays that are not PyTorch's, or are inside other objects.
+    """
+
+    def __init__(self, *values: object) -> None:
+        self.modules: list[nn.Module] = []
+        self.optimizers: list[torch.optim.Optimizer] = []
+        self.unreachable: list[str] = []
+        self._entries: dict[int, TensorEntry] = {}
+        names = [Step(type(each).__name__) for each in values]
+        with tensors.without_torch_function():  # A parked tensor would refuse the questions.
+            Tree(None, Parts(names, values, list), self._open)
+
+    @property
+    def tensors(self) -> list[TensorEntry]:
+        return list(self._entries.values())
+
+    @property
+    def weights(self) -> list[TensorEntry]:
+        """The parameters and buffers, in the order of `named_modules`."""
+        return [entry for entry in self._entries.values() if entry.places]
+
+    def _open(self, value: object, path: TreePath) -> Parts | None:
+        if isinstance(value, torch.Tensor):
+            self._add(value, Role.LOOSE, path)
+        elif isinstance(value, nn.Module):
+            self._add_model(value, path)
+        elif isinstance(value, torch.optim.Optimizer):
+            if isinstance(inner := vars(value).get("optimizer"), torch.optim.Optimizer):
+                return Parts([Step(".optimizer")], [inner], list)  # A wrapper, as accelerate makes.
+            self.optimizers.append(value)
+            return Parts([Step(".state")], [list(value.state.values())], list)
+        elif (other := registry.of_own_class(value)) is not None:
+            self._note_unreachable(value, [(value, other)], path)
+        elif parts := containers.parts_of(value):
+            return parts
+        else:
+            self._note_unreachable(value, containers.held_arrays(value), path)
+        return None
+
+    def _note_unreachable(
+        self, value: object, arrays: Iterable[tuple[object, Framework]], path: TreePath
+    ) -> None:
+        if any(_device_of(*each) != HOST for each in arrays):
+            self.unreachable.append(f"{path_text(path)} ({type(value).__name__})")
+
+    def _add_model(self, model: nn.Module, path: TreePath) -> None:
+        named = list(model.named_modules(remove_duplicate=False))
+        self.modules += {id(module): module for _, module in named}.values()
+        for name, module in named:
+            for place, tensor in places_in(module, f"{name}." if name else ""):
+                self._add(tensor, place.role, (path, Step(f".{place.name}"))).places.append(place)
+        for name, module in named:
+            for key, value in vars(module).items():
+                if issubclass(type(value), torch.Tensor):
+                    step = Step(f".{name}.{key}" if name else f".{key}")
+                    self._add(value, Role.ATTRIBUTE, (path, step))
+
+    def _add(self, tensor: torch.Tensor, role: Role, path: TreePath) -> TensorEntry:
+        entry = self._entries.get(id(tensor))
+        if entry is None or (entry.role is Role.ATTRIBUTE and role is not Role.ATTRIBUTE):
+            entry = self._entries[id(tensor)] = TensorEntry(tensor, role, path)
+            has_own_gradient = role is not Role.ATTRIBUTE and (
+                tensor.is_leaf or tensor.retains_grad
+            )
+            if has_own_gradient and tensor.grad is not None:
+                self._add(tensor.grad, Role.GRADIENT, (path, Step(".grad")))
+        return entry
+
+    @functools.cached_property
+    def storages(self) -> list[StorageEntry]:
+        """Those that have memory, on the host or on a GPU, and those that are parked."""
+        found: dict[int, StorageEntry] = {}
+        with tensors.without_torch_function():
+            for entry in self._entries.values():
+                for plain, wrappers in _plain_within(entry.tensor, ()):
+                    if (storage := self._storage_of(plain, entry)) is None:
+                        continue
+                    if id(storage) not in found:
+                        found[id(storage)] = StorageEntry(
+                            storage, GPU.device_of(plain), plain.dtype
+                        )
+                    found[id(storage)].tensors += [plain, *wrappers]
+                    found[id(storage)].users.append(entry)
+        return list(found.values())
+
+    def _storage_of(self, plain: torch.Tensor, entry: TensorEntry) -> torch.UntypedStorage | None:
+        if isinstance(plain, nn.UninitializedParameter | nn.UninitializedBuffer) or not (
+            plain.is_cpu or plain.is_cuda
+        ):
+            return None
+        if stored_record(plain) is not None:
+            is_stand_in = type(plain).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+            return None if is_stand_in else plain.untyped_storage()
+        try:
+            storage = plain.untyped_storage()
+            return storage if storage.data_ptr() and storage.nbytes() else None
+        except RuntimeError:  # It keeps its memory out of sight.
+            if _device_of(plain, FRAMEWORK) != HOST:
+                self.unreachable.append(path_text(entry.path))
+            return None
+
+
+def _device_of(array: object, framework: Framework) -> int:
+    with contextlib.suppress(TypeError, ValueError):  # It is in no memory at all.
+        return framework.device_of(array)
+    return HOST
+
+
+def _plain_within(
+    tensor: torch.Tensor, wrappers: Sequence[torch.Tensor]
+) -> Iterator[tuple[torch.Tensor, Sequence[torch.Tensor]]]:
+    inner = inner_tensors(tensor)
+    if inner is None:
+        yield tensor, wrappers
+    for each in inner or ():
+        yield from _plain_within(each, (*wrappers, tensor))

@@ -1,0 +1,80 @@
+"""What an offloaded model's handle tells of it."""
+
+from dataclasses import dataclass
+
+from ... import _core
+from .budget import size_text
+from .moves import records_in
+from .weights import Weight, size_of
+
+_LIMITS = (None, "link", "compute")
+
+
+@dataclass(frozen=True, repr=False)
+class OffloadReport:
+    """Where an offloaded model's weights are, and what limits its speed. Print it for a summary.
+
+    Attributes:
+        resident: The names of the parameters and buffers that stay on the device.
+        streamed: The names of the parameters that are fetched for each use.
+        buffer_bytes: The device memory that those pass through.
+        held_bytes: The host memory that they take, which is 0 if they come from a file.
+        pinned_bytes: How much of that memory is pinned.
+        moved_bytes: The size of the weights that have been streamed so far, unpacked.
+        late_fetches: How often a weight had not been sent ahead of its use.
+        stalled_seconds: How long the GPU has stood waiting for weights.
+        limit: "link" if most of the last pass's bytes were waited for, and otherwise "compute".
+            None until the GPU has used a streamed weight.
+    """
+
+    __module__ = "hostlink.torch"
+
+    resident: tuple[str, ...]
+    streamed: tuple[str, ...]
+    resident_bytes: int
+    streamed_bytes: int
+    buffer_bytes: int
+    held_bytes: int
+    pinned_bytes: int
+    moved_bytes: int = 0
+    late_fetches: int = 0
+    stalled_seconds: float = 0
+    limit: str | None = None
+
+    def __repr__(self) -> str:
+        lines = [f"Resident: {len(self.resident)} tensors, {size_text(self.resident_bytes)}."]
+        if self.streamed:
+            source = f"{size_text(self.held_bytes)} of host memory" if self.held_bytes else "a file"
+            lines.append(
+                f"Streamed: {len(self.streamed)} tensors, {size_text(self.streamed_bytes)}, from "
+                f"{source} through a buffer of {size_text(self.buffer_bytes)}."
+            )
+        if self.limit is not None:
+            lines.append(
+                f"Limit: {self.limit}. The GPU has waited {self.stalled_seconds:.2f} s for "
+                f"{size_text(self.moved_bytes)}."
+            )
+        return "\n".join(lines)
+
+
+def report_on(weights: list[Weight]) -> OffloadReport:
+    streamed = [each for each in weights if records_in([each])]
+    resident = [each for each in weights if not records_in([each])]
+    records = records_in(streamed)
+    streamers = {each.streamer for each in records if each.streamer is not None}
+    counts = [running.streamer.report() for each in streamers if (running := each.running)]
+    held_bytes, pinned_bytes = _core.usage_of([each.stored for each in records])
+    limits = [limit for *_, limit in counts if limit]
+    return OffloadReport(
+        resident=tuple(entry.name for each in resident for entry in each.entries),
+        streamed=tuple(entry.name for each in streamed for entry in each.entries),
+        resident_bytes=size_of(resident),
+        streamed_bytes=size_of(streamed),
+        buffer_bytes=sum(each.buffer_bytes for each in streamers),
+        held_bytes=held_bytes,
+        pinned_bytes=pinned_bytes,
+        moved_bytes=sum(each[0] for each in counts),
+        late_fetches=sum(each[1] for each in counts),
+        stalled_seconds=sum(each[2] for each in counts),
+        limit=_LIMITS[min(limits, default=0)],
+    )

@@ -1,0 +1,149 @@
+"""Makes the calls that take a whole model work while some of it is off the GPU.
+
+PyTorch has no hook before `Module.to`, and none for a `load_state_dict` that fails, so the first
+`park` or `offload` wraps those methods in their classes. A wrapper on each module would hold the
+module in a cycle, and would miss a parent that is made later. Other models pass straight through.
+"""
+
+import contextvars
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+
+import torch
+from torch import nn
+
+from ... import _core
+from ..._arrays.order import usual_order
+from ..._arrays.stored import undoing_writes
+from ..._arrays.streams import HOST
+from ..._arrays.torch import FRAMEWORK
+from ..._base.arguments import PAGEABLE
+from ..._base.messages import warn
+from .._compat import modules, tensors
+from .._inventory import Inventory, StorageEntry, TensorEntry
+from .guards import Guarded, refuse_parked
+from .record import StorageRecord, record_in, record_of
+from .save_pretrained import save_from_store
+from .stored_tensor import StoredTensor
+
+Method = Callable[..., object]
+Convert = Callable[[torch.Tensor], torch.Tensor]
+
+_is_checked = contextvars.ContextVar("hostlink_conversion_is_checked", default=False)
+_wrappers: set[Method] = set()
+
+
+def _off_the_gpu(model: nn.Module) -> list[torch.Tensor]:
+    weights = (*model.parameters(), *model.buffers())
+    return [each for each in weights if isinstance(each, Guarded | StoredTensor)]
+
+
+def _convert(
+    original: Method, module: nn.Module, fn: Convert, *args: object, **kwargs: object
+) -> object:
+    """Refuses a conversion that would move a stored weight, before it has changed any other."""
+    if not _is_checked.get():
+        for each in _off_the_gpu(module):
+            if not isinstance(each, StoredTensor):
+                refuse_parked(type(module).__name__)
+            with tensors.inference_mode(torch.is_inference_mode_enabled()):
+                tensors.set_grad_enabled(False)
+                if fn(each) is not each:
+                    each.refuse("cannot be moved or converted")
+        context = contextvars.copy_context()
+        context.run(_is_checked.set, True)
+        return context.run(_convert, original, module, fn, *args, **kwargs)
+    table = modules.parameters_of(module)
+    others = {key: each for key, each in table.items() if not isinstance(each, StoredTensor)}
+    if len(others) == len(table):
+        return original(module, fn, *args, **kwargs)
+    # PyTorch would swap a stand-in for its own alias, which fails if a graph refers to it.
+    original(modules.with_parameters(module, others), fn, *args, **kwargs)
+    for key, converted in others.items():
+        table[key] = converted
+    return module
+
+
+class _Backup:
+    """The values of resident storages in the store, and which tensor each module has."""
+
+    def __init__(self, entries: list[TensorEntry], storages: list[StorageEntry]) -> None:
+        self._places = [(place, entry.tensor) for entry in entries for place in entry.places]
+        by_device = defaultdict(list)
+        for each in storages:
+            by_device[each.device].append(each.view())
+        self._copies = []
+        for device, views in by_device.items():
+            order = usual_order(FRAMEWORK, None if device == HOST else device)
+            self._copies.append((order, views, _core.store(views, PAGEABLE, True, *order.stream)))
+
+    def restore(self) -> None:
+        for order, views, stored in self._copies:
+            _core.copy(views, [each.values() for each in stored], *order.stream)
+        for place, tensor in self._places:
+            place.table[place.key] = tensor
+
+
+def _load_whole(
+    original: Method,
+    model: nn.Module,
+    state_dict: Mapping[str, object],
+    *args: object,
+    **kwargs: object,
+) -> object:
+    """Gives the model its old weights back if the load fails."""
+    load = functools.partial(original, model, state_dict, *args, **kwargs)
+    if not isinstance(state_dict, Mapping) or not _off_the_gpu(model):
+        return load()
+    inventory = Inventory(model)
+    named = {each for each in inventory.weights if any(at.name in state_dict for at in each.places)}
+    records: set[StorageRecord] = {
+        *filter(None, (record_of(each.tensor) for each in inventory.weights))
+    }
+    resident = []
+    for each in inventory.storages:
+        if (record := record_in(each.storage)) is not None and not record.is_resident:
+            records.add(record)
+        elif not named.isdisjoint(each.users):
+            resident.append(each)
+    # The old values and the new are both in memory until the load has ended.
+    has_room = (
+        sum(each.tensor.nbytes for each in named if not each.tensor.is_sparse)
+        < _core.available_memory()
+    )
+    backup = _Backup(inventory.weights, resident if has_room else [])
+    try:
+        return undoing_writes(records if has_room else (), load)
+    except BaseException:
+        backup.restore()
+        if not has_room:
+            warn("The host had no room to keep the model's old weights, and some may be replaced.")
+        raise
+
+
+def _save_pretrained(original: Method, model: nn.Module, *args: object, **kwargs: object) -> object:
+    if _off_the_gpu(model):
+        return save_from_store(original, model, *args, **kwargs)
+    return original(model, *args, **kwargs)
+
+
+def _wrap(owner: type, name: str, call: Method) -> None:
+    original = vars(owner).get(name)
+    if not callable(original) or original in _wrappers:
+        return
+
+    @functools.wraps(original)
+    def wrapper(*args: object, **kwargs: object) -> object:
+        return call(original, *args, **kwargs)
+
+    _wrappers.add(wrapper)
+    setattr(owner, name, wrapper)
+
+
+def prepare_classes(of_modules: Iterable[nn.Module]) -> None:
+    """Call it before any of these modules' tensors leaves the GPU."""
+    _wrap(nn.Module, modules.APPLY, _convert)
+    _wrap(nn.Module, "load_state_dict", _load_whole)
+    for kind in {base for each in set(map(type, of_modules)) for base in each.__mro__}:
+        _wrap(kind, "save_pretrained", _save_pretrained)

@@ -1,0 +1,103 @@
+"""Lets `save_pretrained` of Transformers, diffusers and peft write a model that is off the GPU.
+
+Those libraries tell tied weights by their addresses, and safetensors then copies a whole shard to
+the host. For the length of the call, stand-ins answer with made-up addresses that say the same, and
+hostlink writes the shards straight from the store.
+"""
+
+import contextvars
+import importlib
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import torch
+
+from ..._arrays.torch import FRAMEWORK
+from ..._base.patches import Function, hooked
+from ..._files.save import save
+from .._compat.operators import Operator
+from .operators import read_on_host, read_to_host
+from .record import layout_of
+from .stored_tensor import StoredTensor, alias_class
+
+
+class _StorageIdentity(NamedTuple):
+    """As much of a storage as tells it from others."""
+
+    address: int
+    size: int
+
+    def data_ptr(self) -> int:
+        return self.address
+
+    def nbytes(self) -> int:
+        return self.size
+
+
+class _BeingSaved(StoredTensor):
+    """A stand-in that no kernel gets to see. Its operations run on the host, with no GPU memory."""
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls,
+        operator: Operator,
+        types: Sequence[type],
+        args: Sequence[object] = (),
+        kwargs: dict[str, object] | None = None,
+    ) -> object:
+        return read_on_host(operator, types, args, kwargs or {})
+
+    def untyped_storage(self) -> _StorageIdentity:  # type: ignore[override]
+        return _StorageIdentity(id(self.record), self.record.nbytes)
+
+    def data_ptr(self) -> int:
+        return id(self.record) + layout_of(self).offset * self.itemsize
+
+
+def _write_shard(
+    original: Function,
+    tensors: Mapping[str, torch.Tensor],
+    filename: str | os.PathLike[str],
+    metadata: dict[str, str] | None = None,
+) -> None:
+    if all(map(FRAMEWORK.is_whole, tensors.values())):
+        save(filename, tensors, metadata=metadata)
+        return
+    plain = {
+        name: read_to_host(each) if isinstance(each, StoredTensor) else each
+        for name, each in tensors.items()
+    }
+    original(plain, filename, metadata=metadata)
+
+
+def _as_being_saved(value: object) -> object:
+    """A caller may give a state dict that it took earlier."""
+    if isinstance(value, dict) and any(isinstance(each, StoredTensor) for each in value.values()):
+        return {
+            key: each.detach() if torch.is_tensor(each) else each for key, each in value.items()
+        }
+    return value
+
+
+def save_from_store(
+    method: Callable[..., object], model: torch.nn.Module, *args: object, **kwargs: object
+) -> object:
+    library = importlib.import_module("safetensors.torch")
+    importers = [sys.modules[each.__module__] for each in type(model).__mro__]
+    places = {(library, "save_file"): _write_shard} | {
+        (module, name): _write_shard
+        for module in importers
+        for name, value in vars(module).items()
+        if getattr(value, "__module__", None) == library.__name__
+        and getattr(value, "__name__", None) == "save_file"
+    }
+
+    def run() -> object:
+        alias_class.set(_BeingSaved)
+        named = {name: _as_being_saved(each) for name, each in kwargs.items()}
+        with hooked(dict(places)):
+            return method(model, *map(_as_being_saved, args), **named)
+
+    return contextvars.copy_context().run(run)

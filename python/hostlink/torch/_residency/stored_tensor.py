@@ -1,0 +1,230 @@
+"""What stands for a tensor whose values are in the store.
+
+A stand-in has the tensor's type, shape and device, and no memory. Every operation on it comes to
+`operators.py` by way of PyTorch's dispatcher, whoever makes it, so none can read a buffer that
+holds another weight.
+"""
+
+import contextvars
+import copy
+import itertools
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NoReturn, SupportsIndex, cast
+
+import torch
+
+from ..._arrays.torch_gpu import GPU, RECORD
+from ..._base.error import Error
+from .._compat import operators, tensors
+from .._compat.operators import Operator
+from .._compat.serialization import Reduction
+from .pickling import reduce_stored
+from .record import Layout, Residency, StorageRecord, layout_of, strided_view
+from .streamer import WeightStreamer
+
+OWN_ATTRIBUTES = ("_record", "_key", "_original", tensors.PARAMETER_MARK)
+TRAINING_HOOK = "hostlink.offloaded"
+"""The key of `refuse_training` among a tensor's gradient hooks."""
+
+alias_class: contextvars.ContextVar[type["StoredTensor"] | None]
+alias_class = contextvars.ContextVar("hostlink_alias_class", default=None)
+"""If it is set, the class of the stand-ins that `detach` and `state_dict` give."""
+
+_numbers = itertools.count()
+_by_number: weakref.WeakValueDictionary[int, StorageRecord] = weakref.WeakValueDictionary()
+_keys: weakref.WeakKeyDictionary[StorageRecord, torch.Tensor] = weakref.WeakKeyDictionary()
+
+
+def refuse_training(gradient: torch.Tensor) -> NoReturn:
+    raise Error(
+        "Offloaded weights cannot be trained. For gradients of the inputs or of other parameters, "
+        "freeze them with requires_grad_(False). To train them, call remove() on the handle.",
+        "offloaded",
+    )
+
+
+def user_attributes(tensor: torch.Tensor) -> dict[str, object]:
+    """What the user's code has set on a tensor."""
+    own = OWN_ATTRIBUTES if isinstance(tensor, StoredTensor) else ()
+    return {name: value for name, value in vars(tensor).items() if name not in own}
+
+
+class StoredTensor(torch.Tensor):
+    """A tensor whose every operation reads or writes the store.
+
+    Attributes:
+        _record: None while a compiler traces the tensor.
+    """
+
+    __torch_function__ = operators.no_torch_function  # type: ignore[assignment]
+    _record: StorageRecord | None
+    handler_for: ClassVar[Callable[[Operator], Callable[..., object]]]
+    """Set by `operators.py`, which needs this class."""
+
+    @classmethod
+    def over(cls, record: StorageRecord, layout: Layout) -> "StoredTensor":
+        tensor = tensors.memoryless(cls, GPU.torch_device(record.device), *layout)
+        tensor._record = record
+        storage = torch.Tensor.untyped_storage(tensor)
+        vars(storage)[RECORD] = record
+        # Code that takes the storage, as `other.data = tensor` does, would get a null pointer.
+        tensors.forbid_address(storage, _NO_ADDRESS)
+        if record.state is Residency.PARKED:
+            record.stand_ins[id(tensor)] = tensor
+        return tensor
+
+    @property
+    def record(self) -> StorageRecord:
+        assert self._record is not None
+        return self._record
+
+    def with_layout(self, layout: Layout) -> "StoredTensor":
+        """Another stand-in for the same storage."""
+        with tensors.inference_mode(self.is_inference()):
+            return (alias_class.get() or type(self)).over(self.record, layout)
+
+    def read_to_device(self) -> torch.Tensor:
+        """The values in a plain tensor of their own."""
+        return strided_view(self.record.read_to_device(), layout_of(self))
+
+    def refuse(self, what: str) -> NoReturn:
+        record = self._record
+        if record is not None and record.state is Residency.PARKED:
+            raise Error(
+                f"The tensor {record.name} is parked, and {what}. Call resume() on the handle that "
+                "hostlink.torch.park returned, or use a clone() of the tensor.",
+                "parked",
+            )
+        name = "This weight" if record is None else f"The weight {record.name}"
+        raise Error(
+            f"{name} is offloaded, and {what}. Call remove() on the handle that "
+            "hostlink.torch.offload returned, or use a clone() of the tensor.",
+            "offloaded",
+        )
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls,
+        operator: Operator,
+        types: Sequence[type],
+        args: Sequence[object] = (),
+        kwargs: dict[str, object] | None = None,
+    ) -> object:
+        return StoredTensor.handler_for(operator)(operator, types, args, kwargs or {})
+
+    @property
+    def data(self) -> torch.Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, value: torch.Tensor) -> None:
+        """`weight.data += change` writes in place, and then assigns the same elements."""
+        is_alias = isinstance(value, StoredTensor) and value._record is self._record
+        if not is_alias or layout_of(value) != layout_of(self):
+            self.refuse("can be written in place, but not moved, converted or given other data")
+
+    def data_ptr(self) -> int:
+        self.refuse("has no address")
+
+    def storage(self) -> NoReturn:
+        """safetensors takes this error for a tensor that shares nothing, and goes on to read it."""
+        raise NotImplementedError(_NO_ADDRESS)
+
+    def tolist(self) -> list[Any]:
+        return self.read_to_device().tolist()
+
+    def requires_grad_(self, requires_grad: bool = True) -> "StoredTensor":
+        super().requires_grad_(requires_grad)
+        if requires_grad and self.is_leaf and self._record is not None:
+            hooks = tensors.gradient_hooks(self) or OrderedDict()
+            hooks[TRAINING_HOOK] = refuse_training
+            tensors.gradient_hooks_step(self, hooks)()
+        return self
+
+    def __repr__(self, *, tensor_contents: object = None) -> str:  # type: ignore[override]
+        layout = f"shape={tuple(self.shape)}, dtype={self.dtype}, device={self.device}"
+        return f"{type(self).__name__}({layout})"
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Reduction:
+        return reduce_stored(self, self.record, user_attributes(self))
+
+    def _like_self(self, alias: torch.Tensor) -> torch.Tensor:
+        if isinstance(self, torch.nn.Parameter):
+            return torch.nn.Parameter(alias, self.requires_grad)
+        return alias.requires_grad_(self.requires_grad)
+
+    def __copy__(self) -> torch.Tensor:
+        return self._like_self(self.detach())
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
+        """The copy shares the store's memory until either is written."""
+        record = self.record
+        if id(record) not in memo:
+            stored = record.stored.clone()
+            memo[id(record)] = StorageRecord(stored, record.device, Residency.STREAMED, record.name)
+            memo.setdefault(id(memo), []).append(record)  # Keeps its id from being reused.
+        own: StorageRecord = memo[id(record)]
+        if (streamer := record.streamer) is not None and isinstance(self, torch.nn.Parameter):
+            twin = WeightStreamer(streamer.device, streamer.most_buffer_bytes)
+            own.stream_by(memo.setdefault(id(streamer), twin), record.group)
+        result = self._like_self(StreamedTensor.over(own, layout_of(self)))
+        vars(result).update(copy.deepcopy(user_attributes(self), memo))
+        return result
+
+
+_NO_ADDRESS = "This is the storage of a tensor that hostlink holds off the GPU. Use its clone()."
+
+
+class StreamedTensor(StoredTensor):
+    """An offloaded weight, or a view of one.
+
+    Attributes:
+        _key: Stands for the record in a compiled graph, which then serves all layers of a shape.
+    """
+
+    _key: torch.Tensor
+
+    @classmethod
+    def over(cls, record: StorageRecord, layout: Layout) -> StoredTensor:
+        tensor = cast(StreamedTensor, super().over(record, layout))
+        if (key := _keys.get(record)) is None:
+            number = next(_numbers)
+            with tensors.inference_mode(False):
+                key = torch.tensor(number, device="cpu")
+            _by_number[number], _keys[record] = record, key
+        tensor._key = key
+        return tensor
+
+    def with_layout(self, layout: Layout) -> StoredTensor:
+        if self._record is not None:
+            return super().with_layout(layout)
+        with tensors.inference_mode(self.is_inference()):
+            return self._traced(self._key, self.device, layout)
+
+    @staticmethod
+    def _traced(key: torch.Tensor, device: torch.device, layout: Layout) -> StoredTensor:
+        tensor = tensors.memoryless(StreamedTensor, device, *layout)
+        tensor._key, tensor._record = key, None
+        return tensor
+
+    def __tensor_flatten__(self) -> tuple[list[str], tuple[torch.device, torch.dtype, int]]:
+        return ["_key"], (self.device, self.dtype, layout_of(self).offset)
+
+    @staticmethod
+    def __tensor_unflatten__(
+        inner: dict[str, torch.Tensor],
+        context: tuple[torch.device, torch.dtype, int],
+        shape: Sequence[int],
+        strides: Sequence[int],
+    ) -> StoredTensor:
+        key, (device, dtype, offset) = inner["_key"], context
+        layout = Layout(dtype, shape, strides, offset)
+        if type(key) is torch.Tensor and key.is_cpu:
+            return StreamedTensor.over(record_by_key(key), layout)
+        return StreamedTensor._traced(key, device, layout)
+
+
+def record_by_key(key: torch.Tensor) -> StorageRecord:
+    return _by_number[int(key)]

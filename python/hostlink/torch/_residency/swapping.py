@@ -1,0 +1,108 @@
+"""Turns a parameter into a stand-in and back. It stays the same Python object throughout.
+
+A streamed parameter keeps its first C++ tensor, with no memory, and gets that back at the end. So
+whatever refers to that tensor, such as a graph or a hook of DDP's, then works again.
+"""
+
+import functools
+from collections import OrderedDict
+from typing import NamedTuple
+
+import torch
+from torch import nn
+
+from .._compat import tensors
+from .._compat.tensors import Step
+from . import operators  # noqa: F401  A stand-in needs its operators.
+from .record import Layout, StorageRecord
+from .steps import exchanging, run_at_once, setting
+from .stored_tensor import (
+    OWN_ATTRIBUTES,
+    TRAINING_HOOK,
+    StoredTensor,
+    StreamedTensor,
+    refuse_training,
+)
+
+
+class _Original(NamedTuple):
+    tensor: torch.Tensor
+    version: int | None
+
+
+def to_stand_in(parameter: torch.Tensor, record: StorageRecord, layout: Layout) -> list[Step]:
+    """The steps after which a parameter streams. They drop its hold on its old memory."""
+    other = StreamedTensor.over(record, layout)
+    torch.Tensor.requires_grad_(other, parameter.requires_grad)
+    own = vars(other) | {tensors.PARAMETER_MARK: True}
+    hooks = tensors.gradient_hooks(parameter)
+    steps = [*exchanging(parameter, other), functools.partial(vars(other).clear)]
+    if hooks is None:
+        hooks = OrderedDict()
+        steps.append(tensors.gradient_hooks_step(other, hooks))
+    if not parameter.is_meta:
+        version = tensors.version_of(parameter)
+        own["_original"] = _Original(other, version)
+        nothing = torch.empty(0, dtype=parameter.dtype, device=parameter.device)
+        steps.append(setting(other, "data", nothing))
+        if version is not None:  # A graph that saved the tensor must not use it while it is empty.
+            steps.append(tensors.version_step(other, version + 1))
+    return [
+        *steps,
+        functools.partial(vars(parameter).update, own),
+        functools.partial(hooks.__setitem__, TRAINING_HOOK, refuse_training),
+        tensors.gradient_hooks_step(parameter, hooks),
+    ]
+
+
+def to_plain(stand_in: StoredTensor, values: torch.Tensor) -> list[Step]:
+    """The steps after which a stand-in is an ordinary tensor over the memory of `values`."""
+    original = vars(stand_in).get("_original")
+    steps: list[Step] = []
+    if isinstance(original, _Original):
+        other = original.tensor
+        steps += (
+            setting(other, "data", values),
+            setting(other, "requires_grad", stand_in.requires_grad),
+        )
+        if original.version is not None and not stand_in.record.was_written:
+            steps.append(tensors.version_step(other, original.version))
+    elif isinstance(stand_in, nn.Parameter):
+        other = nn.Parameter(values, stand_in.requires_grad)
+    else:
+        other = values.detach().requires_grad_(stand_in.requires_grad)
+    own = {name: each for name, each in vars(stand_in).items() if name in ("_record", "_key")}
+    steps += exchanging(stand_in, other)
+    steps += [functools.partial(vars(stand_in).pop, name, None) for name in OWN_ATTRIBUTES]
+    # Views and graphs may still refer to the C++ tensor that `other` now has.
+    steps.append(functools.partial(vars(other).update, own))
+    if (hooks := tensors.gradient_hooks(stand_in)) is not None:
+        steps += [
+            tensors.gradient_hooks_step(other, OrderedDict({TRAINING_HOOK: refuse_training})),
+            functools.partial(hooks.pop, TRAINING_HOOK, None),
+            tensors.gradient_hooks_step(
+                stand_in, hooks if hooks.keys() - {TRAINING_HOOK} else None
+            ),
+        ]
+    return steps + tensors.accumulation_hooks_steps(stand_in)
+
+
+def replacing(tensor: torch.Tensor, values: torch.Tensor) -> list[Step]:
+    """The steps after which a plain tensor has other values, even if one of the two is on the meta
+    device or is an inference tensor.
+    """
+    if tensor.is_meta == values.is_meta and tensor.is_inference() == values.is_inference():
+        return [setting(tensor, "data", values)]
+    with tensors.inference_mode(values.is_inference()):
+        other = tensors.as_subclass(type(tensor), values, tensor.requires_grad)
+    steps = exchanging(tensor, other)
+    if (hooks := tensors.gradient_hooks(tensor)) is not None:
+        steps.append(tensors.gradient_hooks_step(tensor, hooks))
+    return steps + tensors.accumulation_hooks_steps(tensor)
+
+
+def leave_inference_mode(tensor: torch.Tensor) -> None:
+    """Makes a tensor that was made in inference mode an ordinary one over the same memory."""
+    ordinary = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+    ordinary.set_(tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride())
+    run_at_once(replacing(tensor, ordinary))

@@ -1,0 +1,80 @@
+#include <nanobind/stl/vector.h>
+
+#include <utility>
+
+#include "base/machine.hpp"
+#include "bindings.hpp"
+#include "store/stored_state.hpp"
+
+namespace hostlink::python {
+namespace {
+
+nb::object adopted(stored_array array) {
+  return nb::cast(new held_stored_array(std::move(array)), nb::rv_policy::take_ownership);
+}
+
+stash_options holding(int memory, bool pack, stream_ref stream = {}) {
+  return {static_cast<stash_memory>(memory), pack, stream};
+}
+
+nb::list store_views(const nb::list& views, int memory, bool pack, int device,
+                     std::uintptr_t handle) {
+  const std::vector<array_ref> arrays = arrays_in(views);
+  const stash_options options = holding(memory, pack, stream_of(device, handle));
+  nb::list stored;
+  for (stored_array& each : without_gil([&] { return store(arrays, options); }, views)) {
+    stored.append(adopted(std::move(each)));
+  }
+  return stored;
+}
+
+void overwrite_with(const held_stored_array& self, nb::handle source, int device,
+                    std::uintptr_t handle) {
+  const array_ref& from = nb::cast<const view&>(source).array;
+  without_gil([&] { self->overwrite(from, stream_of(device, handle)); }, source);
+}
+
+transfer read_into_allocated(const nb::list& stored, nb::handle allocate, int device,
+                             std::uintptr_t handle) {
+  const std::vector<stored_array> arrays = stored_arrays_in(stored);
+  const device_allocator allocator = allocating_by(allocate);
+  return without_gil(
+      [&] { return detail::read_as_allocated(arrays, allocator, stream_of(device, handle)); });
+}
+
+}  // namespace
+
+std::vector<stored_array> stored_arrays_in(nb::handle list) {
+  std::vector<stored_array> arrays;
+  for (const nb::handle each : list) arrays.push_back(*nb::cast<const held_stored_array&>(each));
+  return arrays;
+}
+
+void bind_store(nb::module_& module) {
+  nb::class_<held_stored_array>(module, "StoredArray")
+      .def("__init__",
+           [](held_stored_array* self, const view& entry, int memory, bool pack) {
+             new (self) held_stored_array(stored_array(entry.array, holding(memory, pack)));
+           })
+      .def_prop_ro("form",
+                   [](const held_stored_array& self) { return view{self->form(), nb::none()}; })
+      .def("values",
+           [](const held_stored_array& self) {
+             return view{without_gil([&] { return self->values(); }), nb::none()};
+           })
+      .def("clone",
+           [](const held_stored_array& self) {
+             return adopted(without_gil([&] { return self->clone(); }));
+           })
+      .def("overwrite", overwrite_with);
+  module.def("store", store_views);
+  module.def("read_as_allocated", read_into_allocated);
+  module.def("usage_of", [](const nb::list& stored) {
+    const std::vector<stored_array> arrays = stored_arrays_in(stored);
+    const store_usage usage = without_gil([&] { return usage_of(arrays); });
+    return nb::make_tuple(usage.held_bytes, usage.pinned_bytes);
+  });
+  module.def("available_memory", [] { return detail::available_memory(); });
+}
+
+}  // namespace hostlink::python
