@@ -141,6 +141,7 @@ lint: $(VENV)/ready
 	scripts/lint.sh check build/lint $(JOBS) $(VENV)/bin/python
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
+	PYTHONPATH=python $(VENV)/bin/lint-imports --no-cache
 
 format: $(VENV)/ready
 	@scripts/setup.sh lint
