@@ -5,7 +5,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import EMULATED, device_bytes, framework, needs_gpu, random_array, run_python
+from support import (
+    EMULATED,
+    device_bytes,
+    framework,
+    needs_gpu,
+    random_array,
+    run_python,
+    trim_when_idle,
+)
 
 import hostlink
 
@@ -89,6 +97,7 @@ def test_a_pipeline_takes_managed_arrays():
 
 
 def test_a_view_lasts_as_long_as_any_array_made_from_it():
+    trim_when_idle()
     x = random_array(100_000, np.int32).copy()
     expected, alive = x.copy(), weakref.ref(x)
     with hostlink.device_view(x) as view:
