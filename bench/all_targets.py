@@ -19,7 +19,7 @@ PARTS = {
     "arrays": ["python", "scatter", "trees", "offload", "wrappers"],
     "files": ["tmpfs", "disk", "starting"],
     "swapping": ["stash", "stash-native", "stash-eight-cores", "offloading"],
-    "checkpoints": ["saving"],
+    "checkpoints": ["saving", "saving-offloaded"],
 }
 
 
@@ -84,6 +84,7 @@ def steps_of(build: Path, disk: Path) -> dict[str, tuple[list[Any], Callable[[st
         "starting": [python, BENCH / "start_targets.py"],
         "offloading": [python, BENCH / "offload_targets.py", disk],
         "saving": [python, BENCH / "checkpoint_targets.py", disk],
+        "saving-offloaded": [python, BENCH / "offloaded_save_targets.py"],
         "scatter": [python, BENCH / "scatter_targets.py"],
         "tmpfs": files,
         "disk": [*files, "--disk", disk, "--peers", "safetensors"],
