@@ -60,6 +60,7 @@ add_library(hostlink_core OBJECT
   base/text.cpp
   base/waiting.cpp
   codec/host_codec.cpp
+  codec/host_unpack.cpp
   driver/cuda/contexts.cpp
   driver/cuda/counters.cpp
   driver/cuda/cuda_driver.cpp

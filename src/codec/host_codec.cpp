@@ -64,11 +64,11 @@ void pack_tile(const block& into, unsigned tile, std::uint32_t& counter) {
 }
 
 template <unsigned Bytes>
-void unpack_tile(const block& from, unsigned tile, std::byte* elements) {
+void unpack_tile(const block& from, unsigned tile) {
   const std::uint32_t entry = word_at(from.packed, tile);
   const unsigned count = from.count_in(tile);
   if ((entry & raw_flag) != 0) {
-    std::memcpy(elements, tile_at(from, entry), count * Bytes);
+    std::memcpy(from.elements_of(tile), tile_at(from, entry), count * Bytes);
     return;
   }
   std::array<unsigned, tiers> escaped{};
@@ -76,7 +76,8 @@ void unpack_tile(const block& from, unsigned tile, std::byte* elements) {
     return std::exchange(escaped[tier], escaped[tier] + more);
   };
   for (unsigned group = 0; group < parts_of(count, group_elements); ++group) {
-    store_group(elements, count, group, read_group<Bytes>(tile_at(from, entry), group, before));
+    store_group(from.elements_of(tile), count, group,
+                read_group<Bytes>(tile_at(from, entry), group, before));
   }
 }
 
@@ -85,7 +86,7 @@ void run_tiles(pass which, const block& each, std::uint32_t* counters) {
   if (which == pass::pack) std::memset(each.packed, 0, each.table_bytes());
   for (unsigned tile = 0; tile < each.tiles(); ++tile) {
     if (which == pass::unpack) {
-      unpack_tile<Bytes>(each, tile, each.elements_of(tile));
+      unpack_tile<Bytes>(each, tile);
     } else if (which == pass::pack) {
       pack_tile<Bytes>(each, tile, counters[each.counter]);
     } else {
@@ -98,10 +99,6 @@ void run_tiles(pass which, const block& each, std::uint32_t* counters) {
 
 void run_on_host(pass which, const block& each, std::uint32_t* counters) {
   (each.element_bytes == 2 ? run_tiles<2> : run_tiles<4>)(which, each, counters);
-}
-
-void unpack_tile_on_host(const block& from, unsigned tile, std::byte* elements) {
-  (from.element_bytes == 2 ? unpack_tile<2> : unpack_tile<4>)(from, tile, elements);
 }
 
 }  // namespace hostlink::detail::codec

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <utility>
 
-#include "codec/host_codec.hpp"
+#include "codec/host_unpack.hpp"
 
 namespace hostlink::detail {
 
@@ -80,7 +80,7 @@ void stored_values::read(std::uint64_t offset, std::span<std::byte> dst) const {
 void stored_values::unpack(std::uint64_t offset, std::span<std::byte> dst) const {
   const auto element_bytes = static_cast<std::uint32_t>(size_of(held_.form.type()));
   const std::size_t tile_bytes = std::size_t{codec::tile_elements} * element_bytes;
-  alignas(codec::alignment) std::array<std::byte, codec::tile_elements * sizeof(float)> whole_tile;
+  std::array<std::byte, codec::tile_elements * sizeof(float)> whole_tile;
   while (!dst.empty()) {
     const std::size_t index = offset / tile_bytes / codec::block_tiles;
     const std::size_t elements_left = held_.form.size() - (index * codec::block_elements);
@@ -92,7 +92,7 @@ void stored_values::unpack(std::uint64_t offset, std::span<std::byte> dst) const
     const auto tile = static_cast<unsigned>(offset / tile_bytes % codec::block_tiles);
     const std::size_t skipped = offset % tile_bytes;
     const std::size_t count = std::min(dst.size(), tile_bytes - skipped);
-    const bool in_place = count == tile_bytes && address_of(dst.data()) % element_bytes == 0;
+    const bool in_place = count == tile_bytes;
     codec::unpack_tile_on_host(from, tile, in_place ? dst.data() : whole_tile.data());
     if (!in_place) std::copy_n(whole_tile.data() + skipped, count, dst.data());
     offset += count;

@@ -85,6 +85,16 @@ TEST(stored_array, gives_any_slice_of_its_values) {
   }
 }
 
+TEST(stored_array, is_unpacked_on_the_host_whatever_its_exponents) {
+  for (const dtype type : {dtype::bfloat16, dtype::float32}) {
+    for (const spread how : all_spreads) {
+      const on_device source(type, weights(type, 50'001, how, 3));
+      const stored_array stored = store({&source.array, 1}).front();
+      EXPECT_TRUE(same(copied_from(stored.values()), source.values)) << static_cast<int>(how);
+    }
+  }
+}
+
 TEST(stored_array, refuses_another_form_and_rows_that_it_lacks) {
   table source(3);
   const stored_array stored = source.stored(held_as::packed);
