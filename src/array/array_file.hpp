@@ -50,7 +50,7 @@ class array_file {
     return like;
   }
   /// `other`, whose address is one of `array`'s file if that is in a file.
-  static array_ref beside(const array_ref& array, array_ref other) {
+  static array_ref beside(const array_ref& array, const array_ref& other) {
     return array.in_file() ? place(other, array.file_, offset_of(other.data())) : other;
   }
   static const std::shared_ptr<const array_file>& of(const array_ref& array) { return array.file_; }

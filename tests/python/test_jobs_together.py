@@ -346,3 +346,48 @@ def test_a_storage_may_be_resized_to_nothing_under_a_copy(way, resized):
     last.wait()
     assert torch.equal(witness, torch.arange(size, dtype=torch.float32))
     assert all(each.eq(-1).all() for each in others)
+
+
+def test_weights_in_channels_last_keep_their_order_through_loads_and_saves(tmp_path):
+    def convolutions(seed):
+        torch.manual_seed(seed)
+        model = nn.Sequential(*(nn.Conv2d(64, 64, 3) for _ in range(3)))
+        return model.to(memory_format=torch.channels_last)
+
+    model, expected = convolutions(0), convolutions(1).state_dict()
+    offload(model, device_budget="200kB")
+    hostlink.save(tmp_path / "new", expected)
+    hostlink.load(tmp_path / "new", into=model.state_dict())
+    torch.save(model.state_dict(), tmp_path / "pickle")
+    hostlink.save_checkpoint(tmp_path / "checkpoint", model.state_dict())
+    for state in (
+        torch.load(tmp_path / "pickle"),
+        hostlink.load_checkpoint(tmp_path / "checkpoint"),
+    ):
+        assert has_values(state, expected)
+        assert state["1.weight"].stride() == expected["1.weight"].stride()
+
+
+def test_a_pipeline_and_read_bytes_write_parts_of_an_offloaded_weight(tmp_path):
+    model, expected = layers(3).requires_grad_(False), layers(3)[0].weight.detach()
+    offload(model, device_budget=LAYER)
+    hostlink.pipeline(lambda chunk, rows: rows.mul_(2), [], [], inouts=model[0].weight)
+    hostlink.write_bytes(tmp_path / "row", torch.ones(128))
+    hostlink.read_bytes(model[0].weight[3], tmp_path / "row")
+    expected.mul_(2)[3] = 1
+    assert same_bits(model[0].weight, expected)
+
+
+def test_a_parked_optimizers_state_is_saved(tmp_path):
+    model = hostlink.to_device(layers(2))
+    optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
+    for seed, each in enumerate(model.parameters()):
+        optimizer.state[each]["momentum_buffer"] = random_input(*each.shape, seed=seed)
+    with hostlink.torch.park(model, optimizer):
+        hostlink.save_checkpoint(tmp_path / "checkpoint", optimizer.state_dict())
+        torch.save(optimizer.state_dict(), tmp_path / "pickle")
+    for saved in (
+        hostlink.load_checkpoint(tmp_path / "checkpoint"),
+        torch.load(tmp_path / "pickle"),
+    ):
+        assert has_values(saved["state"][2], optimizer.state[model[1].weight])

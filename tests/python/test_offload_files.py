@@ -3,6 +3,7 @@
 import json
 import os
 
+import numpy as np
 import pytest
 from offload_support import layers, least_budget, random_input, same_bits, torch
 from safetensors.torch import save_file
@@ -132,3 +133,13 @@ def test_a_file_that_is_replaced_by_another_still_gives_its_own_values(path):
     offload(model, weights=path, device_budget="200KiB")
     hostlink.save(path, {name: torch.zeros_like(each) for name, each in stored().items()})
     assert same_bits(*(each(random_input(4, 128)) for each in (model, hostlink.to_device(build()))))
+
+
+def test_arrays_in_another_order_of_axes_or_bytes_stream_too(tmp_path):
+    arrays = {name: each.numpy() for name, each in layers(3).state_dict().items()}
+    arrays["0.weight"] = np.asfortranarray(arrays["0.weight"])
+    arrays["1.weight"] = arrays["1.weight"].astype(">f4")
+    np.savez(tmp_path / "model.npz", **arrays)
+    model = layers(3).to("meta")
+    offload(model, weights=tmp_path / "model.npz", device_budget="70KiB")
+    assert same_bits([*hostlink.to_host(model.state_dict()).values()], [*layers(3).parameters()])

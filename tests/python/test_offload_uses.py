@@ -57,6 +57,7 @@ WRITES = {
     "an element": lambda w: w.reshape(-1).__setitem__(0, 1),
     "out": lambda w: torch.neg(w, out=w),
     "a list": lambda w: torch._foreach_add_([w[:5], w[5:]], 1),
+    "by hostlink": lambda w: hostlink.copy(w[3], torch.ones(128)),
     "from itself": lambda w: w[:64].copy_(w[64:]),
     "converted": lambda w: w.copy_(torch.arange(128)),
     "transposed": lambda w: w.t().copy_(torch.arange(128.0 * 128).view(128, 128)),

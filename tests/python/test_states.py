@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+from multiprocessing.reduction import ForkingPickler
 
 import pytest
 from offload_support import torch
@@ -72,7 +73,8 @@ def by_write_bytes(model, folder):
 def by_torch_save(value, **options):
     saved = io.BytesIO()
     torch.save(value, saved, **options)
-    return torch.load(io.BytesIO(saved.getvalue()), weights_only=isinstance(value, dict))
+    is_plain = isinstance(value, dict) and not options  # PyTorch 2.16 trusts only zip files.
+    return torch.load(io.BytesIO(saved.getvalue()), weights_only=is_plain)
 
 
 def by_torch_save_of_state(model, folder, **options):
@@ -86,6 +88,16 @@ def by_torch_save_of_model(model, folder):
     loaded = by_torch_save(model)
     assert computes_as(hostlink.to_device(loaded), small_model())
     return loaded.state_dict()
+
+
+def by_multiprocessing(model, folder):
+    """CUDA does not let a process open memory that it has shared itself."""
+    state = model.state_dict()
+    state = {
+        key: each.cpu().clone() if type(each) is torch.Tensor else each
+        for key, each in state.items()
+    }
+    return pickle.loads(ForkingPickler.dumps(state))
 
 
 def by_deepcopy(model, folder):
@@ -144,6 +156,7 @@ READS = {
         *given, _use_new_zipfile_serialization=False
     ),
     "torch.save of the model": by_torch_save_of_model,
+    "multiprocessing": by_multiprocessing,
     "deepcopy": by_deepcopy,
     "save_pretrained": by_save_pretrained,
     "load_state_dict of another": by_loading_another,
@@ -169,6 +182,14 @@ def load_distributed(model, new, folder):
     dcp.load(model.state_dict(), storage_reader=hostlink.torch.CheckpointReader(folder / "new"))
 
 
+def load_when_pytorch_swaps(model, new, folder):
+    torch.__future__.set_swap_module_params_on_conversion(True)
+    try:
+        model.load_state_dict(new.state_dict())
+    finally:
+        torch.__future__.set_swap_module_params_on_conversion(False)
+
+
 def copy_by_rows(model, new, folder):
     for into, values in zip(distinct(model), distinct(new), strict=True):
         for first in (0, 1):
@@ -189,6 +210,7 @@ WRITES = {
     "load_state_dict that converts": lambda model, new, _: model.load_state_dict(
         copy.deepcopy(new).float().state_dict()
     ),
+    "load_state_dict when PyTorch swaps": load_when_pytorch_swaps,
     "load_model": lambda model, new, folder: hostlink.torch.load_model(model, saved(new, folder)),
     "load": lambda model, new, folder: hostlink.load(saved(new, folder), into=model.state_dict()),
     "load_checkpoint": load_checkpoint,

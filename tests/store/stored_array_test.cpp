@@ -30,7 +30,7 @@ struct table {
     return {begin, begin + (count * 2 * row_elements)};
   }
 
-  stored_array stored(held_as form) {
+  [[nodiscard]] stored_array stored(held_as form) const {
     if (form == held_as::file) {
       save(folder.path() / "table", {{"w", array()}});
       return stored_array(open(folder.path() / "table")["w"]);

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import operator
 import pickle
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
@@ -57,6 +58,10 @@ class DeferredStorage(torch.UntypedStorage):
     def cpu(self) -> torch.UntypedStorage:
         return self.fetch()
 
+    def __reduce_ex__(self, protocol: object) -> Reduction:
+        """Any pickler but `torch.save`'s, such as multiprocessing's, gets the real storage."""
+        return operator.getitem, ([self.fetch()], 0)
+
     def _write_file(self, *arguments: object) -> None:
         write: Callable[..., None] = self.fetch()._write_file
         write(*arguments)
@@ -68,12 +73,18 @@ def deferred_storage(size: int, fetch: Callable[[], torch.UntypedStorage]) -> to
     return storage
 
 
+# PyTorch sorts its taggers, and cannot order two of one priority. Its own have 10 and more.
+TAGGER_PRIORITY = -7451
+torch.serialization.register_package(
+    TAGGER_PRIORITY,
+    lambda storage: "cpu" if isinstance(storage, DeferredStorage) else None,
+    lambda *_: None,
+)
+
+
 @functools.cache
 def defers_storages() -> bool:
     """Whether both formats of `torch.save` write a `DeferredStorage` as the storage it fetches."""
-    torch.serialization.register_package(
-        -1, lambda each: "cpu" if isinstance(each, DeferredStorage) else None, lambda *_: None
-    )
     values = torch.tensor([3, 1, 4], dtype=torch.uint8, device="cpu")
 
     class Probe:
@@ -84,12 +95,12 @@ def defers_storages() -> bool:
     def survives(zipped: bool) -> bool:
         saved = io.BytesIO()
         torch.save(Probe(), saved, _use_new_zipfile_serialization=zipped)
-        loaded = torch.load(io.BytesIO(saved.getvalue()), weights_only=True)
+        loaded = torch.load(io.BytesIO(saved.getvalue()), weights_only=False)
         return bool(loaded.is_cpu and torch.equal(loaded, values))
 
     try:
         return survives(True) and survives(False)
-    except (RuntimeError, AttributeError, TypeError):
+    except (RuntimeError, AttributeError, TypeError, pickle.PickleError):
         return False
 
 

@@ -85,6 +85,16 @@ class _Backup:
             place.table[place.key] = tensor
 
 
+def _copying(load: Callable[[], object]) -> object:
+    """PyTorch can be set to load by swapping tensors, which would take a stand-in's place."""
+    swaps = torch.__future__.get_swap_module_params_on_conversion()
+    try:
+        torch.__future__.set_swap_module_params_on_conversion(False)
+        return load()
+    finally:
+        torch.__future__.set_swap_module_params_on_conversion(swaps)
+
+
 def _load_whole(
     original: Method,
     model: nn.Module,
@@ -114,7 +124,7 @@ def _load_whole(
     )
     backup = _Backup(inventory.weights, resident if has_room else [])
     try:
-        return undoing_writes(records if has_room else (), load)
+        return undoing_writes(records if has_room else (), lambda: _copying(load))
     except BaseException:
         backup.restore()
         if not has_room:

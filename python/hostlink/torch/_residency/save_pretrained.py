@@ -6,7 +6,7 @@ hostlink writes the shards straight from the store.
 """
 
 import contextvars
-import importlib
+import inspect
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -15,7 +15,7 @@ from typing import NamedTuple
 import torch
 
 from ..._arrays.torch import FRAMEWORK
-from ..._base.patches import Function, hooked
+from ..._base.patches import Function, Hooks, hooked
 from ..._files.save import save
 from .._compat.operators import Operator
 from .operators import read_on_host, read_to_host
@@ -84,20 +84,19 @@ def _as_being_saved(value: object) -> object:
 def save_from_store(
     method: Callable[..., object], model: torch.nn.Module, *args: object, **kwargs: object
 ) -> object:
-    library = importlib.import_module("safetensors.torch")
-    importers = [sys.modules[each.__module__] for each in type(model).__mro__]
-    places = {(library, "save_file"): _write_shard} | {
+    homes = {"safetensors.torch", *(each.__module__ for each in type(model).__mro__)}
+    writers: Hooks = {
         (module, name): _write_shard
-        for module in importers
+        for module in filter(None, map(sys.modules.get, homes))
         for name, value in vars(module).items()
-        if getattr(value, "__module__", None) == library.__name__
-        and getattr(value, "__name__", None) == "save_file"
+        if inspect.isfunction(value)
+        and (value.__module__, value.__name__) == ("safetensors.torch", "save_file")
     }
 
     def run() -> object:
         alias_class.set(_BeingSaved)
         named = {name: _as_being_saved(each) for name, each in kwargs.items()}
-        with hooked(dict(places)):
+        with hooked(writers):
             return method(model, *map(_as_being_saved, args), **named)
 
     return contextvars.copy_context().run(run)
