@@ -1,5 +1,4 @@
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from .. import _core
 from .._base.arguments import checked_text
@@ -10,7 +9,7 @@ from .order import choose_order
 from .stored import Draft, Record, commit
 
 
-def frameworks_by_name(arrays: Mapping[str, Any]) -> list[Framework]:
+def frameworks_by_name(arrays: Mapping[str, object]) -> list[Framework]:
     """The framework of each value of a dict. An error names the key."""
     frameworks = []
     for name, array in arrays.items():
@@ -33,7 +32,7 @@ class Operands:
 
     def __init__(
         self,
-        arrays: Sequence[Any],
+        arrays: Sequence[object],
         stream: object,
         *,
         frameworks: list[Framework] | None = None,

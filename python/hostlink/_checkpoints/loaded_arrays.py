@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
 
 from .. import _core
 from .._arrays import registry
@@ -59,7 +58,7 @@ class _Tally:
 class _Filling:
     """Checked copies into the caller's arrays, in one stream."""
 
-    def __init__(self, members: list[tuple[Any, ArrayRecord, TreePath]], stream: object) -> None:
+    def __init__(self, members: list[tuple[object, ArrayRecord, TreePath]], stream: object) -> None:
         self.operands = Operands([array for array, _, _ in members], stream)
         distinct: dict[object, tuple[_core.View, ArrayRecord, TreePath]] = {}
         for index, (_, record, path) in enumerate(members):
@@ -103,7 +102,7 @@ class _Making:
         ]
         self.nbytes = sum(each.nbytes for each in self._entries)
 
-    def _allocate(self, entry: _core.View, first: ArrayRecord) -> tuple[Any, _core.View]:
+    def _allocate(self, entry: _core.View, first: ArrayRecord) -> tuple[object, _core.View]:
         framework = self._framework
         like = framework.template_with(entry, first.traits if first.offset is None else {})
         if self._on_host:
@@ -111,7 +110,7 @@ class _Making:
         with framework.allocating_for(self._order):
             return framework.new_on_device(entry, like, self._order)
 
-    def run(self, tally: _Tally, arrays: dict[ArrayRecord, Any]) -> None:
+    def run(self, tally: _Tally, arrays: dict[ArrayRecord, object]) -> None:
         framework, entries = self._framework, self._entries
         made = [
             self._allocate(entry, group[0])
@@ -134,9 +133,9 @@ class LoadedArrays:
         self._records, self._stream = records, stream
         self._moves = device is not None
         self._device = HOST if names_host(device) else parse_device(device)
-        self._arrays: dict[ArrayRecord, Any] = {}
+        self._arrays: dict[ArrayRecord, object] = {}
 
-    def read(self, into: object, saved: object, progress: Progress) -> list[Any]:
+    def read(self, into: object, saved: object, progress: Progress) -> list[object]:
         """An array for each record: that of `into` at its path in `saved`, or else a new one."""
         try:
             fillings, makings = self._fillings(into, saved), self._makings()

@@ -113,7 +113,7 @@ class GroupLoad:
         if failure is not None and self._expected:
             self._tell(_portable(failure, self._rank))
 
-    def _selecting_device(self) -> contextlib.AbstractContextManager[Any]:
+    def _selecting_device(self) -> contextlib.AbstractContextManager[object]:
         return torch.cuda.device(self._device) if self._on_gpu else contextlib.nullcontext()
 
     def _tell(self, news: object) -> list[object]:

@@ -2,7 +2,7 @@ import contextlib
 import functools
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import _core
 from .._arrays.operands import Operands, finish_writing, frameworks_by_name
@@ -12,8 +12,13 @@ from .._base.messages import shown
 from .file import checked_direct, open_tensors
 from .new_arrays import NewArrays
 
+if TYPE_CHECKING:
+    from .group import GroupLoad
 
-def _together(group: object, device: object) -> contextlib.AbstractContextManager[Any]:
+
+def _together(
+    group: object, device: object
+) -> contextlib.AbstractContextManager["GroupLoad | None"]:
     if group is None:
         return contextlib.nullcontext()
     from .group import GroupLoad
@@ -92,7 +97,7 @@ def load(
         operands = Operands(list(chosen.values()), stream, frameworks=frameworks_by_name(chosen))
         views = {name: operands.writable_view(index) for index, name in enumerate(chosen)}
         order = operands.order.ready()
-        read = together and functools.partial(together.run, order, progress)
+        read = functools.partial(together.run, order, progress) if together else None
         _core.load_into(
             views, file, wanted, bool(convert), *order, progress, operands.written, read
         )

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import _core
 from .._arrays import registry
@@ -12,6 +12,9 @@ from .._arrays.order import choose_order
 from .._arrays.streams import HOST, LEGACY, names_host, parse_device
 from .._base.arguments import Progress
 from .results import HostResults, Results
+
+if TYPE_CHECKING:
+    from .group import GroupLoad
 
 
 def _by_name(
@@ -48,12 +51,12 @@ class NewArrays:
         names: list[str] | None,
         dtype: int | None,
         progress: Progress,
-        together: Any,
+        together: "GroupLoad | None",
     ) -> tuple[list[str], list[Any]]:
         read = None
         if together or not self._on_host:
             order = choose_order(self._target, (), self._stream, self._device)
-            read = together and functools.partial(together.run, order.stream, progress)
+            read = functools.partial(together.run, order.stream, progress) if together else None
         results = (
             HostResults(self._target) if self._on_host else Results(self._target, order, self._made)
         )
@@ -69,7 +72,7 @@ class NewArrays:
         names: list[str] | None = None,
         dtype: int | None = None,
         progress: Progress = None,
-        together: Any = None,
+        together: "GroupLoad | None" = None,
     ) -> dict[str, Any]:
         """The arrays by name, in the file's order."""
         arrays = dict(zip(*self._load(file, names, dtype, progress, together), strict=True))

@@ -1,6 +1,5 @@
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from .. import _core
 from .._arrays.framework import Framework
@@ -15,7 +14,7 @@ class Results:
     ) -> None:
         """`made` hears how many arrays there are, whenever some are added."""
         self._target, self._order, self._made = target, order, made
-        self._arrays: list[Any] = []
+        self._arrays: list[object] = []
 
     def allocate(self, forms: list[_core.View]) -> list[_core.View] | None:
         """The views of new arrays, or None if they do not fit."""
@@ -39,7 +38,7 @@ class Results:
         return self._target.own_limit(self._order.stream.device)
 
     @contextlib.contextmanager
-    def filling(self) -> Iterator[list[Any]]:
+    def filling(self) -> Iterator[list[object]]:
         """Gives the list of the arrays, which is emptied if the load fails."""
         try:
             yield self._arrays

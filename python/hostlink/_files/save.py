@@ -1,6 +1,5 @@
 import os
 from collections.abc import Mapping
-from typing import Any
 
 from .. import _core
 from .._arrays.operands import Operands, frameworks_by_name
@@ -18,7 +17,7 @@ from .saving import Saving
 
 
 def _described(
-    tensors: Mapping[str, Any], metadata: Mapping[str, str] | None, stream: object
+    tensors: Mapping[str, object], metadata: Mapping[str, str] | None, stream: object
 ) -> tuple[dict[str, _core.View], dict[str, str], Order]:
     _core.enter()
     if not isinstance(tensors, Mapping):
@@ -38,7 +37,7 @@ def _described(
 
 def save(
     path: Path,
-    tensors: Mapping[str, Any],
+    tensors: Mapping[str, object],
     *,
     metadata: Mapping[str, str] | None = None,
     stream: object = None,
@@ -71,7 +70,7 @@ def save(
 
 def save_async(
     path: Path,
-    tensors: Mapping[str, Any],
+    tensors: Mapping[str, object],
     *,
     device_budget: int | str = 0,
     metadata: Mapping[str, str] | None = None,

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .. import _core
 from .._arrays import registry
@@ -40,7 +40,9 @@ def _plan(pairs: list[_Pair], order: Order) -> _core.RestorePlan:
 class Restore:
     """A checked restore of the caller's arrays, from one of the library's stashes."""
 
-    def __init__(self, members: list[tuple[Any, StashedArray, TreePath]], stream: object) -> None:
+    def __init__(
+        self, members: list[tuple[object, StashedArray, TreePath]], stream: object
+    ) -> None:
         self.operands = Operands([array for array, _, _ in members], stream)
         self.order = self.operands.order
         distinct = {}
@@ -68,7 +70,7 @@ def restores_into(into: object, stashed: object, stream: object) -> list[Restore
 
 
 def _fill_new(
-    members: list[StashedArray], stream: object, results: dict[StashedArray, Any]
+    members: list[StashedArray], stream: object, results: dict[StashedArray, object]
 ) -> None:
     """The arrays are of one stash, framework and device."""
     framework, device = members[0].framework, members[0].device
@@ -87,12 +89,12 @@ def _fill_new(
             framework.record_stream(array)
 
 
-def restore_new(stashed: object, stream: object) -> Any:
+def restore_new(stashed: object, stream: object) -> object:
     tree = walk(stashed)
     groups = defaultdict(list)
     for held, framework, _ in tree.arrays:
         groups[held.stash, framework, held.device].append(held)
-    results: dict[StashedArray, Any] = {}
+    results: dict[StashedArray, object] = {}
     try:
         for members in groups.values():
             _fill_new(members, stream, results)

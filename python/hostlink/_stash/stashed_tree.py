@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -28,7 +27,7 @@ class StashedArray:
     index: int
     framework: Framework
     device: int
-    template: Any
+    template: object
 
     @property
     def form(self) -> _core.View:

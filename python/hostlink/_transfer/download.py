@@ -1,5 +1,3 @@
-from typing import Any
-
 from .. import _core
 from .._arrays.builtin import OWN
 from .._arrays.conversion import Conversion
@@ -24,7 +22,7 @@ class Download(OpeningMove):
     def is_due(self, device: int) -> bool:
         return device != HOST or self.copies
 
-    def add(self, array: object, framework: Framework, path: TreePath) -> Any:
+    def add(self, array: object, framework: Framework, path: TreePath) -> object:
         if not self.copies and framework.is_host_result(array) and self.keeps_type(array):
             return array
         device = framework.device_of(array)

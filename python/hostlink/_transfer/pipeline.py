@@ -2,7 +2,7 @@ import contextlib
 import dataclasses
 import operator
 from collections.abc import Callable
-from typing import Any, SupportsIndex
+from typing import SupportsIndex
 
 from .. import _core
 from .._arrays import registry
@@ -35,7 +35,7 @@ class Chunk:
     stream: int
 
 
-def _listed(arrays: object) -> list[Any]:
+def _listed(arrays: object) -> list[object]:
     return list(arrays) if isinstance(arrays, list | tuple) else [arrays]
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from .. import _core
 from .._arrays.conversion import Conversion
@@ -69,7 +69,7 @@ class TreeMove:
         """The device that a framework's arrays go to, or HOST."""
         raise NotImplementedError
 
-    def add(self, array: object, framework: Framework, path: TreePath) -> Any:
+    def add(self, array: object, framework: Framework, path: TreePath) -> object:
         """Returns an array's result, which `run` will fill."""
         raise NotImplementedError
 
@@ -93,10 +93,10 @@ class TreeMove:
         """The `Opener` of the trees that it moves."""
         raise NotImplementedError
 
-    def adding(self) -> contextlib.AbstractContextManager[Any]:
+    def adding(self) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext()
 
-    def begin(self, tree: Tree) -> list[Any]:
+    def begin(self, tree: Tree) -> list[object]:
         """Returns the results of a tree's arrays, none of which is filled yet."""
         results, add = [], self.add
         with self.adding():
@@ -111,7 +111,7 @@ class TreeMove:
             self._warn()
         return results
 
-    def finish(self, tree: Tree) -> Any:
+    def finish(self, tree: Tree) -> object:
         results = self.begin(tree)
         self.run()
         return tree.rebuild(results)
@@ -129,7 +129,7 @@ class TreeMove:
         framework: Framework,
         path: TreePath,
         on_host: bool,
-    ) -> Any:
+    ) -> object:
         """Makes an array's result, and enters the two in a transfer."""
         order, target = pairs.order, self.target or framework
         like = source = framework.view(array, order)

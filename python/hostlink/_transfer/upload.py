@@ -1,7 +1,6 @@
 import contextlib
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
 from .. import _core
 from .._arrays.conversion import Conversion
@@ -33,7 +32,7 @@ class Upload(OpeningMove):
         super().__init__(stream, conversion, target, snapshot)
         self.pairs: Pairs | None = None
         self._device, self._snapshot = device, snapshot
-        self._made: list[tuple[Framework, Any]] = []
+        self._made: list[tuple[Framework, object]] = []
         self._entered: set[Framework] = set()
         self._contexts: contextlib.ExitStack | None = None
 
@@ -49,7 +48,7 @@ class Upload(OpeningMove):
     def is_due(self, device: int) -> bool:
         return device == HOST or self._snapshot
 
-    def adding(self) -> contextlib.AbstractContextManager[Any]:
+    def adding(self) -> contextlib.AbstractContextManager[object]:
         return super().adding() if self.stream is None else self._in_callers_stream()
 
     @contextlib.contextmanager
@@ -80,7 +79,7 @@ class Upload(OpeningMove):
                 for each in (usual.stream, *usual.others):
                     _core.wait_stream(*self._pairs_for(target).order.stream, *each)
 
-    def begin(self, tree: Tree) -> list[Any]:
+    def begin(self, tree: Tree) -> list[object]:
         if self._snapshot:
             self._follow_producers(tree)
         elif (
@@ -94,7 +93,7 @@ class Upload(OpeningMove):
                     return results
         return super().begin(tree)
 
-    def _begin_plainly(self, tree: Tree) -> list[Any]:
+    def _begin_plainly(self, tree: Tree) -> list[object]:
         """`begin` with fewer calls an array, if all are one framework's plain host arrays."""
         own = tree.arrays[0][1]
         arrays = [array for array, framework, _ in tree.arrays if framework is own]
@@ -106,7 +105,7 @@ class Upload(OpeningMove):
         pairs.src, pairs.paths = sources, [path for _, _, path in tree.arrays]
         return results
 
-    def add(self, array: object, framework: Framework, path: TreePath) -> Any:
+    def add(self, array: object, framework: Framework, path: TreePath) -> object:
         target = self.target or framework
         device = framework.device_of(array)
         pairs = self.pairs if self.pairs and target in self._entered else self._enter(target)

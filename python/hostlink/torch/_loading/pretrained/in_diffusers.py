@@ -6,7 +6,6 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
@@ -51,24 +50,24 @@ class _Loader:
             dtype = self._options.get("dtype") or self._options.get("torch_dtype")
             self._start.read(paths, dtype if isinstance(dtype, torch.dtype) else None)
 
-    def find_file(self, original: Function, *args: object, **kwargs: object) -> Any:
+    def find_file(self, original: Function, *args: object, **kwargs: object) -> object:
         file = original(*args, **kwargs)
         self._begin([file])
         return file
 
-    def find_shards(self, original: Function, *args: object, **kwargs: object) -> Any:
+    def find_shards(self, original: Function, *args: object, **kwargs: object) -> object:
         files, metadata = original(*args, **kwargs)
         self._begin(files)
         return files, metadata
 
-    def map_file(self, original: Function, file: Any, *args: object, **kwargs: object) -> Any:
+    def map_file(self, original: Function, file: object, *args: object, **kwargs: object) -> object:
         state = original(file, *args, **kwargs)
         if self._start.reading and isinstance(file, str | os.PathLike):
             for name in self._start.reading.entries.get(os.fspath(file), ()):
                 self._origins[state[name]] = os.fspath(file), name
         return state
 
-    def assign(self, original: Function, *args: object, **kwargs: object) -> Any:
+    def assign(self, original: Function, *args: object, **kwargs: object) -> object:
         call = inspect.signature(original).bind(*args, **kwargs)
         given, reading = call.arguments, self._start.reading
         own = given["model"].state_dict()
@@ -89,7 +88,7 @@ class _Loader:
             given["state_dict"] = _OnDevice(given["state_dict"], move)
         return original(*call.args, **call.kwargs)
 
-    def load_part(self, original: Function, **options: object) -> Any:
+    def load_part(self, original: Function, **options: object) -> object:
         """A pipeline's own device_map cannot name a GPU, so each of its models is given one."""
         self._options = options
         return original(**options | {"device_map": GPU.torch_device(self._start.device)})
