@@ -15,16 +15,6 @@ bytes bytes_in(const array_ref& row_major) {
   return read(row_major.data(), row_major.size_bytes());
 }
 
-/// The elements in row-major order, by way of a plain copy.
-bytes elements_of(const array_ref& array) {
-  bytes values(array.size_bytes());
-  copy({static_cast<void*>(values.data()),
-        array.type(),
-        {array.shape().begin(), array.shape().end()}},
-       array);
-  return values;
-}
-
 array_ref as_matrix(const on_device& data, std::int64_t rows, bool transposed = false) {
   const std::int64_t columns = data.array.shape()[0] / rows;
   const auto size = static_cast<std::int64_t>(size_of(data.array.type()));

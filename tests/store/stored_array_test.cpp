@@ -46,15 +46,6 @@ struct table {
   scratch_folder folder;
 };
 
-bytes copied_from(const array_ref& source) {
-  bytes values(source.size_bytes());
-  copy({static_cast<void*>(values.data()),
-        source.type(),
-        {source.shape().begin(), source.shape().end()}},
-       source);
-  return values;
-}
-
 TEST(stored_array, is_read_whole_or_by_rows_into_any_memory) {
   table source(1);
   for (const held_as form : every_form) {
@@ -80,8 +71,8 @@ TEST(stored_array, gives_any_slice_of_its_values) {
     return all.slice(0, 650, 3, -7).slice(1, 9, 3000, 2);
   };
   for (const held_as form : every_form) {
-    EXPECT_TRUE(same(copied_from(part_of(source.stored(form).values())),
-                     copied_from(part_of(source.array()))));
+    EXPECT_TRUE(same(elements_of(part_of(source.stored(form).values())),
+                     elements_of(part_of(source.array()))));
   }
 }
 
@@ -90,7 +81,7 @@ TEST(stored_array, is_unpacked_on_the_host_whatever_its_exponents) {
     for (const spread how : all_spreads) {
       const on_device source(type, weights(type, 50'001, how, 3));
       const stored_array stored = store({&source.array, 1}).front();
-      EXPECT_TRUE(same(copied_from(stored.values()), source.values)) << static_cast<int>(how);
+      EXPECT_TRUE(same(elements_of(stored.values()), source.values)) << static_cast<int>(how);
     }
   }
 }
@@ -109,7 +100,7 @@ TEST(stored_array, refuses_another_form_and_rows_that_it_lacks) {
   }
   EXPECT_TRUE(fails(errc::invalid_argument, {"store"}, [&] { return stored_array(two_rows); }));
   EXPECT_TRUE(source.data.intact());
-  EXPECT_TRUE(same(copied_from(stored.values()), source.data.values));
+  EXPECT_TRUE(same(elements_of(stored.values()), source.data.values));
 }
 
 TEST(stored_array, is_overwritten_apart_from_its_clones_its_old_values_and_its_file) {
@@ -120,10 +111,10 @@ TEST(stored_array, is_overwritten_apart_from_its_clones_its_old_values_and_its_f
     const stored_array twin = stored.clone();
     const array_ref old = stored.values();
     stored.overwrite(second.array());
-    EXPECT_TRUE(same(copied_from(stored.values()), second.data.values));
-    EXPECT_TRUE(same(copied_from(twin.values()), first.data.values));
+    EXPECT_TRUE(same(elements_of(stored.values()), second.data.values));
+    EXPECT_TRUE(same(elements_of(twin.values()), first.data.values));
     stored.overwrite(old);
-    EXPECT_TRUE(same(copied_from(stored.values()), first.data.values));
+    EXPECT_TRUE(same(elements_of(stored.values()), first.data.values));
     EXPECT_EQ(usage_of(std::array{stored, twin}).held_bytes, usage_of({&twin, 1}).held_bytes);
     EXPECT_EQ(usage_of({&twin, 1}).held_bytes == 0, form == held_as::file);
   }
@@ -170,7 +161,7 @@ TEST(stored_array, is_saved_as_it_was_at_the_call_with_no_device_memory) {
     later.wait();
     EXPECT_LT(trim(), first.data.values.size() / 4) << "the snapshot copied the values";
     for (const char* name : {"now", "later"}) {
-      EXPECT_TRUE(same(copied_from(open(out.path() / name)["w"]), first.data.values)) << name;
+      EXPECT_TRUE(same(elements_of(open(out.path() / name)["w"]), first.data.values)) << name;
     }
   }
 }
@@ -186,13 +177,13 @@ TEST(stored_array, streams_its_new_values_after_an_overwrite) {
       ASSERT_EQ(source.layout().resident[0], resident);
       const auto leased = [&] {
         const group_lease lease = source.acquire(0);
-        return copied_from(lease.arrays()[0]);
+        return elements_of(lease.arrays()[0]);
       };
       EXPECT_TRUE(same(leased(), first.data.values));
       std::optional old_lease = source.acquire(0);
       stored.overwrite(second.array());
       EXPECT_TRUE(fails(errc::out_of_device_memory, {"lease"}, leased));
-      EXPECT_TRUE(same(copied_from(old_lease->arrays()[0]), first.data.values));
+      EXPECT_TRUE(same(elements_of(old_lease->arrays()[0]), first.data.values));
       old_lease.reset();
       EXPECT_TRUE(same(leased(), second.data.values));
     }

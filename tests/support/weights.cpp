@@ -1,5 +1,7 @@
 #include "support/weights.hpp"
 
+#include <hostlink/copy.hpp>
+
 #include <bit>
 #include <random>
 #include <utility>
@@ -55,5 +57,14 @@ on_device::on_device(dtype type, bytes contents, int device)
       where(memory_kind::device, values, device),
       array(static_cast<void*>(where.data()), type,
             {static_cast<std::int64_t>(values.size() / size_of(type))}) {}
+
+bytes elements_of(const array_ref& array) {
+  bytes values(array.size_bytes());
+  copy({static_cast<void*>(values.data()),
+        array.type(),
+        {array.shape().begin(), array.shape().end()}},
+       array);
+  return values;
+}
 
 }  // namespace hostlink::test

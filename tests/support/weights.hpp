@@ -32,6 +32,9 @@ struct on_device {
   array_ref array;
 };
 
+/// The elements in row-major order, by way of a plain copy.
+bytes elements_of(const array_ref& array);
+
 /// Trained bfloat16 weights.
 inline on_device trained(std::size_t count, std::uint64_t seed = 1, int device = 0) {
   return {dtype::bfloat16, weights(dtype::bfloat16, count, spread::trained, seed), device};
