@@ -126,6 +126,7 @@ def test_remove_leaves_the_same_parameters_on_the_host():
 @pytest.mark.parametrize("memory", ["auto", "pageable", "pinned"])
 def test_remove_gives_back_the_buffer_and_the_stashes(memory):
     gc.collect()
+    trim_when_idle()
     before, model = hostlink.pool_stats()["registered"], layers()
     handle = offload(model, device_budget=3 * LAYER, memory=memory)
     running = model.get_parameter(handle.report().streamed[0]).record.streamer.running
@@ -230,6 +231,7 @@ def test_offload_of_gives_the_handle_for_as_long_as_the_model_is_offloaded():
 
 def test_a_dropped_model_frees_its_memory_with_no_collection():
     gc.collect()
+    trim_when_idle()
     before, model = hostlink.pool_stats()["registered"], layers()
     gc.disable()
     try:
