@@ -61,7 +61,7 @@ class Jax(FrameworkOf[jax.Array]):
         return HOST if on_host else int(device.local_hardware_id)
 
     def current_device(self) -> int:
-        default = jax.config.jax_default_device
+        default = jax.config.values["jax_default_device"]
         if getattr(default, "platform", None) != "gpu":
             default = jax.local_devices(backend="gpu")[0]
         return int(default.local_hardware_id)
