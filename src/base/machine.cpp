@@ -1,8 +1,10 @@
 #include "base/machine.hpp"
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <fstream>
 #include <map>
 #include <sstream>
@@ -37,6 +39,30 @@ std::vector<fs::path> cgroup_folders(const fs::path& root, const std::string& co
     }
   }
   return folders;
+}
+
+/// The numbers in a file that has a name and a number on each line.
+std::map<std::string, std::size_t> numbers_in(const fs::path& file) {
+  std::ifstream lines(file);
+  std::map<std::string, std::size_t> numbers;
+  for (std::string name, unit; lines >> name >> numbers[name];) std::getline(lines, unit);
+  return numbers;
+}
+
+/// What a cgroup's limit leaves. Files in the page cache make room when it is needed.
+std::optional<std::size_t> room_in_cgroup(const fs::path& folder) {
+  for (const auto& [limit_file, use_file, prefix] :
+       {std::array{"memory.max", "memory.current", ""},
+        std::array{"memory.limit_in_bytes", "memory.usage_in_bytes", "total_"}}) {
+    const auto limit = parse_integer(first_line(folder / limit_file));
+    if (!limit || *limit <= 0) continue;
+    auto stat = numbers_in(folder / "memory.stat");
+    const auto cached = static_cast<std::int64_t>(stat[std::string(prefix) + "active_file"] +
+                                                  stat[std::string(prefix) + "inactive_file"]);
+    const std::int64_t used = parse_integer(first_line(folder / use_file)).value_or(0) - cached;
+    return *limit - std::clamp<std::int64_t>(used, 0, *limit);
+  }
+  return std::nullopt;
 }
 
 template <class T>
@@ -130,12 +156,20 @@ std::size_t memory_budget() {
 }
 
 std::size_t available_memory(const fs::path& root) {
-  std::ifstream lines(root / "proc/meminfo");
-  std::map<std::string, std::size_t> kib;
-  for (std::string name, unit; lines >> name >> kib[name];) std::getline(lines, unit);
-  const std::size_t spare =
+  auto kib = numbers_in(root / "proc/meminfo");
+  std::size_t spare =
       kib.contains("MemAvailable:") ? (kib["MemAvailable:"] + kib["SwapFree:"]) * 1024 : SIZE_MAX;
-  return std::min(spare, cgroup_memory_limit(root).value_or(spare));
+  for (const auto& folder : cgroup_folders(root, "memory")) {
+    spare = std::min(spare, room_in_cgroup(folder).value_or(spare));
+  }
+  rlimit address_space{};
+  if (getrlimit(RLIMIT_AS, &address_space) == 0 && address_space.rlim_cur != RLIM_INFINITY) {
+    std::size_t pages = 0;
+    std::istringstream(first_line(root / "proc/self/statm")) >> pages;
+    const std::size_t mapped = pages * sysconf(_SC_PAGESIZE);
+    spare = std::min(spare, std::max<std::size_t>(address_space.rlim_cur, mapped) - mapped);
+  }
+  return spare;
 }
 
 }  // namespace hostlink::detail

@@ -39,7 +39,8 @@ int cpu_share(int ranks);
 /// Physical memory, or less under a cgroup limit.
 std::size_t memory_budget();
 
-/// The most that new memory can take now: what is available with swap, within the cgroup's limit.
+/// The most that new memory can take now: what is available with swap, within what the limits of
+/// the cgroups and of the address space leave.
 std::size_t available_memory(const std::filesystem::path& root = "/");
 
 }  // namespace hostlink::detail

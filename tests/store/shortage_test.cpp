@@ -120,6 +120,23 @@ TEST(stash_shortage, counts_available_memory_with_swap_within_the_cgroup) {
   EXPECT_EQ(detail::available_memory(root.path()), MiB);
 }
 
+TEST(stash_shortage, counts_what_a_cgroup_uses_but_not_its_page_cache) {
+  scratch_folder root;
+  root.write("proc/self/cgroup", "0::/job/step\n");
+  root.write("sys/fs/cgroup/job/step/memory.max", "max\n");
+  root.write("sys/fs/cgroup/job/memory.max", "10000\n");
+  root.write("sys/fs/cgroup/job/memory.current", "9900\n");
+  EXPECT_EQ(detail::available_memory(root.path()), 100U);
+  root.write("sys/fs/cgroup/job/memory.stat",
+             "file 7000\nshmem 4000\ninactive_file 1000\nactive_file 2000\n");
+  EXPECT_EQ(detail::available_memory(root.path()), 3100U);
+  root.write("proc/self/cgroup", "4:memory:/\n");
+  root.write("sys/fs/cgroup/memory/memory.limit_in_bytes", "5000\n");
+  root.write("sys/fs/cgroup/memory/memory.usage_in_bytes", "4000\n");
+  root.write("sys/fs/cgroup/memory/memory.stat", "active_file 1\ntotal_active_file 500\n");
+  EXPECT_EQ(detail::available_memory(root.path()), 1500U);
+}
+
 TEST(stash_shortage, can_be_tried_again_after_a_refused_call) {
   REQUIRE_EMULATED();
   IN_NEW_PROCESS("HOSTLINK_PINNED_LIMIT=8M");
