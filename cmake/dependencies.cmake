@@ -37,13 +37,19 @@ hostlink_require(CLI11 libcli11-dev CONFIG)
 hostlink_require(nlohmann_json nlohmann-json3-dev CONFIG)
 hostlink_require(ZLIB zlib1g-dev)
 
-# zlib's minizip comes with no CMake package.
-find_library(HOSTLINK_MINIZIP minizip)
-find_path(HOSTLINK_MINIZIP_INCLUDE minizip/unzip.h)
-if(NOT HOSTLINK_MINIZIP OR NOT HOSTLINK_MINIZIP_INCLUDE)
-  message(FATAL_ERROR "hostlink needs minizip, which was not found. "
-                      "On Debian or Ubuntu: sudo apt-get install libminizip-dev")
-endif()
-add_library(minizip UNKNOWN IMPORTED)
-set_target_properties(minizip PROPERTIES IMPORTED_LOCATION ${HOSTLINK_MINIZIP}
-                      INTERFACE_INCLUDE_DIRECTORIES ${HOSTLINK_MINIZIP_INCLUDE})
+# The same for a library that comes with no CMake package. It becomes the target `name`.
+function(hostlink_require_library name header title debian_name)
+  string(TOUPPER HOSTLINK_${name} found)
+  find_library(${found} ${name})
+  find_path(${found}_INCLUDE ${header})
+  if(NOT ${found} OR NOT ${found}_INCLUDE)
+    message(FATAL_ERROR "hostlink needs ${title}, which was not found. "
+                        "On Debian or Ubuntu: sudo apt-get install ${debian_name}")
+  endif()
+  add_library(${name} UNKNOWN IMPORTED)
+  set_target_properties(${name} PROPERTIES IMPORTED_LOCATION ${${found}}
+                        INTERFACE_INCLUDE_DIRECTORIES ${${found}_INCLUDE})
+endfunction()
+
+hostlink_require_library(isal isa-l/crc.h ISA-L libisal-dev)
+hostlink_require_library(minizip minizip/unzip.h minizip libminizip-dev)

@@ -56,7 +56,7 @@ set_target_properties(hostlink_cli PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
 install(TARGETS _core DESTINATION hostlink)
 install(TARGETS hostlink_cli DESTINATION hostlink/bin)
 
-# It also carries Highway and minizip where they are shared libraries.
+# It also carries Highway, ISA-L and minizip where they are shared libraries.
 if(HOSTLINK_PORTABLE)
   return()
 endif()
@@ -65,7 +65,9 @@ if(highway_type STREQUAL SHARED_LIBRARY)
   install(FILES $<TARGET_FILE:hwy::hwy> DESTINATION hostlink/lib
           RENAME $<TARGET_SONAME_FILE_NAME:hwy::hwy>)
 endif()
-file(REAL_PATH ${HOSTLINK_MINIZIP} minizip_file)
-if(minizip_file MATCHES "libminizip\\.so\\.[0-9]+")
-  install(FILES ${minizip_file} DESTINATION hostlink/lib RENAME ${CMAKE_MATCH_0})
-endif()
+foreach(library ${HOSTLINK_ISAL} ${HOSTLINK_MINIZIP})
+  file(REAL_PATH ${library} real_file)
+  if(real_file MATCHES "lib[a-z]+\\.so\\.[0-9]+")
+    install(FILES ${real_file} DESTINATION hostlink/lib RENAME ${CMAKE_MATCH_0})
+  endif()
+endforeach()

@@ -5,7 +5,7 @@ set -euo pipefail
 # Formatting and checks differ between versions, so the linters' is fixed.
 declare -A packages=(
   [build]="g++ ccache cmake ninja-build libhwy-dev libfmt-dev libcli11-dev nlohmann-json3-dev
-    libminizip-dev zlib1g-dev"
+    libisal-dev libminizip-dev zlib1g-dev"
   [test]="libgtest-dev librapidcheck-dev"
   [toolchain]="libminizip-dev"
   [old_system]="binutils debootstrap"

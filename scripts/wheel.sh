@@ -18,5 +18,8 @@ export LDFLAGS=-specs=$work/specs
 
 python -m build --sdist --outdir dist
 python -m build --wheel --outdir "$work/built" -Cbuild-dir="$work/cmake"
-auditwheel repair --plat manylinux_2_28_x86_64 --only-plat --wheel-dir dist "$work"/built/*.whl
+# ISA-L has no static build, so auditwheel adds the shared one under a name of the wheel's own.
+mkdir -p "$work/shared"
+cp "$HOSTLINK_TOOLCHAIN/lib/libisal.so.2" "$work/shared"
+LD_LIBRARY_PATH=$work/shared auditwheel repair --plat manylinux_2_28_x86_64 --only-plat --wheel-dir dist "$work"/built/*.whl
 twine check --strict dist/*

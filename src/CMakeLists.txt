@@ -46,6 +46,7 @@ add_library(hostlink_core OBJECT
   array/row_index.cpp
   array/strided.cpp
   array/vector_conversions.cpp
+  base/crc32.cpp
   base/descriptor.cpp
   base/error.cpp
   base/machine.cpp
@@ -193,7 +194,7 @@ endif()
 add_dependencies(hostlink_core hostlink_kernels)
 target_link_libraries(hostlink_core PUBLIC
   CUDA::cudart_static fmt::fmt-header-only nlohmann_json::nlohmann_json
-  minizip ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
+  isal minizip ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
 if(HOSTLINK_PORTABLE)
   target_sources(hostlink_core PRIVATE array/highway_targets.cpp)
   target_include_directories(hostlink_core SYSTEM PRIVATE

@@ -22,7 +22,7 @@ install "$1"
 # A library that is named or exported could be taken for the process's own copy, or the reverse.
 for binary in "$package"/{_core*.so,bin/*,lib/*}; do
   if readelf --dynamic "$binary" | grep NEEDED |
-    grep -vE '\[(lib(c|m|dl|rt|pthread|gcc_s)|ld-linux-x86-64)\.so' ||
+    grep -vE '\[(lib(c|m|dl|rt|pthread|gcc_s)|libisal-[0-9a-f]{8}|ld-linux-x86-64)\.so' ||
     nm --dynamic --defined-only --demangle "$binary" | grep -E 'std::|hwy::| (unz|inflate|cuda)'; then
     echo "$binary shares the above with the process that loads it." >&2
     exit 1
