@@ -8,6 +8,7 @@ add_executable(hostlink_tests
   array/conversion_test.cpp
   array/geometry_test.cpp
   array/host_loops_test.cpp
+  array/overlap_test.cpp
   base/machine_test.cpp
   base/parse_test.cpp
   base/settings_test.cpp

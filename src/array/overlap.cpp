@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <iterator>
+#include <list>
 #include <utility>
 #include <vector>
 
@@ -63,12 +65,63 @@ void compare_in_pairs(std::span<suspect> group, const std::function<bool(std::si
   }
 }
 
+/// Joins each array to the groups of those before it that it meets. Usually a group's last member
+/// decides, so that many views of the same bytes take linear time.
+void join_into_groups(std::span<suspect> some, index_groups& found) {
+  place_within(some, 0, 0);
+  struct group {
+    std::vector<std::size_t> members;
+    /// Those that reach far enough to meet later arrays.
+    std::vector<const suspect*> reaching;
+  };
+  std::list<group> open;
+  const auto close = [&](group& done) {
+    std::ranges::sort(done.members);
+    if (done.members.size() > 1) found.push_back(std::move(done.members));
+  };
+  for (const suspect& next : some) {
+    group joined{{next.index}, {}};
+    for (auto each = open.begin(); each != open.end();) {
+      auto& reaching = each->reaching;
+      while (!reaching.empty() && reaching.back()->place.end <= next.place.begin) {
+        reaching.pop_back();
+      }
+      const auto meets = [&](const suspect* other) {
+        return may_overlap(*other->array, *next.array);
+      };
+      if (reaching.empty()) {
+        close(*each);
+      } else if (std::any_of(reaching.rbegin(), reaching.rend(), meets)) {
+        if (each->members.size() >= joined.members.size()) std::swap(*each, joined);
+        std::ranges::copy(each->members, std::back_inserter(joined.members));
+        std::ranges::copy(each->reaching, std::back_inserter(joined.reaching));
+      } else {
+        ++each;
+        continue;
+      }
+      each = open.erase(each);
+    }
+    joined.reaching.push_back(&next);
+    open.push_back(std::move(joined));
+  }
+  std::ranges::for_each(open, close);
+}
+
+std::vector<suspect> suspects_among(std::span<const array_ref* const> arrays) {
+  std::vector<suspect> all;
+  all.reserve(arrays.size());
+  for (std::size_t index = 0; index < arrays.size(); ++index) {
+    if (arrays[index] != nullptr) all.push_back({arrays[index], index});
+  }
+  return all;
+}
+
 /// Splits arrays into groups that cannot meet: by their places in memory, and then by those within
-/// each stride of a group's first array, the longest first. Only what is left is compared in pairs.
+/// each stride of a group's first array, the longest first. What is left goes to `compare`.
 // NOLINTNEXTLINE(misc-no-recursion): the period falls at each level.
 void search(std::span<suspect> all, std::int64_t period, std::uintptr_t origin,
             const std::function<bool(std::size_t)>& written,
-            const std::function<void(std::size_t, std::size_t)>& visit) {
+            const std::function<void(std::span<suspect>)>& compare) {
   place_within(all, period, origin);
   for (auto first = all.begin(), last = first; first != all.end(); first = last) {
     for (std::uintptr_t end = first->place.end; last != all.end() && last->place.begin < end;) {
@@ -80,8 +133,8 @@ void search(std::span<suspect> all, std::int64_t period, std::uintptr_t origin,
     for (const std::int64_t stride : first->array->strides()) {
       if (period == 0 || std::abs(stride) < period) shorter = std::max(shorter, std::abs(stride));
     }
-    shorter != 0 ? search(group, shorter, addresses_of(*first->array).begin, written, visit)
-                 : compare_in_pairs(group, written, visit);
+    shorter != 0 ? search(group, shorter, addresses_of(*first->array).begin, written, compare)
+                 : compare(group);
   }
 }
 
@@ -119,12 +172,18 @@ bool may_overlap(const array_ref& a, const array_ref& b) {
 void for_each_overlap(std::span<const array_ref* const> arrays,
                       const std::function<bool(std::size_t)>& written,
                       const std::function<void(std::size_t, std::size_t)>& visit) {
-  std::vector<suspect> all;
-  all.reserve(arrays.size());
-  for (std::size_t index = 0; index < arrays.size(); ++index) {
-    if (arrays[index] != nullptr) all.push_back({arrays[index], index});
-  }
-  search(all, 0, 0, written, visit);
+  std::vector<suspect> all = suspects_among(arrays);
+  search(all, 0, 0, written,
+         [&](std::span<suspect> some) { compare_in_pairs(some, written, visit); });
+}
+
+index_groups overlap_groups(std::span<const array_ref* const> arrays) {
+  std::vector<suspect> all = suspects_among(arrays);
+  index_groups found;
+  search(
+      all, 0, 0, [](std::size_t) { return true; },
+      [&](std::span<suspect> some) { join_into_groups(some, found); });
+  return found;
 }
 
 }  // namespace hostlink::detail

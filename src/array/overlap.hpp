@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <functional>
 #include <span>
+#include <vector>
 
 #include "base/bytes.hpp"
 
@@ -33,5 +34,11 @@ bool may_overlap(const array_ref& a, const array_ref& b);
 void for_each_overlap(std::span<const array_ref* const> arrays,
                       const std::function<bool(std::size_t)>& written,
                       const std::function<void(std::size_t, std::size_t)>& visit);
+
+using index_groups = std::vector<std::vector<std::size_t>>;
+
+/// The arrays that may share bytes, directly or by way of others, as sorted groups of two or more
+/// indices. Null arrays are passed over. It takes about linear time even if all share bytes.
+index_groups overlap_groups(std::span<const array_ref* const> arrays);
 
 }  // namespace hostlink::detail

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
-#include <set>
 
 #include "array/geometry.hpp"
 #include "array/overlap.hpp"
@@ -52,8 +51,8 @@ class shadow_memory {
   std::map<std::uintptr_t, std::shared_ptr<std::byte>> blocks_;
 };
 
-/// For each destination that shares bytes with itself or with others, the others.
-using meetings = std::map<std::size_t, std::set<std::size_t>>;
+/// For each destination that shares bytes with itself or with others, its place in their group.
+using meetings = std::map<std::size_t, std::size_t>;
 
 meetings meetings_among(const named_pairs& all) {
   meetings met;
@@ -62,12 +61,9 @@ meetings meetings_among(const named_pairs& all) {
     if (each.size() > 0 && !each.is_row_major() && may_overlap_itself(each)) met[arrays.size()];
     arrays.push_back(each.size() > 0 && !each.in_file() ? &each : nullptr);
   }
-  for_each_overlap(
-      arrays, [](std::size_t) { return true; },
-      [&](std::size_t a, std::size_t b) {
-        met[a].insert(b);
-        met[b].insert(a);
-      });
+  for (const std::vector<std::size_t>& group : overlap_groups(arrays)) {
+    for (std::size_t place = 0; place < group.size(); ++place) met[group[place]] = place;
+  }
   return met;
 }
 
@@ -88,17 +84,21 @@ void check_agreement(const named_pairs& all, const meetings& met, const std::fil
   std::vector<address_range> ranges;
   for (const auto& each : met) ranges.push_back(addresses_of(all.dst[each.first]));
   const shadow_memory shadow(std::move(ranges));
-  for (const auto& [index, others] : met) {
+  for (const auto& [index, place] : met) {
     const array_ref& dst = all.dst[index];
     const host_array values = packed(all.src[index], index);
     move(without_repeats(shadow.in_place_of(dst), dst), without_repeats(values, dst), index);
   }
-  for (const auto& [index, others] : met) {
+  for (const auto& [index, place] : met) {
     const host_array wanted = packed(all.src[index], index);
     const host_array left = packed(shadow.in_place_of(all.dst[index]), index);
     if (std::memcmp(wanted.data(), left.data(), wanted.size_bytes()) == 0) continue;
     std::vector<std::string> names;
-    for (const std::size_t other : others) names.push_back(all.names[other]);
+    for (const auto& [other, unused] : met) {
+      if (other != index && may_overlap(all.dst[other], all.dst[index])) {
+        names.push_back(all.names[other]);
+      }
+    }
     refuse(text(
         "{}: In memory, the destination of {} overlaps {}, and the file's values differ there. "
         "Give each its own memory.",
@@ -117,17 +117,8 @@ std::vector<named_pairs> apart_from_one_another(named_pairs all, const std::file
     return rounds;
   }
   check_agreement(all, met, path, options);
-  std::vector<std::size_t> round_of;
   for (std::size_t index = 0; index < all.dst.size(); ++index) {
-    std::set<std::size_t> taken;
-    if (const auto found = met.find(index); found != met.end()) {
-      for (const std::size_t other : found->second) {
-        if (other < index) taken.insert(round_of[other]);
-      }
-    }
-    std::size_t round = 0;
-    while (taken.contains(round)) ++round;
-    round_of.push_back(round);
+    const std::size_t round = met.contains(index) ? met.at(index) : 0;
     if (round == rounds.size()) rounds.emplace_back();
     const array_ref& dst = all.dst[index];
     const auto once = [&](const array_ref& array) {
