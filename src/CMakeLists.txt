@@ -35,6 +35,7 @@ add_library(hostlink_core OBJECT
   api/stash.cpp
   api/stored_array.cpp
   api/streamer.cpp
+  api/verify.cpp
   array/array_ref.cpp
   array/conversion.cpp
   array/conversion_loops.cpp
@@ -85,6 +86,7 @@ add_library(hostlink_core OBJECT
   driver/status.cpp
   driver/stream.cpp
   io/archives.cpp
+  io/checksum_footer.cpp
   io/formats.cpp
   io/head_start.cpp
   io/host_read.cpp
@@ -101,10 +103,14 @@ add_library(hostlink_core OBJECT
   io/open.cpp
   io/output_file.cpp
   io/parsing.cpp
+  io/pending_save.cpp
+  io/read_checks.cpp
   io/safetensors.cpp
   io/shard_index.cpp
   io/shared_views.cpp
+  io/source.cpp
   io/tensor_file.cpp
+  io/verifier.cpp
   io/zip.cpp
   memory/advice.cpp
   memory/array_memory.cpp
@@ -141,6 +147,7 @@ add_library(hostlink_core OBJECT
   saving/background.cpp
   saving/file_plan.cpp
   saving/file_writers.cpp
+  saving/folder_lock.cpp
   saving/folder_update.cpp
   saving/save_plan.cpp
   saving/snapshot.cpp

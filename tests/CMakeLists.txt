@@ -19,6 +19,7 @@ add_executable(hostlink_tests
   driver/stream_test.cpp
   driver/traits_test.cpp
   interface/interface_test.cpp
+  io/checksums_test.cpp
   io/file_system.cpp
   io/folder_test.cpp
   io/npz_test.cpp
@@ -43,6 +44,7 @@ add_executable(hostlink_tests
   soak/soak_test.cpp
   saving/background_test.cpp
   saving/crash_test.cpp
+  saving/rivals_test.cpp
   saving/shards_test.cpp
   staging/lane_test.cpp
   staging/protocol_test.cpp
@@ -95,7 +97,7 @@ endif()
 target_compile_options(hostlink_tests PRIVATE $<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O1>)
 # For io/file_system.cpp.
 target_link_options(hostlink_tests PRIVATE LINKER:--wrap=open,--wrap=pread,--wrap=pwrite,--wrap=fsync
-  LINKER:--wrap=close,--wrap=fallocate,--wrap=fchmod,--wrap=flock,--wrap=ftruncate,--wrap=linkat
+  LINKER:--wrap=close,--wrap=fallocate,--wrap=fchmod,--wrap=lockf,--wrap=linkat
   LINKER:--wrap=rename,--wrap=unlink,--wrap=fstat,--wrap=lstat,--wrap=stat)
 # For transfer/submit_test.cpp.
 target_link_options(hostlink_tests PRIVATE LINKER:--wrap=_Znwm)

@@ -30,3 +30,4 @@
 #include <hostlink/stream.hpp>
 #include <hostlink/streamer.hpp>
 #include <hostlink/transfer.hpp>
+#include <hostlink/verify.hpp>

@@ -15,8 +15,9 @@ struct background_save;
 
 /// A handle to a save in the background. Dropping it neither blocks nor cancels. Thread-safe.
 ///
-/// A failure that none of these calls has thrown is thrown by the next save, or else printed at
-/// exit. A normal exit waits for the save.
+/// A failure that none of these calls has thrown is thrown by the next save, or by a load of the
+/// same path. Failing those it is printed at exit, and an exit status of 0 becomes 1. A normal exit
+/// waits for the save.
 class HOSTLINK_API saving {
  public:
   /// A save that is already done.

@@ -441,12 +441,20 @@ def save_checkpoint(
     progress: _Progress,
     /,
 ) -> Saving | None: ...
-def open_checkpoint(folder: bytes, /) -> tuple[dict[str, View], str]: ...
-def finish_saving() -> None:
-    """Waits for the last background save, and raises its failure if nothing else has."""
+def open_checkpoint(folder: bytes, /) -> tuple[dict[str, View], str, str]:
+    """The entries, the state, and what tells this save from the folder's others."""
 
-def overlaps(views: list[View], /) -> list[tuple[int, int]]: ...
-def open_bytes(path: bytes, /) -> View: ...
+def finish_saving() -> bool:
+    """Waits for the last background save. If that failed unnoticed, it prints the cause, has the
+    process exit with 1, and returns False."""
+
+def overlap_groups(views: list[View], /) -> list[list[int]]:
+    """The indices of the views that share bytes, directly or by way of others."""
+
+def open_bytes(path: bytes, has_footer: bool, /) -> View: ...
+def check_with_footer(path: bytes, contents: bytes, /) -> bool:
+    """Raises if the contents do not match their footer's checksums. False if they have none."""
+
 def file_of(path: bytes, entries: dict[str, View], /) -> TensorFile:
     """Entries of any files as those of one, which errors call `path`."""
 
@@ -464,22 +472,22 @@ def entry_within(
 class FolderUpdate:
     """Holds a folder's lock. Dropping it removes the old files if it committed, or the new."""
 
-    def __init__(self, folder: bytes, commit_name: str, in_background: bool, /) -> None: ...
-    @property
-    def old_commit(self) -> bytes: ...
-    def announce(self, created: list[str], retired: list[str], /) -> None: ...
-    def commit(self, contents: bytes, /) -> None: ...
+    def __init__(
+        self, folder: bytes, commit_name: str, own_prefix: str, in_background: bool, /
+    ) -> None: ...
+    def commit(self, contents: bytes, created: list[str], ending: str, /) -> None:
+        """The old files with that ending are retired."""
 
 def usual_shard_size(total_bytes: int, /) -> int: ...
 def write_files(
     folder: bytes,
-    files: dict[str, list[tuple[int, View]]],
+    files: dict[str, list[tuple[str, int, list[View]]]],
     in_background: bool,
     device: int,
     handle: int,
     /,
 ) -> None:
-    """Writes new files, each of arrays at offsets."""
+    """Writes new files of items, each with a name, an offset, some arrays and a checksum."""
 
 @final
 class Snapshot:

@@ -171,9 +171,9 @@ void bind_files(nb::module_& module) {
   module.def("load_new", load_new, any, optional, optional, any, any, optional, any, optional,
              optional);
   module.def("load_into", load_into, any, any, optional, any, any, any, optional, any, optional);
-  module.def("open_bytes", [](const nb::bytes& encoded) {
+  module.def("open_bytes", [](const nb::bytes& encoded, bool has_footer) {
     const fs::path path = path_of(encoded);
-    return view{without_gil([&] { return detail::open_bytes(path); }), nb::none()};
+    return view{without_gil([&] { return detail::open_bytes(path, has_footer); }), nb::none()};
   });
   module.def("file_of", [](const nb::bytes& encoded, const nb::dict& views) {
     std::vector<tensor_file::entry> entries;

@@ -2,10 +2,12 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "api/front_end.hpp"
 #include "bindings.hpp"
+#include "io/load.hpp"
 
 namespace hostlink::python {
 namespace {
@@ -42,19 +44,31 @@ std::optional<saving> save_state(const nb::bytes& encoded, const nb::dict& views
   return std::nullopt;
 }
 
-std::pair<std::map<std::string, view>, std::string> open_state(const nb::bytes& encoded) {
+/// Returns the entries, the state, and what tells this save from the folder's others.
+nb::tuple open_state(const nb::bytes& encoded) {
   const std::filesystem::path folder = path_of(encoded);
-  checkpoint opened = without_gil([&] { return open_checkpoint(folder); });
+  const auto opened = without_gil([&] { return detail::open_checkpoint_files(folder, {}); });
   std::map<std::string, view> entries;
-  for (auto& [name, array] : opened.tensors) entries.emplace(name, view{array, nb::none()});
-  return {std::move(entries), std::move(opened.state)};
+  for (const auto& [name, array] : opened.tensors.entries()) {
+    entries.emplace(name, view{array, nb::none()});
+  }
+  return nb::make_tuple(std::move(entries), opened.state, opened.identity);
 }
 
-using placed_views = std::vector<std::pair<std::uint64_t, view>>;
+/// Arrays that follow one another in a file from an offset on, and have one checksum and one name.
+using file_item = std::tuple<std::string, std::uint64_t, std::vector<view>>;
+using placed_views = std::vector<file_item>;
 
-detail::file_plan plan_of(const placed_views& parts) {
+detail::file_plan plan_of(const placed_views& items) {
   detail::file_plan plan;
-  for (const auto& [offset, each] : parts) plan.add(offset, each.array, "to save");
+  for (const auto& [name, start, parts] : items) {
+    std::uint64_t offset = start;
+    for (const view& each : parts) {
+      plan.add(offset, each.array, name);
+      offset += each.array.size_bytes();
+    }
+    plan.sum(start, offset - start, name);
+  }
   return plan;
 }
 
@@ -83,30 +97,30 @@ nb::tuple take_snapshot(const nb::list& views, int device, std::uintptr_t handle
 }
 
 void bind_folder_update(nb::module_& module) {
+  using names = std::vector<std::string>;
   nb::class_<held_update>(module, "FolderUpdate")
       .def("__init__",
            [](held_update* self, const nb::bytes& encoded, const std::string& commit_name,
-              bool in_background) {
+              const std::string& own_prefix, bool in_background) {
              const std::filesystem::path folder = path_of(encoded);
              new (self) held_update(without_gil([&] {
-               return std::make_unique<detail::folder_update>(folder, commit_name,
-                                                              detail::writers_for(in_background));
+               return std::make_unique<detail::folder_update>(
+                   folder, commit_name, detail::writers_for(in_background), own_prefix);
              }));
            })
-      .def_prop_ro("old_commit",
-                   [](const held_update& self) {
-                     const std::string old = (*self)->old_commit().value_or("");
-                     return nb::bytes(old.data(), old.size());
-                   })
-      .def("announce",
-           [](const held_update& self, const std::vector<std::string>& created,
-              const std::vector<std::string>& retired) {
-             without_gil([&] { (*self)->announce(created, retired); });
-           })
-      .def("commit", [](const held_update& self, const nb::bytes& contents) {
+      .def("commit", [](const held_update& self, const nb::bytes& contents, const names& created,
+                        const std::string& ending) {
         const std::string_view bytes(contents.c_str(), contents.size());
-        without_gil([&] { (*self)->commit(bytes); });
+        without_gil([&] {
+          (*self)->announce(created, (*self)->files_ending_in(ending));
+          detail::commit_with_checksum(**self, std::string(bytes), created);
+        });
       });
+  module.def("check_with_footer", [](const nb::bytes& encoded, const nb::bytes& contents) {
+    const std::filesystem::path path = path_of(encoded);
+    const std::string_view bytes(contents.c_str(), contents.size());
+    return without_gil([&] { return detail::check_with_footer(path, bytes); });
+  });
 }
 
 }  // namespace
@@ -122,9 +136,9 @@ void bind_saving(nb::module_& module) {
   module.def("save", save_tensors, any, any, any, optional, optional, any, any, optional);
   module.def("save_checkpoint", save_state, any, any, any, optional, optional, any, any, optional);
   module.def("open_checkpoint", open_state);
-  module.def("finish_saving", [] { without_gil([] { detail::finish_background_save(""); }); });
+  module.def("finish_saving", [] { return without_gil(detail::finish_saving_at_exit); });
 
-  module.def("overlaps",
+  module.def("overlap_groups",
              [](const nb::list& views) { return detail::overlaps_among(arrays_in(views)); });
 
   bind_folder_update(module);

@@ -9,9 +9,29 @@
 #include "io/load.hpp"
 
 namespace hostlink {
+namespace {
+
+/// Calls `read` with the folder's checkpoint, and again if a save took the files from under it.
+template <class Read>
+auto read_one_checkpoint(const std::filesystem::path& folder, const load_options& options,
+                         const Read& read) {
+  const detail::profiler_range range("hostlink load_checkpoint");
+  for (detail::checkpoint_files files = detail::open_checkpoint_files(folder, {options.direct});;) {
+    try {
+      return read(files);
+    } catch (const file_error& failure) {
+      if (!detail::may_be_from_replacement(failure)) throw;
+      const std::string failed = files.identity;
+      files = detail::open_checkpoint_files(folder, {options.direct});
+      if (files.identity == failed) throw;
+    }
+  }
+}
+
+}  // namespace
 
 checkpoint open_checkpoint(const std::filesystem::path& folder, const open_options& options) {
-  auto [file, state] = detail::open_checkpoint_files(folder, options);
+  auto [file, state, identity] = detail::open_checkpoint_files(folder, options);
   checkpoint opened{.state = std::move(state)};
   for (const tensor_file::entry& each : file.entries())
     opened.tensors.emplace(each.name, each.array);
@@ -20,18 +40,19 @@ checkpoint open_checkpoint(const std::filesystem::path& folder, const open_optio
 
 loaded_checkpoint load_checkpoint(const std::filesystem::path& folder,
                                   const load_options& options) {
-  const detail::profiler_range range("hostlink load_checkpoint");
-  auto [file, state] = detail::open_checkpoint_files(folder, {options.direct});
-  auto arrays = detail::load_new(file, options);
-  return {{std::move_iterator(arrays.begin()), std::move_iterator(arrays.end())}, std::move(state)};
+  return read_one_checkpoint(folder, options, [&](const detail::checkpoint_files& files) {
+    auto arrays = detail::load_new(files.tensors, options);
+    return loaded_checkpoint{{std::move_iterator(arrays.begin()), std::move_iterator(arrays.end())},
+                             files.state};
+  });
 }
 
 std::string load_checkpoint(const named_arrays& into, const std::filesystem::path& folder,
                             const load_options& options) {
-  const detail::profiler_range range("hostlink load_checkpoint");
-  const auto [file, state] = detail::open_checkpoint_files(folder, {options.direct});
-  detail::load_into(into, file, options);
-  return state;
+  return read_one_checkpoint(folder, options, [&](const detail::checkpoint_files& files) {
+    detail::load_into(into, files.tensors, options);
+    return files.state;
+  });
 }
 
 }  // namespace hostlink

@@ -3,7 +3,9 @@
 #include <utility>
 
 #include "array/array_file.hpp"
-#include "array/overlap.hpp"
+#include "base/crc32.hpp"
+#include "io/checksum_footer.hpp"
+#include "io/read_checks.hpp"
 #include "saving/file_writers.hpp"
 #include "transfer/transfer_state.hpp"
 
@@ -18,22 +20,20 @@ transfer track_stream(stream_ref stream) {
   return transfer(end);
 }
 
-std::vector<std::pair<std::size_t, std::size_t>> overlaps_among(std::span<const array_ref> arrays) {
+index_groups overlaps_among(std::span<const array_ref> arrays) {
   // Each file, and memory, has addresses of its own.
   std::map<const array_file*, std::vector<const array_ref*>> by_file;
   for (const array_ref& each : arrays) {
     if (each.size() > 0) by_file[array_file::of(each).get()].push_back(&each);
   }
-  std::vector<std::pair<std::size_t, std::size_t>> pairs;
-  for (const auto& each : by_file) {
-    const std::vector<const array_ref*>& members = each.second;
-    for_each_overlap(
-        members, [](std::size_t) { return true; },
-        [&](std::size_t a, std::size_t b) {
-          pairs.emplace_back(members[a] - arrays.data(), members[b] - arrays.data());
-        });
+  index_groups groups;
+  for (const auto& [file, members] : by_file) {
+    for (std::vector<std::size_t>& group : overlap_groups(members)) {
+      for (std::size_t& index : group) index = members[index] - arrays.data();
+      groups.push_back(std::move(group));
+    }
   }
-  return pairs;
+  return groups;
 }
 
 void write_new_files(const std::filesystem::path& folder, std::map<std::string, file_plan> files,
@@ -42,6 +42,7 @@ void write_new_files(const std::filesystem::path& folder, std::map<std::string, 
   std::vector<file_plan> plans;
   for (auto& [name, plan] : files) {
     paths.push_back(folder / name);
+    plan.end_with_checksums();
     plans.push_back(std::move(plan));
   }
   const bound_stream order = stream_to_save_in(plans, stream);
@@ -50,7 +51,31 @@ void write_new_files(const std::filesystem::path& folder, std::map<std::string, 
     return std::make_unique<output_file>(paths[index],
                                          output_file::new_file{plans[index].size(), std::nullopt});
   };
-  write_files(plans, open, order.device, writers_for(in_background), nullptr);
+  write_files(plans, open, order.device, in_background, nullptr);
+}
+
+void commit_with_checksum(folder_update& update, std::string contents,
+                          const std::vector<std::string>& companions) {
+  const summed_range whole{0, contents.size(), crc32_of(contents)};
+  update.commit(contents += footer_bytes({update.commit_name(), {whole}, companions}));
+}
+
+bool check_with_footer(const std::filesystem::path& path, std::string_view contents) {
+  const auto read = [&](std::uint64_t offset, std::size_t count) {
+    return std::string(contents.substr(offset, count));
+  };
+  try {
+    const std::optional<checksum_footer> footer = parse_footer({contents.size(), read});
+    if (!footer) return false;
+    for (const summed_range& each : footer->ranges) {
+      if (crc32_of(contents.substr(each.offset, each.size)) != each.crc) {
+        throw file_error(path, damage_text(each));
+      }
+    }
+    return true;
+  } catch (const malformed& cause) {
+    throw file_error(path, cause.what());
+  }
 }
 
 std::unique_ptr<snapshot> snapshot_on_host(std::span<const array_ref> arrays, stream_ref stream,

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "array/overlap.hpp"
 #include "saving/background.hpp"
 #include "saving/folder_update.hpp"
 #include "saving/snapshot.hpp"
@@ -20,13 +21,19 @@ namespace hostlink::detail {
 /// The end of the work now in `stream`, as a transfer that holds what this thread's call keeps.
 transfer track_stream(stream_ref stream);
 
-/// Every two of the arrays that may share a byte, by their indices.
-std::vector<std::pair<std::size_t, std::size_t>> overlaps_among(std::span<const array_ref> arrays);
+/// `overlap_groups` for arrays in memory and in files.
+index_groups overlaps_among(std::span<const array_ref> arrays);
 
-/// Writes and syncs files that some process has announced in a `folder_update`, after the work now
-/// in `stream`.
+/// Writes and syncs files for some process's `folder_update`, after the work now in `stream`. Each
+/// ends with a footer of its checksums.
 void write_new_files(const std::filesystem::path& folder, std::map<std::string, file_plan> files,
                      bool in_background, stream_ref stream);
+
+/// Commits with a footer that has the checksum of `contents`, and names the update's other files.
+void commit_with_checksum(folder_update& update, std::string contents,
+                          const std::vector<std::string>& companions);
+/// Throws if a file's contents do not match their footer. Returns false if they have none.
+bool check_with_footer(const std::filesystem::path& path, std::string_view contents);
 
 /// A snapshot of arrays that are not empty. `places` gets where each lies in its host memory.
 std::unique_ptr<snapshot> snapshot_on_host(std::span<const array_ref> arrays, stream_ref stream,

@@ -40,6 +40,11 @@ class array_file {
   [[nodiscard]] virtual bool reads_directly(std::uint64_t offset) const = 0;
   /// Throws if what was read may not be what the file held when it was opened.
   virtual void check_unchanged() const = 0;
+  /// Whether `read` sums the bytes, so that they must come through it.
+  [[nodiscard]] virtual bool has_checksums() const { return false; }
+  /// Throws if the checksum of a tensor with any of these bytes is wrong. It first reads whatever
+  /// nobody has read of such a tensor.
+  virtual void check_intact(std::uint64_t /*offset*/, std::uint64_t /*size*/) const {}
 
   /// An array that begins at `offset` in `file`, with `like`'s type, shape, strides and byte order.
   static array_ref place(array_ref like, std::shared_ptr<const array_file> file,

@@ -14,6 +14,22 @@
 #include "base/text.hpp"
 
 namespace hostlink::detail {
+namespace {
+
+file_error lacking(const std::filesystem::path& path, std::string_view fault, int number) {
+  return {path,
+          text("Its file system {}, as mounts of object stores such as S3 do. A save needs writes "
+               "at any offset, and renames. Save to a disk, and copy the files from there",
+               fault),
+          number};
+}
+
+}  // namespace
+
+file_error rename_error(const std::filesystem::path& path, int number) {
+  if (number == ENOSYS || number == EOPNOTSUPP) return lacking(path, "refuses renames", number);
+  return io_error(path, "Replacing it", number);
+}
 
 file_error io_error(const std::filesystem::path& path, std::string_view action, int number) {
   return {path, text("{} failed: {}", action, std::generic_category().message(number)), number};
@@ -64,6 +80,9 @@ void write_all(const descriptor& file, const std::filesystem::path& path, std::u
       return pwrite(file.get(), &bytes[done], bytes.size() - done,
                     static_cast<off_t>(offset + done));
     });
+    if (count < 0 && (errno == EINVAL || errno == ESPIPE || errno == EOPNOTSUPP)) {
+      throw lacking(path, "takes only writes in order", errno);
+    }
     if (count <= 0) throw io_error(path, "Writing it", count < 0 ? errno : EIO);
     done += count;
   }
@@ -79,6 +98,22 @@ void require_regular(const std::filesystem::path& path, const struct stat& statu
   if (!S_ISREG(status.st_mode)) {
     throw file_error(path, "It is a pipe, a socket or a device, not a regular file", ESPIPE);
   }
+}
+
+std::filesystem::path real_path(const std::filesystem::path& path) {
+  namespace fs = std::filesystem;
+  constexpr int most_links = 40;
+  require_whole_path(path);
+  std::error_code failure;
+  fs::path target = fs::absolute(path, failure);
+  if (failure) throw io_error(path, "Opening it", path.empty() ? ENOENT : failure.value());
+  // The standard call leaves a link whose target does not exist yet.
+  for (int links = 0; fs::is_symlink(target, failure); ++links) {
+    target = target.parent_path() / fs::read_symlink(target, failure);
+    if (failure || links == most_links) throw io_error(path, "Following its link", ELOOP);
+  }
+  const fs::path whole = fs::weakly_canonical(target, failure);
+  return failure ? target : whole;  // Opening the path will say what is wrong with it.
 }
 
 void require_whole_path(const std::filesystem::path& path) {

@@ -16,6 +16,8 @@ namespace hostlink::detail {
 
 /// The error for a failed system call. `action` completes "... failed".
 file_error io_error(const std::filesystem::path& path, std::string_view action, int number = errno);
+/// The error for a rename onto `path` that failed.
+file_error rename_error(const std::filesystem::path& path, int number = errno);
 
 /// Makes a system call again for as long as signals interrupt it.
 template <class Call>
@@ -77,5 +79,8 @@ void require_regular(const std::filesystem::path& path, const struct stat& statu
 
 /// Throws if the system would read `path` as another, shorter one.
 void require_whole_path(const std::filesystem::path& path);
+
+/// The absolute path with every symbolic link followed, whether or not anything is there yet.
+std::filesystem::path real_path(const std::filesystem::path& path);
 
 }  // namespace hostlink::detail

@@ -188,6 +188,11 @@ inline constexpr std::size_t min_direct_bytes = 64 * KiB;
 inline constexpr std::size_t bridged_gap_bytes = 2 * KiB;
 /// A thread's buffer for packing a slice: fewer calls, against staying in the core's cache.
 inline constexpr std::size_t file_scratch_bytes = 256 * KiB;
+/// A read that only a checksum needs: fewer calls, against staying in the core's cache.
+inline constexpr std::size_t checked_piece_bytes = 1 * MiB;
+/// How often a manifest is opened that NFS calls stale: saves that follow one another closely,
+/// against the time to report a mount that is stale for good.
+inline constexpr int stale_manifest_tries = 8;
 /// Input files keep a descriptor, and perhaps a second for direct reads, until there is one of them
 /// for this many that the process may have. Later ones cost three more calls for each read.
 inline constexpr std::size_t kept_descriptor_share = 6;

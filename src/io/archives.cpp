@@ -62,6 +62,7 @@ file_contents parse_npz(const file_bytes& file) {
       if (!array) continue;
       array->name = name;
       contents.arrays.push_back(placed_in(each, std::move(*array)));
+      if (!each.deflated) contents.checked.push_back({each.offset, each.size, each.crc, name});
     } catch (const unreadable_type& cause) {
       contents.unreadable[name] = cause.what();
     }
@@ -99,6 +100,10 @@ file_contents parse_torch_records(const file_bytes& file) {
         form_of(dtype::uint8, {static_cast<std::int64_t>(each.size)}, "a member");
     contents.arrays.push_back(
         placed_in(each, {checked_name(each.name.substr(folder.size())), form}));
+    // PyTorch writes zeros when it is told to compute no checksums.
+    if (!each.deflated && each.crc != 0) {
+      contents.checked.push_back({each.offset, each.size, each.crc, contents.arrays.back().name});
+    }
   }
   return contents;
 }

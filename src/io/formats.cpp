@@ -4,9 +4,9 @@
 #include <array>
 
 #include "io/archives.hpp"
+#include "io/manifest.hpp"
 #include "io/npy.hpp"
 #include "io/safetensors.hpp"
-#include "io/shard_index.hpp"
 
 namespace hostlink::detail {
 namespace {
@@ -64,7 +64,7 @@ constexpr auto formats = std::to_array<file_format>({
     {.recognises = is_safetensors, .parse = parse_safetensors, .may_be_shard = true},
     {.recognises = is_npy, .parse = parse_npy, .has_names = false},
     {.recognises = is_zip, .parse = parse_npz},
-    {.recognises = is_shard_index, .parse = parse_shard_index},
+    {.recognises = is_shard_index, .parse = parse_index_or_manifest},
     {.recognises = is_pickle, .parse = refuse_pickle},
 });
 

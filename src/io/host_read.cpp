@@ -31,7 +31,7 @@ void read_on_host(std::span<const array_ref> dst, std::span<const array_ref> src
   };
   try_each_in_parallel(ceil_div(packed, huge_page_bytes), read_piece,
                        1 + (packed / tuning::bytes_per_started_thread));
-  for (const auto& each : work.held.files) each->check_unchanged();
+  work.held.check_reads();
   meter.finish();
 }
 

@@ -107,6 +107,19 @@ void input_file::read(std::uint64_t offset, std::span<std::byte> dst) const {
     }
     done += count;
   }
+  if (checks_) checks_->note(offset, dst.first(needed));
+}
+
+void input_file::expect(std::vector<summed_range> ranges) {
+  if (!ranges.empty()) checks_ = std::make_unique<read_checks>(std::move(ranges));
+}
+
+void input_file::check_intact(std::uint64_t offset, std::uint64_t size) const {
+  if (!checks_) return;
+  const std::vector<summed_range> damaged = checks_->damaged_within(*this, offset, size);
+  if (damaged.empty()) return;
+  check_unchanged();
+  throw file_error(path_, damage_text(damaged.front()));
 }
 
 file_bytes input_file::bytes() const {
@@ -117,8 +130,9 @@ file_bytes input_file::bytes() const {
           }};
 }
 
-std::string input_file::contents() const {
-  if (size() > max_header_bytes) throw file_error(path_, "It is over the limit of 100 MB.");
+std::string input_file::contents(std::uint64_t limit) const {
+  if (size() > limit)
+    throw file_error(path_, text("It is over the limit of {} MB.", limit / 1'000'000));
   return bytes().read(0, size());
 }
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -11,6 +12,7 @@
 #include "array/array_file.hpp"
 #include "base/descriptor.hpp"
 #include "io/parsing.hpp"
+#include "io/read_checks.hpp"
 
 namespace hostlink::detail {
 
@@ -31,10 +33,17 @@ class input_file final : public array_file {
   /// The file as a parser sees it. It must outlive the result.
   [[nodiscard]] file_bytes bytes() const;
   /// The whole of a small file, such as an index.
-  [[nodiscard]] std::string contents() const;
+  [[nodiscard]] std::string contents(std::uint64_t limit = max_header_bytes) const;
   void read(std::uint64_t offset, std::span<std::byte> dst) const override;
   [[nodiscard]] bool reads_directly(std::uint64_t offset) const override;
   void check_unchanged() const override;
+
+  /// Has reads checked against these ranges from now on. Call it before the file is shared.
+  void expect(std::vector<summed_range> ranges);
+  [[nodiscard]] bool has_checksums() const override { return checks_ != nullptr; }
+  void check_intact(std::uint64_t offset, std::uint64_t size) const override;
+  /// Null for a file with no checksums.
+  [[nodiscard]] read_checks* checks() const { return checks_.get(); }
 
  private:
   [[nodiscard]] descriptor reopened() const;
@@ -48,6 +57,7 @@ class input_file final : public array_file {
   struct stat opened_;
   bool always_direct_;
   bool may_grow_;
+  std::unique_ptr<read_checks> checks_;
 
   // Made on the first large read.
   mutable std::once_flag prepared_;

@@ -59,14 +59,13 @@ class walker {
  public:
   using kind = json_value::kind;
 
-  walker(std::string_view what, const std::function<void(json_path, const json_value&)>& visit)
-      : what_(what), visit_(visit) {}
+  walker(std::string_view what, const json_visitor& visit) : what_(what), visit_(visit) {}
 
   bool null() { return value({kind::null}); }
-  bool boolean(bool) { return value({}); }
-  bool number_integer(std::int64_t) { return value({}); }
+  bool boolean(bool is_true) { return value({kind::other, is_true ? "true" : "false"}); }
+  bool number_integer(std::int64_t number) { return value({kind::other, std::to_string(number)}); }
   bool number_unsigned(std::uint64_t number) { return value({kind::whole_number, {}, number}); }
-  bool number_float(double, const std::string&) { return value({}); }
+  bool number_float(double, const std::string& digits) { return value({kind::other, digits}); }
   bool string(const std::string& text) { return value({kind::string, text}); }
   bool binary(const nlohmann::json::binary_t&) { return value({}); }
   bool start_object(std::size_t) { return start(kind::object); }
@@ -110,15 +109,14 @@ class walker {
   }
 
   std::string_view what_;
-  const std::function<void(json_path, const json_value&)>& visit_;
+  const json_visitor& visit_;
   std::vector<std::string> path_;
   std::array<key_list, max_depth> keys_;
 };
 
 }  // namespace
 
-void walk_json(std::string_view json, std::string_view what,
-               const std::function<void(json_path, const json_value&)>& visit) {
+void walk_json(std::string_view json, std::string_view what, const json_visitor& visit) {
   // The parser would take it for the end of the text.
   if (const auto at = json.find('\0'); at != std::string_view::npos) {
     throw malformed("{} is not valid JSON: byte {} is null.", what, at);

@@ -1,6 +1,7 @@
 // Loading, in the forms that a front end needs as well as the public calls.
 #pragma once
 
+#include <hostlink/error.hpp>
 #include <hostlink/load.hpp>
 
 #include <filesystem>
@@ -41,16 +42,26 @@ tensor_file open_tensors(const std::filesystem::path& path, const open_options& 
 array_ref open_array(const std::filesystem::path& path, const open_options& options,
                      std::optional<dtype> void_type);
 
+struct checkpoint_files {
+  tensor_file tensors;
+  std::string state;
+  /// Differs from one save to the next.
+  std::string identity;
+};
+
 /// A checkpoint's tensors and its state, both of one save even while others replace it.
-std::pair<tensor_file, std::string> open_checkpoint_files(const std::filesystem::path& folder,
-                                                          const open_options& options);
+checkpoint_files open_checkpoint_files(const std::filesystem::path& folder,
+                                       const open_options& options);
+
+/// Whether a read would fail so if a save had removed its file: on NFS, even a file that is open.
+bool may_be_from_replacement(const file_error& failure);
 
 /// The records of a file of torch.save, each as an array of bytes. Nothing for a file that is a
 /// bare pickle, as they were before PyTorch 1.6.
 std::optional<tensor_file> open_torch_records(const std::filesystem::path& path);
 
-/// Any file, as one array of bytes.
-array_ref open_bytes(const std::filesystem::path& path);
+/// Any file, as one array of bytes. Reads of one that `has_footer` are checked against that.
+array_ref open_bytes(const std::filesystem::path& path, bool has_footer = false);
 /// An array of that form, `offset` bytes into a row-major entry. Throws unless it lies within it.
 array_ref entry_within(const array_ref& whole, std::uint64_t offset, const array_ref& form);
 

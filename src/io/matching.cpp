@@ -43,6 +43,9 @@ bool same_layout(const array_ref& a, const array_ref& b) {
 
 /// Of two entries of one size, each without gaps.
 bool same_bytes(const array_ref& a, const array_ref& b) {
+  for (const array_ref& each : {a, b}) {
+    array_file::of(each)->check_intact(array_file::offset_of(each.data()), each.size_bytes());
+  }
   std::vector<std::byte> first(std::min(a.size_bytes(), tuning::file_scratch_bytes));
   std::vector<std::byte> second(first.size());
   for (std::size_t done = 0; done < a.size_bytes(); done += first.size()) {

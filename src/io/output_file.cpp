@@ -17,19 +17,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Where a chain of symbolic links ends, whether or not a file is there yet.
-fs::path target_of(const fs::path& path) {
-  constexpr int most_links = 40;
-  std::error_code failure;
-  fs::path target = fs::absolute(path, failure);
-  if (failure) throw io_error(path, "Opening it", path.empty() ? ENOENT : failure.value());
-  for (int links = 0; fs::is_symlink(target, failure); ++links) {
-    target = target.parent_path() / fs::read_symlink(target, failure);
-    if (failure || links == most_links) throw io_error(path, "Following its link", ELOOP);
-  }
-  return target;
-}
-
 }  // namespace
 
 output_file::temporary_name::~temporary_name() {
@@ -42,8 +29,7 @@ output_file::output_file(fs::path path, in_place where)
       origin_(where.origin) {}
 
 output_file::output_file(fs::path path, std::uint64_t bytes, bool cached) : path_(std::move(path)) {
-  require_whole_path(path_);
-  replaced_ = target_of(path_);
+  replaced_ = real_path(path_);
   struct stat old{};
   const bool exists = stat(replaced_.c_str(), &old) == 0;
   if (!exists && errno != ENOENT) throw io_error(path_, "Opening it");
@@ -118,8 +104,7 @@ void output_file::finish() {
     temporary_.path = std::move(name);
   }
   file_.close(path_);
-  if (rename(temporary_.path.c_str(), replaced_.c_str()) != 0)
-    throw io_error(path_, "Replacing it");
+  if (rename(temporary_.path.c_str(), replaced_.c_str()) != 0) throw rename_error(path_);
   temporary_.path.clear();
   sync_folder(replaced_.parent_path());
 }

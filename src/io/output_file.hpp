@@ -35,6 +35,10 @@ class output_file {
   [[nodiscard]] bool writes_directly() const { return direct_works_.load(); }
   /// `offset` is at a block's edge. Several threads may write at once.
   void write(std::uint64_t offset, std::span<const std::byte> src);
+  /// Writes the last bytes, at any offset.
+  void append(std::uint64_t offset, std::string_view bytes) {
+    write_all(file_, path_, origin_ + offset, std::as_bytes(std::span(bytes)));
+  }
 
   /// Closes the file. Unless it is written in place it is synced first, and a replacement then
   /// takes the old file's place.

@@ -1,5 +1,7 @@
 #include "io/parsing.hpp"
 
+#include <algorithm>
+
 #include <hostlink/error.hpp>
 
 #include "array/geometry.hpp"
@@ -26,6 +28,12 @@ std::string to_little_endian(std::uint64_t value, std::size_t bytes) {
   std::string result;
   for (; result.size() < bytes; value >>= 8) result += static_cast<char>(value & 0xFF);
   return result;
+}
+
+std::span<const summed_range> overlapping(std::span<const summed_range> ranges, std::uint64_t begin,
+                                          std::uint64_t end) {
+  const auto first = std::ranges::upper_bound(ranges, begin, {}, &summed_range::end);
+  return {first, std::ranges::lower_bound(first, ranges.end(), end, {}, &summed_range::offset)};
 }
 
 }  // namespace hostlink::detail

@@ -10,6 +10,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -51,6 +52,27 @@ struct listed_array {
   std::shared_ptr<const zip_member> inflated_from = nullptr;
 };
 
+/// Bytes of a file that have a checksum.
+struct summed_range {
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+  std::uint32_t crc = 0;
+  std::string name{};  ///< Of the tensor that the bytes hold, or else empty.
+
+  [[nodiscard]] std::uint64_t end() const { return offset + size; }
+};
+
+/// Those of some ranges, in order and clear of one another, that have bytes from `begin` to `end`.
+std::span<const summed_range> overlapping(std::span<const summed_range> ranges, std::uint64_t begin,
+                                          std::uint64_t end);
+
+/// The CRC-32s in a checkpoint's manifest.
+struct manifest_checksums {
+  /// Of the state's file and of each shard's header, by the file's name.
+  std::map<std::string, std::uint64_t> files;
+  std::map<std::string, std::uint64_t> tensors;
+};
+
 struct file_contents {
   std::vector<listed_array> arrays;  ///< In the order of their offsets.
   file_metadata metadata;
@@ -58,6 +80,11 @@ struct file_contents {
   std::map<std::string, std::vector<std::string>> shards{};
   /// For each array that hostlink cannot read, by its name, the cause.
   std::map<std::string, std::string> unreadable{};
+  /// The checksums that the file has of its own bytes.
+  std::vector<summed_range> checked{};
+  /// A manifest has the first, and from format 2 on the second.
+  std::string state_file{};
+  std::optional<manifest_checksums> checksums{};
 };
 
 /// What comes before a new file's arrays, and where each of those goes, in order.

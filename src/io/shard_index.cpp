@@ -44,7 +44,7 @@ std::string path_within_folder(std::string_view shard) {
   return path.lexically_normal();
 }
 
-file_contents parse_shard_index(const file_bytes& file) {
+file_contents parse_shard_index(const file_bytes& file, const json_visitor& visit) {
   if (file.size > max_header_bytes) {
     throw malformed("It looks like JSON, but an index cannot be over 100 MB.");
   }
@@ -52,6 +52,7 @@ file_contents parse_shard_index(const file_bytes& file) {
   bool found = false;
   walk_json(
       as_utf8(file.read(0, file.size)), "The index", [&](json_path path, const json_value& value) {
+        if (visit) visit(path, value);
         if (path.empty() || path[0] != "weight_map") return;
         if (value.is != (path.size() == 1 ? json_value::kind::object : json_value::kind::string)) {
           throw malformed(

@@ -6,12 +6,13 @@
 #include <string_view>
 #include <vector>
 
+#include "io/json.hpp"
 #include "io/parsing.hpp"
 
 namespace hostlink::detail {
 
-/// Throws `malformed`, also if a shard's path leaves the folder.
-file_contents parse_shard_index(const file_bytes& file);
+/// Throws `malformed`, also if a shard's path leaves the folder. `visit` sees every value.
+file_contents parse_shard_index(const file_bytes& file, const json_visitor& visit = nullptr);
 
 /// Throws `malformed` if the path leaves the folder.
 std::string path_within_folder(std::string_view shard);

@@ -56,6 +56,9 @@ endpoint classify_array(const array_ref& array, std::string_view name, batch& in
       std::ranges::find(newest_first, array_file::of(array)) == newest_first.end()) {
     files.push_back(array_file::of(array));
   }
+  if (array.in_file() && array_file::of(array)->has_checksums()) {
+    into.held.summed.emplace_back(array_file::of(array).get(), into.held.touched.back());
+  }
   return where;
 }
 
@@ -115,6 +118,13 @@ void naming_pair(std::size_t index, std::size_t count, const batch_options& opti
 }
 
 }  // namespace
+
+void resources::check_reads() const {
+  for (const auto& each : files) each->check_unchanged();
+  for (const auto& [file, range] : summed) {
+    file->check_intact(range.begin - address_of(array_file::address_at(0)), range.size());
+  }
+}
 
 void check_same_form(const array_ref& dst, const array_ref& src) {
   if (dst.type() != src.type()) {

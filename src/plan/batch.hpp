@@ -26,6 +26,11 @@ struct resources {
   table_list tables{};
   std::vector<std::shared_ptr<const array_file>> files{};
   std::vector<memory_owner> owners{};
+  /// What is read of those files that have checksums.
+  std::vector<std::pair<const array_file*, address_range>> summed{};
+
+  /// Throws unless the bytes that were read are those that the files were written with.
+  void check_reads() const;
 };
 
 /// A caller's arguments, checked and classified. Nothing has been written yet.

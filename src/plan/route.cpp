@@ -51,6 +51,7 @@ void check_out_of_reach(const segment& each, const plan_context& context) {
 
 bool suits_storage(const segment& each, const plan_context& context) {
   if (each.layout || each.to.kind != memory_kind::device || !each.from.file->opened()) return false;
+  if (each.from.file->has_checksums()) return false;
   if (context.storage != storage_mode::automatic) return context.storage == storage_mode::on;
   return std::ranges::count(context.storage_devices, each.to.device) > 0 &&
          each.bytes >= tuning::min_storage_bytes &&

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <climits>
 #include <cstdio>
+#include <cstdlib>
 #include <mutex>
 #include <system_error>
 #include <thread>
@@ -14,6 +15,7 @@
 #include "base/refuse.hpp"
 #include "base/text.hpp"
 #include "base/waiting.hpp"
+#include "io/pending_save.hpp"
 #include "memory/in_flight.hpp"
 #include "saving/snapshot.hpp"
 
@@ -68,12 +70,28 @@ void wait_for_turn(bool takes_it, std::string_view consequence) {
   });
 }
 
-/// No caller is left to hear of a failure, which must not be lost.
-void finish_at_exit() noexcept {
-  try {
-    wait_for_turn(false, "");
-  } catch (const std::exception& failure) {
-    static_cast<void>(std::fprintf(stderr, "hostlink: %s\n", failure.what()));
+bool is_within(const std::filesystem::path& inner, const std::filesystem::path& outer) {
+  const std::filesystem::path rest = inner.lexically_relative(outer);
+  return !rest.empty() && *rest.begin() != "..";
+}
+
+void wait_before_reading(const std::filesystem::path& path) {
+  std::unique_lock lock(saves().mutex);
+  const std::shared_ptr<background_save> last = saves().last;
+  lock.unlock();
+  if (!last || last->told) return;
+  const std::filesystem::path read = real_path(path);
+  if (!is_within(read, last->path) && !is_within(last->path, read)) return;
+  static_cast<void>(last->wait_for_end(no_deadline));
+  tell_of_failure(*last, ", so the files there are older ones");
+}
+
+std::atomic<bool> lost_a_save{false};
+
+// glibc lets an exit handler call `exit` again, and then runs the handlers that are left.
+void fail_if_a_save_was_lost(int status, void* /*unused*/) {
+  if (status == 0 && lost_a_save && !process::forked()) {
+    std::exit(EXIT_FAILURE);  // NOLINT(concurrency-mt-unsafe)
   }
 }
 
@@ -115,7 +133,10 @@ bool background_save::wait_for_end(clock::time_point deadline) const {
 
 std::shared_ptr<background_save> save_in_background(save_plan plan, bound_stream stream,
                                                     std::size_t device_budget) {
-  process::before_exit(finish_at_exit);
+  // Handlers run in reverse order, so this one follows `finish_saving_at_exit`.
+  [[maybe_unused]] static const int once = on_exit(fail_if_a_save_was_lost, nullptr);
+  process::before_exit([]() noexcept { finish_saving_at_exit(); });
+  set_save_waiter(wait_before_reading);
   wait_for_turn(true, not_begun);
   const memory_owner turn = on_release([] {
     const std::lock_guard lock(saves().mutex);
@@ -125,6 +146,17 @@ std::shared_ptr<background_save> save_in_background(save_plan plan, bound_stream
   const std::lock_guard lock(saves().mutex);
   saves().last = made;
   return made;
+}
+
+bool finish_saving_at_exit() noexcept {
+  const check_scope none;
+  try {
+    if (process::usable()) wait_for_turn(false, "");
+  } catch (const std::exception& failure) {
+    static_cast<void>(std::fprintf(stderr, "hostlink: %s\n", failure.what()));
+    lost_a_save = true;
+  }
+  return !lost_a_save;
 }
 
 void finish_background_save(std::string_view consequence) {

@@ -32,6 +32,10 @@ inline constexpr std::string_view not_begun = ", so this one was not begun";
 std::shared_ptr<background_save> save_in_background(save_plan plan, bound_stream stream,
                                                     std::size_t device_budget);
 
+/// Waits for the last background save when no caller is left to hear of it. If it failed unnoticed,
+/// this prints the cause and returns false, and an exit status of 0 becomes 1.
+bool finish_saving_at_exit() noexcept;
+
 /// Waits for the last background save, and throws its failure unless someone has been told of that.
 /// `consequence` ends the message's first sentence.
 void finish_background_save(std::string_view consequence = not_begun);

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "io/parsing.hpp"
 #include "memory/classify.hpp"
 
 namespace hostlink::detail {
@@ -35,6 +36,15 @@ class file_plan {
   /// Appends some bytes, which the plan keeps.
   void add(std::string bytes);
 
+  /// Asks for the checksum of some bytes, which are past those of earlier calls.
+  void sum(std::uint64_t offset, std::uint64_t size, std::string name = {}) {
+    summed_.push_back({offset, size, 0, std::move(name)});
+  }
+  /// Has the file end with a footer of its checksums, beyond `size()`.
+  void end_with_checksums() { has_footer_ = true; }
+
+  [[nodiscard]] std::span<const summed_range> summed() const { return summed_; }
+  [[nodiscard]] bool has_footer() const { return has_footer_; }
   [[nodiscard]] std::uint64_t size() const { return parts_.empty() ? 0 : parts_.back().end(); }
   [[nodiscard]] std::span<const file_part> parts() const { return parts_; }
   [[nodiscard]] std::span<file_part> parts() { return parts_; }
@@ -45,6 +55,8 @@ class file_plan {
  private:
   std::vector<file_part> parts_;
   std::vector<std::shared_ptr<const std::string>> kept_;
+  std::vector<summed_range> summed_;
+  bool has_footer_ = false;
 };
 
 /// An array at `memory` that has the form of `like` in a file.

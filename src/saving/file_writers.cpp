@@ -14,10 +14,12 @@
 #include <utility>
 #include <vector>
 
+#include "base/crc32.hpp"
 #include "base/numa.hpp"
 #include "base/settings.hpp"
 #include "base/waiting.hpp"
 #include "driver/device_wait.hpp"
+#include "io/checksum_footer.hpp"
 #include "saving/window_reader.hpp"
 #include "transfer/progress_meter.hpp"
 
@@ -101,12 +103,35 @@ class file_turns {
   bool stopped_ = false;
 };
 
-void write_window(const file_turns::turn& own, const file_plan& plan, const file_opener& open,
-                  window_reader& reader) {
-  std::unique_ptr<output_file>& file = own.of->file;
-  if (const std::lock_guard lock(own.of->opening); !file) file = open(own.of->index);
+/// What a window that begins at `begin` adds to the checksums of the ranges that it overlaps.
+std::vector<std::uint32_t> shares_of(std::span<const summed_range> ranges, std::uint64_t begin,
+                                     std::span<const std::byte> window) {
+  std::vector<std::uint32_t> shares;
+  for (const summed_range& each : ranges) {
+    const std::uint64_t from = std::max(begin, each.offset);
+    const std::uint64_t to = std::min(begin + window.size(), each.end());
+    shares.push_back(crc32_share(window.subspan(from - begin, to - from), each.end() - to));
+  }
+  return shares;
+}
+
+void write_window(const file_turns::turn& own, const file_plan& plan, window_reader& reader,
+                  bool of_snapshot, std::span<summed_range> sums) {
   if (own.end == own.begin) return;
-  file->write(own.begin, reader.read(plan, own.begin, own.end, file->writes_directly()));
+  output_file& file = *own.of->file;
+  const std::span ranges = overlapping(plan.summed(), own.begin, own.end);
+  std::span window = reader.read(plan, own.begin, own.end, file.writes_directly());
+  std::vector<std::uint32_t> shares = shares_of(ranges, own.begin, window);
+  file.write(own.begin, window);
+  // Memory that another thread changed meanwhile must not make the file fail its checksum.
+  if (!of_snapshot && !reader.owns(window) && shares != shares_of(ranges, own.begin, window)) {
+    window = reader.own_copy_of(window);
+    shares = shares_of(ranges, own.begin, window);
+    file.write(own.begin, window);
+  }
+  for (std::size_t at = 0; at < shares.size(); ++at) {
+    std::atomic_ref(sums[&ranges[at] - plan.summed().data()].crc) ^= shares[at];
+  }
 }
 
 }  // namespace
@@ -116,13 +141,18 @@ std::size_t writers_for(bool in_background) {
   return in_background ? ceil_div(threads, tuning::background_thread_share) : threads;
 }
 
-void write_files(std::span<const file_plan> files, const file_opener& open, int device,
-                 std::size_t threads, const progress_function& progress) {
-  if (files.empty()) return;
+file_sums write_files(std::span<const file_plan> files, const file_opener& open, int device,
+                      bool in_background, const progress_function& progress) {
+  if (files.empty()) return {};
   std::size_t total = 0;
-  for (const file_plan& each : files) total += each.size();
+  file_sums sums;
+  for (const file_plan& each : files) {
+    total += each.size();
+    sums.emplace_back(each.summed().begin(), each.summed().end());
+  }
   const std::size_t windows = std::max(files.size(), ceil_div(total, tuning::write_window_bytes));
-  threads = std::min({threads, windows, std::max(files.size(), tuning::writers_of_one_file)});
+  const std::size_t threads = std::min(
+      {writers_for(in_background), windows, std::max(files.size(), tuning::writers_of_one_file)});
   progress_meter meter(progress, total);
   std::atomic<std::size_t>& written = meter.begin_leg(total, total);
   file_turns turns(files, threads);
@@ -133,8 +163,14 @@ void write_files(std::span<const file_plan> files, const file_opener& open, int 
     try {
       window_reader reader(device);
       while (const std::optional<file_turns::turn> own = turns.take()) {
-        write_window(*own, files[own->of->index], open, reader);
+        const std::size_t index = own->of->index;
+        if (const std::lock_guard lock(own->of->opening); !own->of->file)
+          own->of->file = open(index);
+        write_window(*own, files[index], reader, in_background, sums[index]);
         std::unique_ptr<output_file> whole = turns.give_back(*own);
+        if (whole && files[index].has_footer()) {
+          whole->append(files[index].size(), footer_bytes({whole->path().filename(), sums[index]}));
+        }
         if (whole && files.size() == 1) {
           lone_file = std::move(whole);
         } else if (whole) {
@@ -166,6 +202,7 @@ void write_files(std::span<const file_plan> files, const file_opener& open, int 
   }
   meter.finish();
   if (lone_file) lone_file->finish();
+  return sums;
 }
 
 bound_stream stream_to_save_in(std::span<const file_plan> files, stream_ref stream) {

@@ -19,10 +19,14 @@ using file_opener = std::function<std::unique_ptr<output_file>(std::size_t)>;
 /// The threads that a save may keep busy.
 std::size_t writers_for(bool in_background);
 
+/// For each file, the ranges that its plan sums, with their checksums.
+using file_sums = std::vector<std::vector<summed_range>>;
+
 /// Writes and finishes files side by side, since Linux lets one thread at a time write each.
 /// Nothing may be writing their arrays. Once it returns or throws, no thread is reading them.
-void write_files(std::span<const file_plan> files, const file_opener& open, int device,
-                 std::size_t threads, const progress_function& progress);
+/// A save `in_background` has fewer threads, and its arrays are a snapshot's.
+file_sums write_files(std::span<const file_plan> files, const file_opener& open, int device,
+                      bool in_background, const progress_function& progress);
 
 /// Binds stream 0 to the device of the first array that is on one. Throws if it is capturing.
 bound_stream stream_to_save_in(std::span<const file_plan> files, stream_ref stream);

@@ -1,13 +1,16 @@
 // One rename, of the folder's commit file, takes it from one whole set of files to the next.
 //
-// A hidden journal lists the files that an update will create, and those that it will remove once
-// it has committed. Whoever next holds the journal's lock removes one list or the other. A file
-// that the commit file mentions is never removed.
+// An update begins by creating its own hidden draft of the commit file, and removing every other
+// update's. An update without its draft can never commit, so at most one of those that overlap
+// does, whether or not locks work. Each update's journal lists the files that it will create, and
+// those that it will remove once it has committed. Once its draft is gone, anyone may remove one
+// list or the other. A file that the commit file mentions is never removed.
 #pragma once
 
 #include <sys/types.h>
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -16,14 +19,19 @@
 
 #include "base/descriptor.hpp"
 #include "io/output_file.hpp"
+#include "saving/folder_lock.hpp"
 
 namespace hostlink::detail {
 
 class folder_update {
  public:
-  /// Creates the folder if need be, waits for any other update of it, and clears away the remains
-  /// of one that did not end. It removes files on up to `threads`.
-  folder_update(std::filesystem::path folder, std::string commit_name, std::size_t threads);
+  /// Creates the folder if need be, waits for any other update whose lock it can see, stops the
+  /// rest, and clears away their remains. It removes files on up to `threads`.
+  ///
+  /// Other processes may create files for the update before it is announced, if their names begin
+  /// with `own_prefix`. Every such file that the commit file does not mention is then removed.
+  folder_update(std::filesystem::path folder, std::string commit_name, std::size_t threads,
+                std::string own_prefix = {});
   folder_update(const folder_update&) = delete;
   folder_update& operator=(const folder_update&) = delete;
   /// Removes the old files if the update has committed, and otherwise the new ones.
@@ -31,14 +39,22 @@ class folder_update {
 
   /// The commit file's contents, if there is one.
   [[nodiscard]] const std::optional<std::string>& old_commit() const { return old_commit_; }
+  [[nodiscard]] const std::string& commit_name() const { return entry_.commit; }
+  /// The folder's files with this ending that the commit file mentions, or that have `own_prefix`.
+  [[nodiscard]] std::vector<std::string> files_ending_in(std::string_view ending) const;
+  /// Whether it stopped an update, which may yet write or remove files under the names it chose.
+  [[nodiscard]] bool met_another() const { return met_another_; }
   [[nodiscard]] bool has(const std::string& name) const;
 
-  /// Comes before any file is created. None of `created` exists, and the new commit file will
+  /// Comes before `create`. None of `created` is an old file, and the new commit file will
   /// mention them all, in ASCII. `retired` are the files that the old one names.
   void announce(const std::vector<std::string>& created, const std::vector<std::string>& retired);
   /// Thread-safe.
   [[nodiscard]] std::unique_ptr<output_file> create(const std::string& name,
                                                     std::uint64_t bytes) const;
+  /// Runs work on the update's files. If that fails since another update has stopped this one and
+  /// removed them, the error says so.
+  void unless_stopped(const std::function<void()>& work) const;
   /// Every created file has been finished. `rival` is removed afterwards: a file that readers would
   /// prefer to the commit file.
   void commit(std::string_view contents, const std::string& rival = {});
@@ -47,16 +63,29 @@ class folder_update {
   void take_mode_from(const std::string& name);
 
  private:
-  class journal_lock;
+  /// What an update has announced.
+  struct journal_entry {
+    std::string commit;
+    std::vector<std::string> created;
+    std::vector<std::string> retired;
+  };
 
-  void clear_remains();
+  bool try_to_begin();
+  void end();
+  void remove_strays() const;
+  void clear_remains(const journal_entry& entry) const;
+  /// Throws if another update has removed this one's draft.
+  void require_draft() const;
   void remove(const std::vector<std::string>& names) const;
   [[nodiscard]] std::optional<std::string> contents_of(const std::string& name) const;
 
   std::filesystem::path folder_;
-  std::string commit_name_;
   std::size_t threads_;
-  std::unique_ptr<journal_lock> journal_;
+  std::string own_prefix_;
+  folder_lock lock_;
+  std::string token_;
+  journal_entry entry_;
+  bool met_another_ = false;
   std::optional<std::string> old_commit_;
   std::optional<mode_t> mode_;
 };

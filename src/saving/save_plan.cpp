@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <string>
-#include <system_error>
 #include <utility>
 
 #include "base/refuse.hpp"
@@ -21,27 +20,20 @@ namespace {
 namespace fs = std::filesystem;
 using names = std::vector<std::string>;
 
-/// The program may change its working folder while a save runs.
-fs::path absolute_path(const fs::path& path) {
-  require_whole_path(path);
-  std::error_code failure;
-  fs::path whole = fs::absolute(path, failure);
-  if (failure) throw io_error(path, "Opening it", path.empty() ? ENOENT : failure.value());
-  return whole;
-}
-
-file_plan plan_file(file_layout layout, const named_arrays& arrays) {
+file_plan plan_file(file_layout layout, const named_arrays& arrays, bool summed = false) {
   file_plan file;
+  if (summed) file.sum(0, layout.header.size());
   file.add(std::move(layout.header));
   for (const listed_array& each : layout.arrays) {
     file.add(each.offset, arrays.at(each.name), each.name);
+    if (summed) file.sum(each.offset, each.form.size_bytes(), each.name);
   }
   return file;
 }
 
 /// A save that replaces the one file at `path`.
 save_plan plan_replacement(const fs::path& path, file_plan file) {
-  save_plan plan{absolute_path(path)};
+  save_plan plan{real_path(path)};
   plan.files.push_back(std::move(file));
   plan.publish = [](const save_plan& self, const save_plan::writer& write) {
     write([&](std::size_t) {
@@ -54,7 +46,7 @@ save_plan plan_replacement(const fs::path& path, file_plan file) {
 
 /// Adds files to the plan, and returns the tensors in each.
 shard_contents add_shards(const named_arrays& tensors, std::size_t shard_size,
-                          const file_metadata& metadata, save_plan& plan) {
+                          const file_metadata& metadata, bool summed, save_plan& plan) {
   if (shard_size == 0) refuse("shard_size is 0, but must be at least one byte.");
   shard_contents shards;
   for (auto each = tensors.begin(); each != tensors.end();) {
@@ -67,7 +59,7 @@ shard_contents add_shards(const named_arrays& tensors, std::size_t shard_size,
       shards.total_bytes += more;
       held.push_back(shard.insert(shard.end(), *each)->first);
     }
-    plan.files.push_back(plan_file(lay_out_safetensors(shard, metadata), shard));
+    plan.files.push_back(plan_file(lay_out_safetensors(shard, metadata), shard, summed));
   }
   return shards;
 }
@@ -89,10 +81,14 @@ names named_by(const std::optional<std::string>& old, names (*parse)(const std::
   }
 }
 
-void write_into(folder_update& folder, const names& created, const names& retired,
-                const save_plan& plan, const save_plan::writer& write) {
+file_sums write_into(folder_update& folder, const names& created, const names& retired,
+                     const save_plan& plan, const save_plan::writer& write) {
   folder.announce(created, retired);
-  write([&](std::size_t index) { return folder.create(created[index], plan.files[index].size()); });
+  file_sums sums;
+  folder.unless_stopped([&] {
+    sums = write([&](std::size_t at) { return folder.create(created[at], plan.files[at].size()); });
+  });
+  return sums;
 }
 
 void publish_shards(const shard_contents& shards, const save_plan& plan,
@@ -102,7 +98,7 @@ void publish_shards(const shard_contents& shards, const save_plan& plan,
   names created = shard_names("model", plan.files.size());
   // A reader that has the old index must never find new files under its names.
   const auto taken = [&](const std::string& name) { return folder.has(name); };
-  if (folder.old_commit() || std::ranges::any_of(created, taken)) {
+  if (folder.old_commit() || folder.met_another() || std::ranges::any_of(created, taken)) {
     created = shard_names("model-" + new_token(), plan.files.size());
   }
   const std::string index = index_text(shards, created);
@@ -110,8 +106,8 @@ void publish_shards(const shard_contents& shards, const save_plan& plan,
   folder.commit(index, usual_weights_name);
 }
 
-void publish_checkpoint(const shard_contents& shards, const save_plan& plan,
-                        const save_plan::writer& write) {
+void publish_checkpoint(const shard_contents& shards, std::uint32_t state_crc,
+                        const save_plan& plan, const save_plan::writer& write) {
   folder_update folder(plan.path, manifest_name, writers_for(plan.in_background));
   if (folder.old_commit() && !is_manifest(*folder.old_commit())) {
     throw file_error(plan.path / manifest_name,
@@ -120,17 +116,24 @@ void publish_checkpoint(const shard_contents& shards, const save_plan& plan,
   }
   const std::string stem = "state-" + new_token();
   names created = shard_names(stem, shards.tensors.size());
-  const std::string manifest = manifest_text(shards, created, stem + ".json");
   created.insert(created.begin(), stem + ".json");
-  write_into(folder, created, named_by(folder.old_commit(), files_of_manifest), plan, write);
-  folder.commit(manifest);
+  const file_sums sums =
+      write_into(folder, created, named_by(folder.old_commit(), files_of_manifest), plan, write);
+  manifest_checksums checksums{{{created.front(), state_crc}}, {}};
+  for (std::size_t index = 1; index < created.size(); ++index) {
+    checksums.files[created[index]] = sums[index].front().crc;
+    for (const summed_range& each : std::span(sums[index]).subspan(1)) {
+      checksums.tensors[each.name] = each.crc;
+    }
+  }
+  folder.commit(manifest_text(shards, std::span(created).subspan(1), created.front(), checksums));
 }
 
 }  // namespace
 
 void save_plan::run(int device, const progress_function& progress) const {
   publish(*this, [&](const file_opener& open) {
-    write_files(files, open, device, writers_for(in_background), progress);
+    return write_files(files, open, device, in_background, progress);
   });
 }
 
@@ -145,12 +148,12 @@ save_plan plan_save(const fs::path& path, const named_arrays& tensors,
     return plan_replacement(path,
                             plan_file(lay_out_safetensors(tensors, options.metadata), tensors));
   }
-  save_plan plan{absolute_path(path)};
+  save_plan plan{real_path(path)};
   if (tensors.empty()) refuse("There are no tensors, and an index must name at least one.");
   file_metadata metadata = options.metadata;
   metadata.try_emplace("format", "pt");  // Transformers 4 refuses a shard without it.
-  plan.publish =
-      std::bind_front(publish_shards, add_shards(tensors, *options.shard_size, metadata, plan));
+  plan.publish = std::bind_front(publish_shards,
+                                 add_shards(tensors, *options.shard_size, metadata, false, plan));
   return plan;
 }
 
@@ -160,18 +163,19 @@ save_plan plan_array(const fs::path& path, const array_ref& array) {
 
 save_plan plan_checkpoint(const fs::path& folder, const checkpoint& saved,
                           const checkpoint_options& options) {
+  std::uint32_t state_crc = 0;
   try {
-    check_state(saved.state);
+    state_crc = check_state(saved.state);
   } catch (const malformed& cause) {
     refuse(cause.what());
   }
   std::size_t total = 0;
   for (const auto& each : saved.tensors) total += each.second.size_bytes();
   const std::size_t shard_size = options.shard_size.value_or(usual_shard_size(total));
-  save_plan plan{absolute_path(folder)};
+  save_plan plan{real_path(folder)};
   plan.files.emplace_back().add(saved.state);
-  plan.publish =
-      std::bind_front(publish_checkpoint, add_shards(saved.tensors, shard_size, {}, plan));
+  plan.publish = std::bind_front(publish_checkpoint,
+                                 add_shards(saved.tensors, shard_size, {}, true, plan), state_crc);
   return plan;
 }
 

@@ -15,8 +15,9 @@ namespace hostlink::detail {
 /// A save whose arguments have been checked. It has touched no file yet, and any thread may run it.
 struct save_plan {
   /// Writes the files, side by side. It may be called once.
-  using writer = std::function<void(const file_opener&)>;
+  using writer = std::function<file_sums(const file_opener&)>;
 
+  /// With its links followed: they and the working folder may change while the save runs.
   std::filesystem::path path{};
   std::vector<file_plan> files{};
   bool in_background = false;

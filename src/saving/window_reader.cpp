@@ -45,10 +45,16 @@ std::byte* window_reader::buffer(bool for_device) {
   }
   if (pinned_ && !pinned_->empty()) {
     const std::uintptr_t start = address_of(pinned_->data());
-    return pinned_->data() + (round_up(start, array_file::block_bytes) - start);
+    return last_buffer_ = pinned_->data() + (round_up(start, array_file::block_bytes) - start);
   }
   if (!pageable_) pageable_.emplace(tuning::write_window_bytes, no_node);
-  return pageable_->data();
+  return last_buffer_ = pageable_->data();
+}
+
+std::span<const std::byte> window_reader::own_copy_of(std::span<const std::byte> window) {
+  std::byte* own = buffer(false);
+  std::ranges::copy(window, own);
+  return {own, window.size()};
 }
 
 stream_ref window_reader::stream_on(int device) {

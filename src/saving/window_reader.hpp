@@ -24,6 +24,11 @@ class window_reader {
   /// `aligned`, they begin at a block's edge in memory.
   std::span<const std::byte> read(const file_plan& file, std::uint64_t begin, std::uint64_t end,
                                   bool aligned);
+  /// Whether a result of `read` is a copy, and not the memory of the file's arrays.
+  [[nodiscard]] bool owns(std::span<const std::byte> window) const {
+    return window.data() == last_buffer_;
+  }
+  std::span<const std::byte> own_copy_of(std::span<const std::byte> window);
 
  private:
   std::byte* buffer(bool for_device);
@@ -34,6 +39,7 @@ class window_reader {
   /// Empty if the pinned limit has no room.
   std::optional<pinned_buffer<std::byte>> pinned_;
   std::optional<host_pages> pageable_;
+  std::byte* last_buffer_ = nullptr;
 };
 
 }  // namespace hostlink::detail

@@ -62,6 +62,10 @@ void stored_values::check_unchanged() const {
   if (file_) file_->check_unchanged();
 }
 
+void stored_values::check_intact(std::uint64_t offset, std::uint64_t size) const {
+  if (file_) file_->check_intact(offset, size);
+}
+
 void stored_values::read(std::uint64_t offset, std::span<std::byte> dst) const {
   if (file_) {
     file_->read(offset, dst);

@@ -41,6 +41,8 @@ class stored_values final : public array_file {
   void read(std::uint64_t offset, std::span<std::byte> dst) const override;
   [[nodiscard]] bool reads_directly(std::uint64_t offset) const override;
   void check_unchanged() const override;
+  [[nodiscard]] bool has_checksums() const override { return file_ && file_->has_checksums(); }
+  void check_intact(std::uint64_t offset, std::uint64_t size) const override;
 
  private:
   stored_values(held_array held, std::shared_ptr<const held_memory> memory,

@@ -74,7 +74,7 @@ class submission {
     }
     call_scope::note_begun();
     for (const leg& each : plan_.legs) enqueue(each);
-    for (const auto& each : plan_.held.files) each->check_unchanged();
+    plan_.held.check_reads();
     if (unmarked_) ends_.push_back(mark_end(stream_, plan_.context.captured));
   }
 

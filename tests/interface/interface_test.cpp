@@ -217,6 +217,12 @@ void use(const Values&...) {}
       loaded.tensors, loaded.state, saving());
 }
 
+[[maybe_unused]] void verifies() {
+  const verification found = verify("", progress_function());
+  use(found.intact, found.unchecked, found.checked_bytes, found.damaged.at(0).file,
+      found.damaged.at(0).tensor, found.damaged.at(0).cause);
+}
+
 [[maybe_unused]] void errors(const file_error& e) {
   check(0, place::here());
   use(e.what(), e.code(), e.cuda_status(), e.where().file, e.where().line, e.sticky(), e.path(),

@@ -78,9 +78,8 @@ int __wrap_close(int descriptor) {
 
 WRAP(fallocate, (int file, int mode, off_t offset, off_t size), (file, mode, offset, size))
 WRAP(fchmod, (int file, mode_t mode), (file, mode))
-WRAP(flock, (int file, int action), (file, action))
-WRAP(ftruncate, (int file, off_t size), (file, size))
 WRAP(linkat, (int in, const char* from, int at, const char* to, int how), (in, from, at, to, how))
+WRAP(lockf, (int file, int action, off_t size), (file, action, size))
 WRAP(rename, (const char* from, const char* to), (from, to))
 WRAP(unlink, (const char* path), (path))
 WRAP(fstat, (int file, void* status), (file, status))

@@ -156,9 +156,48 @@ TEST(background_saves, are_finished_at_exit_where_a_failure_is_printed) {
                        std::filesystem::read_symlink("/proc/self/exe").string() +
                        " --gtest_filter=background_saves.are_finished_at_exit*");
   };
-  EXPECT_EQ(exiting("w").err, "");
+  const auto saved = exiting("w");
+  EXPECT_EQ(saved.err, "");
+  EXPECT_EQ(saved.status, 0);
   EXPECT_TRUE(saved_model(3, 1000, 1).is_in(folder.path() / "w"));
-  EXPECT_TRUE(holds(exiting("missing/w").err, "missing/w failed"));
+  const auto lost = exiting("missing/w");
+  EXPECT_TRUE(holds(lost.err, "missing/w failed"));
+  EXPECT_EQ(lost.status, 1);
+}
+
+TEST(background_saves, are_waited_for_by_a_load_of_the_same_folder) {
+  const scratch_folder folder;
+  const saved_model older(2, 1000, 1);
+  const saved_model newer(3, 1000, 2);
+  const stream busy;
+  save_checkpoint(folder.path(), {older.tensors});
+  rig::get().spin(busy, nullptr, 200ms);
+  save_checkpoint_async(folder.path(), {newer.tensors}, {.stream = busy});
+  EXPECT_TRUE(newer.is_in(open_checkpoint(folder.path()).tensors));
+
+  file_system disk;
+  disk.on_sync = [] { return EIO; };
+  save_checkpoint_async(folder.path(), {older.tensors});
+  EXPECT_TRUE(fails(errc::io, {"background save", "older ones"},
+                    [&] { static_cast<void>(open_checkpoint(folder.path())); }));
+  EXPECT_TRUE(newer.is_in(open_checkpoint(folder.path()).tensors));
+}
+
+TEST(background_saves, go_to_the_folder_that_a_link_meant_at_the_call) {
+  const scratch_folder root;
+  const saved_model other(2, 1000, 1);
+  const saved_model saved(3, 1000, 2);
+  const std::filesystem::path latest = root.path() / "latest";
+  save_checkpoint(root.path() / "second", {other.tensors});
+  std::filesystem::create_directory_symlink("first", latest);
+  const stream busy;
+  rig::get().spin(busy, nullptr, 200ms);
+  const saving running = save_checkpoint_async(latest, {saved.tensors}, {.stream = busy});
+  std::filesystem::remove(latest);
+  std::filesystem::create_directory_symlink("second", latest);
+  running.wait();
+  EXPECT_TRUE(saved.is_in(open_checkpoint(root.path() / "first").tensors));
+  EXPECT_TRUE(other.is_in(open_checkpoint(root.path() / "second").tensors));
 }
 
 TEST(background_saves, take_arrays_of_several_devices) {

@@ -1,5 +1,7 @@
 """Which tensors hold a state's arrays. Arrays that share memory share a tensor."""
 
+from collections import defaultdict
+
 from .. import _core
 from .._arrays.builtin import NUMPY
 from .._arrays.framework import Framework
@@ -48,17 +50,18 @@ class _Tensors(dict[str, _core.View]):
 
 def _sharers(views: list[_core.View], places: list[tuple[Framework, int]]) -> dict[int, list[int]]:
     """For each array that is tied to others of its framework or overlaps them, all of those."""
-    groups: dict[int, list[int]] = {}
-    for a, b in _core.overlaps(views):
-        viewable = places[a][0].has_views and not (views[a].swapped or views[b].swapped)
-        tied = elements_of(views[a]) == elements_of(views[b])
-        if places[a] != places[b] or not (viewable or tied):
-            continue
-        small, large = sorted((groups.setdefault(a, [a]), groups.setdefault(b, [b])), key=len)
-        if small is not large:
-            large += small
-            groups.update(dict.fromkeys(small, large))
-    return groups
+    viewable: dict[object, list[int]] = defaultdict(list)
+    tied: dict[object, list[int]] = defaultdict(list)
+    for index, (view, place) in enumerate(zip(views, places, strict=True)):
+        if place[0].has_views and not view.swapped:
+            viewable[place].append(index)
+        elif view.size > 0:
+            tied[place, elements_of(view)].append(index)
+    groups = [each for each in tied.values() if len(each) > 1]
+    for indices in viewable.values():
+        found = _core.overlap_groups([views[index] for index in indices])
+        groups += ([indices[at] for at in group] for group in found)
+    return {index: group for group in groups for index in group}
 
 
 def _bytes_under(views: list[_core.View], framework: Framework) -> _core.View:

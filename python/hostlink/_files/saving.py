@@ -3,25 +3,35 @@
 import functools
 import math
 import os
+import sys
 
 from .. import _core
 from .._arrays.streams import Order
 from .._transfer.transfer import Transfer
 
 
+def _finish_in_child() -> None:
+    """A forked child of multiprocessing runs no exit handler that could wait, or set its status."""
+    import multiprocessing
+
+    if multiprocessing.parent_process() is not None and not _core.finish_saving():
+        sys.stdout.flush()
+        os._exit(1)
+
+
 @functools.cache
 def _finish_at_exit(process: int) -> None:
-    """A child of multiprocessing may run these finalizers and no other exit handler."""
     from multiprocessing.util import Finalize
 
-    Finalize(None, _core.finish_saving, exitpriority=0)
+    Finalize(None, _finish_in_child, exitpriority=-sys.maxsize)
 
 
 class Saving:
     """A save in the background. Dropping it neither blocks nor cancels.
 
-    A failure that none of its methods has raised is raised by the next save, or else printed at
-    exit. A normal exit waits for the save.
+    A failure that none of its methods has raised is raised by the next save, or by a load of the
+    same path. Failing those it is printed at exit, and an exit status of 0 becomes 1. A normal exit
+    waits for the save.
     """
 
     __module__ = "hostlink"

@@ -1,6 +1,5 @@
 """Matches the names in a file with a model's parameters and buffers."""
 
-from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -70,17 +69,14 @@ def _filled_by(loaded: list[TensorEntry], others: list[TensorEntry]) -> set[Tens
     """Those of `others` whose every byte belongs to one of `loaded`."""
     views = {entry: view_or_none(entry.tensor) for entry in (*loaded, *others)}
     described = [(entry, view) for entry, view in views.items() if view is not None]
-    neighbours = defaultdict(list)
-    for one, other in _core.overlaps([view for _, view in described]):
-        whole, part = described[min(one, other)], described[max(one, other)]
-        neighbours[part[0]].append((whole, part[1]))
-    is_loaded = set(loaded).__contains__
-    return {
-        entry
-        for entry in others
-        for (whole, whole_view), view in neighbours[entry]
-        if is_loaded(whole) and _covers(whole.tensor, whole_view, view)
-    }
+    is_loaded, filled = set(loaded).__contains__, set()
+    for group in _core.overlap_groups([view for _, view in described]):
+        members = [described[index] for index in group]
+        wholes = [(entry.tensor, view) for entry, view in members if is_loaded(entry)]
+        for entry, view in members:
+            if not is_loaded(entry) and any(_covers(*whole, view) for whole in wholes):
+                filled.add(entry)
+    return filled
 
 
 def _covers(whole: torch.Tensor, whole_view: _core.View, part: _core.View) -> bool:

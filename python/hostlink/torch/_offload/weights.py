@@ -52,8 +52,8 @@ def weights_of(entries: list[TensorEntry]) -> list[Weight]:
         weight.may_stream &= _may_stream(entry)
     weights = list(by_elements.values())
     viewed = [(each, view) for each in weights if (view := view_or_none(each.tensor)) is not None]
-    for pair in _core.overlaps([view for _, view in viewed]):
-        for index in pair:
+    for group in _core.overlap_groups([view for _, view in viewed]):
+        for index in group:
             viewed[index][0].may_stream = False
     return weights
 
