@@ -25,6 +25,7 @@ add_library(hostlink_commands OBJECT
   trace/report.cpp
   trace/sketch.cpp
   trace/timeline_file.cpp
+  verify.cpp
   wrap/child.cpp
   wrap/preload.cpp
   wrap/witness.cpp)

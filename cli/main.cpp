@@ -18,6 +18,7 @@
 #include "plan/plan.hpp"
 #include "run/command.hpp"
 #include "trace/command.hpp"
+#include "verify.hpp"
 
 namespace {
 
@@ -25,6 +26,7 @@ namespace cli = hostlink::cli;
 
 constexpr int failure_status = 1;
 constexpr int usage_status = 2;
+constexpr int damaged_status = 3;
 
 /// Replaces an argument as people type it with what `convert` makes of it. A refusal is wrong
 /// usage.
@@ -114,6 +116,14 @@ void add_info(CLI::App& app, info_options& options) {
   });
 }
 
+CLI::App* add_verify(CLI::App& app, cli::verify_options& options) {
+  CLI::App* verify = app.add_subcommand(
+      "verify", "Check a checkpoint or a model's files for damage; needs no GPU");
+  verify->add_option("PATH", options.path, "A file, or a folder to search")->required();
+  verify->add_flag("--json", options.json, "Print JSON in place of the text");
+  return verify;
+}
+
 CLI::App* add_wrapper(CLI::App& app, const char* name, const char* purpose,
                       cli::wrap_options& options) {
   CLI::App* wrapper = app.add_subcommand(name, purpose);
@@ -149,6 +159,7 @@ int run(int argc, char** argv) {
   cli::bench_options bench;
   cli::plan_options plan;
   info_options info;
+  cli::verify_options verify;
   cli::wrap_options wrap;
   add_bench(app, bench);
   add_info(app, info);
@@ -160,6 +171,7 @@ int run(int argc, char** argv) {
       ->type_name("FILE");
   const CLI::App* rerouting =
       add_wrapper(app, "run", "Speed up an unmodified program's pageable copies", wrap);
+  const CLI::App* verifying = add_verify(app, verify);
   app.require_subcommand(0, 1);
   try {
     app.parse(split_off_command(argc, argv, wrap.command), argv);
@@ -172,7 +184,8 @@ int run(int argc, char** argv) {
   }
   if (*trace) return cli::run_traced(wrap).imitate();
   if (*rerouting) return cli::run_rerouted(wrap).imitate();
-  if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return 0;
+  const int status = *verifying && !cli::run_verify(verify) ? damaged_status : 0;
+  if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return status;
   std::perror("hostlink: Writing the result failed");
   return failure_status;
 }
