@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from .. import _core
 from .._base.arguments import checked_text
@@ -20,6 +20,17 @@ def frameworks_by_name(arrays: Mapping[str, object]) -> list[Framework]:
         except (TypeError, ValueError) as failure:
             raise type(failure)(f"For {quoted(name)}: {failure}") from None
     return frameworks
+
+
+def views_by_name(names: Iterable[str], view: Callable[[int], _core.View]) -> dict[str, _core.View]:
+    """The view of each value of a dict, from its index. An error names the key."""
+    views = {}
+    for index, name in enumerate(names):
+        try:
+            views[name] = view(index)
+        except (TypeError, ValueError) as failure:
+            raise type(failure)(f"For {quoted(name)}: {failure}") from None
+    return views
 
 
 class Operands:

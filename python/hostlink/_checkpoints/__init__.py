@@ -1,5 +1,6 @@
 """Checkpoints of nested state: safetensors for its arrays, and JSON for the rest."""
 
+import errno
 import json
 import os
 from typing import Any
@@ -36,8 +37,8 @@ def save_checkpoint(
     Whatever fails, the folder holds the old checkpoint or the new one, whole. Nothing is pickled.
 
     Args:
-        state: Arrays of any framework, on the host or a GPU, None, bools, numbers, text and bytes,
-            in lists, tuples, and dicts whose keys are text or integers.
+        state: Arrays of any framework, on the host or a GPU, and plain values such as numbers, text
+            and paths, in lists, tuples, sets, dicts and dataclasses.
         shard_size: As for `save`. None is a size that keeps every writer busy.
         stream: As for `copy`.
         progress: As for `save`.
@@ -73,8 +74,8 @@ def save_checkpoint_async(
 
 
 def _opened(folder: Path) -> Decoder:
-    entries, text = _core.open_checkpoint(os.fsencode(folder))
-    return Decoder(folder, text, entries)
+    entries, text, identity = _core.open_checkpoint(os.fsencode(folder))
+    return Decoder(folder, text, entries, identity)
 
 
 def open_checkpoint(folder: Path) -> Any:
@@ -92,6 +93,7 @@ def load_checkpoint(
     *,
     device: object = None,
     into: object = None,
+    strict: bool = True,
     stream: object = None,
     progress: Progress = None,
 ) -> Any:
@@ -100,18 +102,32 @@ def load_checkpoint(
     Args:
         device: Where the arrays that were on a GPU go, as for `to_device`, or "cpu". None is the
             GPU that each was on. Those that were on the host stay there.
-        into: Arrays to fill in place of new ones, at the same paths as in the state. It may leave
-            any out. All are checked before any is written, and the result holds them.
+        into: Arrays to fill in place of new ones, at the same paths as in the state. All are
+            checked before any is written, and the result holds them. It may leave out whole
+            branches. A dataclass, a named tuple or an enum here gives the result its class.
+        strict: Whether to raise if a container of `into` has only some of the arrays that were
+            saved directly in it, as when a model lacks an adapter. None in an array's place leaves
+            that one out on purpose.
         stream: The stream that orders the load, and the only one. New device arrays go to its
             device. None is the current stream of the arrays' framework.
         progress: As for `load`.
 
     Raises:
         ValueError: The checkpoint is damaged or from a later hostlink, or `into` does not match it.
+            A tensor's damage shows as it is read, when `into` has been partly written.
         TypeError: An array of `into` has another type.
         OSError: A file is missing or cannot be read.
     """
     progress, decoder = checked_progress(progress), _opened(folder)
     _core.enter()
-    arrays = LoadedArrays(decoder.records, device, stream)
-    return decoder.state(arrays.read(into, decoder.state(decoder.records), progress))
+    while True:
+        arrays, saved = LoadedArrays(decoder.records, device, stream), decoder.outline(into)
+        try:
+            return decoder.state(arrays.read(into, saved, bool(strict), progress), into)
+        except OSError as failure:
+            # On NFS, a save from another machine takes even an open file from under a load.
+            if failure.errno != errno.ESTALE:
+                raise
+            failed, decoder = decoder, _opened(folder)
+            if decoder.identity == failed.identity:
+                raise

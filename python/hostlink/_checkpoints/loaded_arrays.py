@@ -1,6 +1,6 @@
 """Reads a checkpoint's arrays, into the caller's or into new ones."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Mapping
 
 from .. import _core
@@ -14,6 +14,7 @@ from .._arrays.streams import HOST, Order, names_host, parse_device
 from .._base import dtypes
 from .._base.arguments import Progress
 from .._base.messages import TreePath, naming, path_text
+from .._trees import containers
 from .._trees.lining_up import lined_up
 from .._trees.tree import Parts
 from .records import ArrayRecord
@@ -23,14 +24,22 @@ _Groups = list[list[ArrayRecord]]
 
 
 def _open(value: object, path: TreePath) -> Framework | Parts | None:
-    """A checkpoint has only mappings, lists and tuples, and names their items by key or index."""
+    """A checkpoint names the items of its containers by key, by field or by index."""
     if isinstance(value, Mapping):
         return Parts(list(value), list(value.values()), list)
-    if isinstance(value, list | tuple):
-        return Parts(range(len(value)), value, list)
+    if isinstance(value, list | tuple | deque):
+        return Parts(range(len(value)), list(value), list)
     if hasattr(type(value), "state_dict"):
         raise TypeError(f"into holds arrays, not a {type(value).__name__}. Give its state_dict().")
-    return registry.of_leaf(value)
+    if containers.has_fields(type(value)):
+        return Parts(list(fields := containers.attributes_of(value)), list(fields.values()), list)
+    framework = registry.of_leaf(value)
+    if framework is None and any(containers.held_arrays(value)):
+        raise TypeError(
+            f"A {type(value).__name__} holds arrays that a checkpoint has no names for. Give them "
+            "in dicts, lists, tuples or dataclasses."
+        )
+    return framework
 
 
 def _check_form(view: _core.View, entry: _core.View) -> None:
@@ -73,14 +82,15 @@ class _Filling:
         self._copies = list(distinct.values())
         self.nbytes = sum(view.nbytes for view, _, _ in self._copies)
         self._shared: set[int] = set()
-        for pair in _core.overlaps([view for view, _, _ in self._copies]):
-            (_, one, here), (_, other, there) = (self._copies[each] for each in sorted(pair))
-            if one.tensor != other.tensor:
-                raise ValueError(
-                    f"In into, {path_text(here)} and {path_text(there)} share memory, and in the "
-                    "checkpoint they do not."
-                )
-            self._shared.update(pair)
+        for group in _core.overlap_groups([view for view, _, _ in self._copies]):
+            (_, one, here), *others = (self._copies[each] for each in group)
+            for _, other, there in others:
+                if one.tensor != other.tensor:
+                    raise ValueError(
+                        f"In into, {path_text(here)} and {path_text(there)} share memory, and in "
+                        "the checkpoint they do not."
+                    )
+            self._shared.update(group)
 
     def run(self, tally: _Tally) -> None:
         apart = [each for at, each in enumerate(self._copies) if at not in self._shared]
@@ -135,10 +145,10 @@ class LoadedArrays:
         self._device = HOST if names_host(device) else parse_device(device)
         self._arrays: dict[ArrayRecord, object] = {}
 
-    def read(self, into: object, saved: object, progress: Progress) -> list[object]:
+    def read(self, into: object, saved: object, strict: bool, progress: Progress) -> list[object]:
         """An array for each record: that of `into` at its path in `saved`, or else a new one."""
         try:
-            fillings, makings = self._fillings(into, saved), self._makings()
+            fillings, makings = self._fillings(into, saved, strict), self._makings()
             tally = _Tally(progress, sum(each.nbytes for each in fillings + makings))
             for filling in fillings:
                 filling.run(tally)
@@ -149,9 +159,9 @@ class LoadedArrays:
         finally:
             self._arrays.clear()  # A traceback that the caller keeps must not keep them.
 
-    def _fillings(self, into: object, saved: object) -> list[_Filling]:
+    def _fillings(self, into: object, saved: object, strict: bool) -> list[_Filling]:
         groups = defaultdict(list)
-        for array, record, path in lined_up(into, saved, _open, ArrayRecord, "checkpoint"):
+        for array, record, path in lined_up(into, saved, _open, ArrayRecord, "checkpoint", strict):
             with naming(path):
                 device = registry.of(array).device_of(array)
             groups[device if self._stream is None else None].append((array, record, path))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
-from .._arrays.operands import Operands, finish_writing, frameworks_by_name
+from .._arrays.operands import Operands, finish_writing, frameworks_by_name, views_by_name
 from .._base import dtypes
 from .._base.arguments import Path, Progress, checked_progress, checked_text
 from .._base.messages import shown
@@ -95,7 +95,7 @@ def load(
             )
         chosen = into if wanted is None else {name: into[name] for name in wanted if name in into}
         operands = Operands(list(chosen.values()), stream, frameworks=frameworks_by_name(chosen))
-        views = {name: operands.writable_view(index) for index, name in enumerate(chosen)}
+        views = views_by_name(chosen, operands.writable_view)
         order = operands.order.ready()
         read = functools.partial(together.run, order, progress) if together else None
         _core.load_into(

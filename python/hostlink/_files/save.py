@@ -2,7 +2,7 @@ import os
 from collections.abc import Mapping
 
 from .. import _core
-from .._arrays.operands import Operands, frameworks_by_name
+from .._arrays.operands import Operands, frameworks_by_name, views_by_name
 from .._arrays.streams import Order
 from .._base.arguments import (
     Path,
@@ -31,8 +31,7 @@ def _described(
         for key, value in (metadata or {}).items()
     }
     operands = Operands(list(tensors.values()), stream, frameworks=frameworks_by_name(tensors))
-    views = {name: operands.view(index) for index, name in enumerate(tensors)}
-    return views, strings, operands.order
+    return views_by_name(tensors, operands.view), strings, operands.order
 
 
 def save(

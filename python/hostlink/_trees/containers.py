@@ -54,7 +54,7 @@ def _dict_of(value: Any) -> dict[str, Any]:
         return {}
 
 
-def _attributes_of(value: Any) -> dict[str, Any]:
+def attributes_of(value: Any) -> dict[str, Any]:
     attributes = _dict_of(value)
     for name, field in _layout(value)[1].items():
         with contextlib.suppress(AttributeError):
@@ -62,7 +62,7 @@ def _attributes_of(value: Any) -> dict[str, Any]:
     return attributes
 
 
-def _set_attributes(new: Any, attributes: dict[str, Any]) -> None:
+def set_attributes(new: Any, attributes: dict[str, Any]) -> None:
     fields = _layout(new)[1]
     for name, each in attributes.items():
         if name in fields:
@@ -88,7 +88,7 @@ def by_state(value: Any) -> Parts | None:
     else:
         return None
     shell: Any = None if isinstance(value, tuple) else native.__new__(kind)
-    attributes = _attributes_of(value)
+    attributes = attributes_of(value)
     if attributes and _is_own_dict(value):
         object.__setattr__(shell, "__dict__", shell)
         attributes = {}
@@ -106,7 +106,7 @@ def by_state(value: Any) -> Parts | None:
             if all(a is b for a, b in zip(values, [*items, *attributes.values()], strict=True)):
                 return value
             new = native.__new__(kind, new_items)
-        _set_attributes(new, dict(zip(attributes, values[len(items) :], strict=True)))
+        set_attributes(new, dict(zip(attributes, values[len(items) :], strict=True)))
         return new
 
     names = (Step(f".{name}") for name in attributes)
@@ -143,7 +143,7 @@ def stored_in(value: Any) -> Iterator[Any]:
         items = dict.values(each) if native is dict else ()
         if native in (list, tuple, deque, set, frozenset):
             items = native.__iter__(each)
-        for inner in [*itertools.islice(items, _SEARCHED), *_attributes_of(each).values()]:
+        for inner in [*itertools.islice(items, _SEARCHED), *attributes_of(each).values()]:
             if type(inner) not in ATOMS and id(inner) not in seen:
                 seen.add(id(inner))
                 waiting.append(inner)
@@ -207,13 +207,18 @@ def is_collection(value: Any) -> bool:
     return isinstance(value, Mapping) or (isinstance(value, Sequence) and not is_array)
 
 
+def has_fields(kind: type) -> bool:
+    """Whether it is a dataclass or a namespace."""
+    namespaces = (types.SimpleNamespace, getattr(sys.modules.get("argparse"), "Namespace", ()))
+    return dataclasses.is_dataclass(kind) or issubclass(kind, namespaces)
+
+
 def parts_of(value: Any) -> Parts | None:
     """None for a value that is not a container."""
     if isinstance(value, BUILT_IN):
         return by_state(value) or _by_items(value)
     if parts := _by_pytree(value):
         return parts
-    namespaces = (types.SimpleNamespace, getattr(sys.modules.get("argparse"), "Namespace", ()))
-    if dataclasses.is_dataclass(type(value)) or isinstance(value, namespaces):
+    if has_fields(type(value)):
         return by_state(value)
     return _by_items(value) if is_collection(value) else None

@@ -1,20 +1,37 @@
 """Pairs the arrays of a caller's tree with what a stash or a checkpoint has at the same paths."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import TypeVar
 
-from .._base.messages import TreePath, naming
+from .._base.messages import TreePath, naming, path_text, some_of
 from .tree import Opener, Parts
 
 _Held = TypeVar("_Held")
 
 
+def _require_all(
+    wanted: Iterable[object], given: Container[object], path: TreePath, holder: str
+) -> None:
+    if lacking := [path_text((path, key)) for key in wanted if key not in given]:
+        raise ValueError(
+            f"The {holder} has {some_of(lacking)}, and into has the arrays beside those but not "
+            "them. Give them too, or None in their place, or strict=False."
+        )
+
+
 def lined_up(
-    into: object, saved: object, opener: Opener, kind: type[_Held], holder: str
+    into: object,
+    saved: object,
+    opener: Opener,
+    kind: type[_Held],
+    holder: str,
+    strict: bool = False,
 ) -> Iterator[tuple[object, _Held, TreePath]]:
     """Each array of `into`, with the `kind` that has the same path in `saved`.
 
-    `opener` opens the values of both trees. `holder` is what errors call the second.
+    `opener` opens the values of both trees. `holder` is what errors call the second. If
+    `strict`, a container of `into` with an array in it must have all of the arrays that `saved` has
+    directly in that container.
     """
     waiting: list[tuple[object, object, TreePath]] = [(into, saved, None)]
     seen = {}  # Holding the values also keeps their ids apart.
@@ -35,5 +52,8 @@ def lined_up(
         elif isinstance(found, Parts):
             own = opener(held, path)
             inside = dict(zip(own.keys, own.values, strict=True)) if isinstance(own, Parts) else {}
-            items = zip(found.keys, found.values, strict=True)
+            items = list(zip(found.keys, found.values, strict=True))
+            arrays = {key: None for key, each in inside.items() if isinstance(each, kind)}
+            if strict and any(key in arrays and each is not None for key, each in items):
+                _require_all(arrays, dict(items), path, holder)
             waiting += reversed([(each, inside.get(key), (path, key)) for key, each in items])

@@ -44,7 +44,7 @@ def _apart(tensors: Tensors, entries: dict[str, _core.View]) -> Tensors:
     identities = {key: identity_of(each) for key, each in tensors.items()}
     views = {identities[key]: view for key, each in tensors.items() if (view := view_or_none(each))}
     distinct = list(views)
-    left = {distinct[index] for pair in _core.overlaps(list(views.values())) for index in pair}
+    left = {distinct[at] for group in _core.overlap_groups(list(views.values())) for at in group}
     left |= {identities[key] for key, each in tensors.items() if not _takes(each, entries[key])}
     return {key: each for key, each in tensors.items() if identities[key] not in left}
 
