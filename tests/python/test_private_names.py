@@ -6,7 +6,7 @@ import re
 from support import ROOT
 
 PACKAGE = ROOT / "python/hostlink"
-OF_THE_STANDARD_LIBRARY = {"_getframe", "_replace", "_Unpickler"}
+OF_THE_STANDARD_LIBRARY = {"_exit", "_fields", "_getframe", "_make", "_replace", "_Unpickler"}
 
 
 def is_private(name):

@@ -4,12 +4,18 @@ import copy
 
 import torch
 from torch.distributed._shard.sharded_tensor import ShardedTensor
-from torch.distributed.checkpoint.filesystem import _StorageInfo
+from torch.distributed.checkpoint import filesystem
 from torch.distributed.checkpoint.staging import AsyncStager
 from torch.distributed.tensor import DTensor
 
-StorageInfo = _StorageInfo
+StorageInfo = filesystem._StorageInfo
 """Where an item is: its file, its offset and its length."""
+
+METADATA_VERSION: str | None = getattr(filesystem, "CURRENT_DCP_VERSION", None)
+"""What PyTorch's writer sets `Metadata.version` to, in the releases that have one."""
+
+_SHARD_FIELDS = ("global_shape", "global_offsets", "local_offsets", "local_sizes")
+"""Those by which any tensor is a `CheckpointableTensor`, from PyTorch 2.16 on."""
 
 
 class UnsynchronizedStager(AsyncStager):
@@ -29,6 +35,10 @@ def with_local_parts(tensor: torch.Tensor, parts: list[torch.Tensor]) -> torch.T
     if isinstance(tensor, DTensor):
         return DTensor(parts[0], tensor._spec, requires_grad=False)
     if not isinstance(tensor, ShardedTensor):
+        if all(hasattr(tensor, name) for name in _SHARD_FIELDS):
+            vars(parts[0]).update(
+                {name: copy.deepcopy(getattr(tensor, name)) for name in _SHARD_FIELDS}
+            )
         return parts[0]
     whole = tensor.metadata()
     dtype = whole.tensor_properties.dtype
