@@ -155,8 +155,9 @@ std::size_t memory_budget() {
   return std::min(physical, cgroup_memory_limit().value_or(physical));
 }
 
-std::size_t available_memory(const fs::path& root) {
+std::size_t available_memory(const fs::path& root, with_swap swap) {
   auto kib = numbers_in(root / "proc/meminfo");
+  if (swap == with_swap::no) kib.erase("SwapFree:");
   std::size_t spare =
       kib.contains("MemAvailable:") ? (kib["MemAvailable:"] + kib["SwapFree:"]) * 1024 : SIZE_MAX;
   for (const auto& folder : cgroup_folders(root, "memory")) {

@@ -39,8 +39,11 @@ int cpu_share(int ranks);
 /// Physical memory, or less under a cgroup limit.
 std::size_t memory_budget();
 
-/// The most that new memory can take now: what is available with swap, within what the limits of
-/// the cgroups and of the address space leave.
-std::size_t available_memory(const std::filesystem::path& root = "/");
+enum class with_swap { no, yes };
+
+/// The most that new memory can take now: what is available, within what the limits of the cgroups
+/// and of the address space leave.
+std::size_t available_memory(const std::filesystem::path& root = "/",
+                             with_swap swap = with_swap::yes);
 
 }  // namespace hostlink::detail

@@ -133,7 +133,7 @@ class driver {
 
   // Memory. `free` and `unregister_host` wait for the whole device.
   virtual pointer_info inspect(const void* pointer) = 0;
-  /// The device's memory that nobody has allocated.
+  /// The device's memory that can be allocated.
   virtual std::size_t free_bytes(int device) = 0;
   virtual void* allocate(int device, allocation_kind kind, std::size_t bytes) = 0;
   virtual void free(int device, allocation_kind kind, void* pointer) = 0;

@@ -63,6 +63,12 @@ TEST(stand_in, a_driver_before_cuda_12_is_named_with_the_oldest_that_works) {
   EXPECT_TRUE(holds(report["no_gpu"], "only CUDA 11.8: update it to 525"));
 }
 
+TEST(stand_in, an_integrated_gpu_has_the_memory_that_is_available_and_not_only_the_free) {
+  IN_NEW_PROCESS(with_driver("integrated"));
+  EXPECT_GT(gpu().free_bytes(0), 64 * MiB);
+  EXPECT_LE(gpu().free_bytes(0), detail::address_space::device_capacity);
+}
+
 TEST(stand_in, in_wsl_faults_on_the_hosts_address_for_registered_memory) {
   IN_NEW_PROCESS(with_driver("wsl"));
   pinned_buffer<std::byte> host(KiB);

@@ -22,6 +22,8 @@ int attribute_of(CUdevice_attribute attribute) {
     case CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM:
       return chosen().wsl ? 0 : 1;
+    case CU_DEVICE_ATTRIBUTE_INTEGRATED:
+      return chosen().integrated ? 1 : 0;
     case CU_DEVICE_ATTRIBUTE_ASYNC_ENGINE_COUNT:
       return traits.copy_engines;
     default:

@@ -14,7 +14,8 @@ constexpr std::array profiles{
     profile{.name = "old_driver", .version = 12000, .loading_library = CUDA_ERROR_INVALID_IMAGE},
     profile{.name = "old_gpu", .loading_function = CUDA_ERROR_NO_BINARY_FOR_GPU},
     profile{.name = "no_memory_operations", .memory_operations = false},
-    profile{.name = "wsl", .wsl = true}};
+    profile{.name = "wsl", .wsl = true},
+    profile{.name = "integrated", .integrated = true}};
 
 std::array<int, 3> contexts_by_address;
 

@@ -24,6 +24,8 @@ struct profile {
   bool memory_operations = true;
   /// Registered memory has another address on the device, and using the host's there is fatal.
   bool wsl = false;
+  /// The GPU shares the host's memory, which the page cache has all but filled.
+  bool integrated = false;
 };
 
 const profile& chosen();

@@ -55,7 +55,7 @@ void add_memory_calls(cuda_library& calls) {
   calls.cuPointerGetAttributes_ = describe;
   calls.cuMemGetInfo_ = [](std::size_t* free, std::size_t* total) {
     return in_context([&] {
-      *free = device().free_bytes(0);
+      *free = chosen().integrated ? std::size_t{1} << 20 : device().free_bytes(0);
       *total = address_space::device_capacity;
     });
   };

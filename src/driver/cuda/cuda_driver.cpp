@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 
+#include "base/machine.hpp"
 #include "base/text.hpp"
 #include "driver/cuda/contexts.hpp"
 #include "driver/cuda/counters.hpp"
@@ -59,7 +60,9 @@ class cuda_driver final : public driver {
     std::size_t free = 0;
     std::size_t total = 0;
     check_status(cuda_.cuMemGetInfo_(&free, &total), "Asking for the device's free memory");
-    return free;
+    if (!is_integrated(cuda_, contexts_, device)) return free;
+    // Its memory is the host's, and CUDA counts the page cache as taken.
+    return std::min(total, std::max(free, available_memory("/", with_swap::no)));
   }
 
   void* allocate(int device, allocation_kind kind, std::size_t bytes) override {

@@ -57,6 +57,14 @@ device_traits query_traits(const cuda_library& cuda, const contexts& devices, in
   return traits;
 }
 
+bool is_integrated(const cuda_library& cuda, const contexts& devices, int device) {
+  int integrated = 0;
+  check_status(cuda.cuDeviceGetAttribute_(&integrated, CU_DEVICE_ATTRIBUTE_INTEGRATED,
+                                          devices.handle_of(device)),
+               asking);
+  return integrated != 0;
+}
+
 bool remaps_registered(const cuda_library& cuda, const contexts& devices, int device) {
   int same = 0;
   check_status(
