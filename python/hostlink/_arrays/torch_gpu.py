@@ -3,12 +3,15 @@
 import contextlib
 import functools
 from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 
 from .. import _core
 from ..torch._compat import tensors
 from .streams import HOST, LEGACY, Stream, StreamSource
+
+_Figure = TypeVar("_Figure", int, float)
 
 
 @functools.cache
@@ -27,6 +30,14 @@ def tensor_over(storage: torch.UntypedStorage, source: torch.Tensor) -> torch.Te
     """A CPU tensor with the strides that `.to()` gives, which keep an order like channels-last."""
     strides = (source if source.is_contiguous() else empty_like(source, "meta")).stride()
     return torch.empty(0, dtype=source.dtype, device="cpu").set_(storage, 0, source.shape, strides)
+
+
+def _from_allocator(ask: Callable[[int], _Figure], device: int, otherwise: _Figure) -> _Figure:
+    """A pluggable allocator, such as RMM's, keeps no figures, and PyTorch raises if asked."""
+    try:
+        return ask(device)
+    except RuntimeError:
+        return otherwise
 
 
 class Gpu:
@@ -79,14 +90,15 @@ class Gpu:
 
     def memory_fraction(self, device: int) -> float:
         getter = getattr(torch.cuda, "get_per_process_memory_fraction", None)
-        return float(getter(device)) if getter and self.has_streams() else 1
+        return _from_allocator(getter, device, 1.0) if getter and self.has_streams() else 1
 
     def free_bytes(self, device: int) -> int:
         """What new tensors can take, within any cap on the process."""
-        free, total = torch.cuda.mem_get_info(device)
+        _, total = torch.cuda.mem_get_info(device)
         cap = int(self.memory_fraction(device) * total)
-        room = min(free + torch.cuda.memory_reserved(device), cap)
-        return room - torch.cuda.memory_allocated(device)
+        reserved = _from_allocator(torch.cuda.memory_reserved, device, 0)
+        allocated = _from_allocator(torch.cuda.memory_allocated, device, 0)
+        return min(_core.free_bytes(device) + reserved, cap) - allocated
 
     def reserve(self, size: int, device: int) -> None:
         self.empty((size,), torch.uint8, device)
