@@ -461,6 +461,9 @@ def file_of(path: bytes, entries: dict[str, View], /) -> TensorFile:
 def read_on_host(dst: list[View], src: list[View], /) -> None:
     """Reads entries into host memory in no stream's order, and converts. It needs no GPU."""
 
+def same_in_files(a: View, b: View, /) -> bool:
+    """Whether two whole entries have the same form and bytes. It reads both."""
+
 def inflate(entry: View, /) -> None:
     """Shows that a deflated entry has the bytes that it states. Others need nothing."""
 

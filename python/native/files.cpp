@@ -4,6 +4,7 @@
 
 #include "bindings.hpp"
 #include "io/load.hpp"
+#include "io/matching.hpp"
 
 namespace hostlink::python {
 namespace {
@@ -191,7 +192,10 @@ void bind_files(nb::module_& module) {
     without_gil([&] { detail::inflate_entries({&entry.array, 1}); });
   });
   module.def("entry_within", entry_within);
-  module.def("save_array", save_view, any, any, any, any, optional);
+  module.def("same_in_files", [](const view& a, const view& b) {
+    return without_gil([&] { return detail::same_in_files(a.array, b.array); });
+  });
+  module.def("save_array", save_view, any, any, any, any, any, optional);
   module.def("move_bytes", move_bytes, any, any, any, any, any, optional, optional);
 }
 

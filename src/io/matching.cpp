@@ -112,6 +112,10 @@ std::string mismatch_text(const tensor_file& file, const named_arrays& into,
 
 }  // namespace
 
+bool same_in_files(const array_ref& a, const array_ref& b) {
+  return same_layout(a, b) && same_bytes(a, b);
+}
+
 name_list select_names(const tensor_file& file, const std::optional<name_list>& names) {
   name_list present = present_among(file, names);
   name_list missing = names.value_or(name_list());

@@ -20,4 +20,7 @@ name_list select_names(const tensor_file& file, const std::optional<name_list>& 
 name_list match_names(const tensor_file& file, const named_arrays& into,
                       const std::optional<name_list>& names);
 
+/// Whether two whole entries have the same form and bytes. It reads both.
+bool same_in_files(const array_ref& a, const array_ref& b);
+
 }  // namespace hostlink::detail

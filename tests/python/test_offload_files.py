@@ -143,3 +143,14 @@ def test_arrays_in_another_order_of_axes_or_bytes_stream_too(tmp_path):
     model = layers(3).to("meta")
     offload(model, weights=tmp_path / "model.npz", device_budget="70KiB")
     assert same_bits([*hostlink.to_host(model.state_dict()).values()], [*layers(3).parameters()])
+
+
+def test_tied_weights_that_the_file_has_twice_must_agree(tmp_path):
+    state, model = stored(), skeleton()
+    save_file(state | {"3.weight": state["0.weight"] + 1}, tmp_path / "differ")
+    with pytest.raises(ValueError, match=r'ties "3\.weight" to "0\.weight", and they differ'):
+        offload(model, weights=tmp_path / "differ")
+    assert model[0].weight.is_meta
+    save_file(state | {"3.weight": state["0.weight"].clone()}, tmp_path / "agree")
+    offload(model, weights=tmp_path / "agree")
+    assert same_bits(model[3].weight, state["0.weight"])

@@ -1,6 +1,7 @@
 """Offloads a model straight from its checkpoint's files."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -52,8 +53,18 @@ def _check(tensor: torch.Tensor, name: str, entry: _core.View, path: str) -> Non
         )
 
 
+def _check_ties(weight: Weight, stored: dict[str, _core.View], path: str) -> None:
+    names = [place.name for entry in weight.entries for place in entry.places if place.is_saved]
+    for one, other in itertools.pairwise(name for name in names if name in stored):
+        if not _core.same_in_files(stored[one], stored[other]):
+            raise ValueError(
+                f"The model ties {quoted(other)} to {quoted(one)}, and they differ in {path}. "
+                "Give each a parameter of its own before offload, as from_pretrained does."
+            )
+
+
 def sources_in(checkpoint: Path, weights: list[Weight]) -> Sources:
-    """Checks a file against a model. Nothing is read."""
+    """Checks a file against a model. Only tied weights that it has twice are read."""
     file = open_tensors(checkpoint)
     path, stored = shown(file.path), entries_of(file)
     found = match(entries_in(weights), stored)
@@ -78,6 +89,8 @@ def sources_in(checkpoint: Path, weights: list[Weight]) -> Sources:
             "no values. Build the model with only its parameters there, as accelerate's "
             "init_empty_weights does."
         )
+    for weight in sources:
+        _check_ties(weight, stored, path)
     if extras:
         warn(f"hostlink left out {extras} of {path}, which the model lacks.")
     return sources
