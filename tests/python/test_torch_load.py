@@ -146,6 +146,18 @@ def test_tensors_that_are_built_from_the_values_of_others(tmp_path):
     assert all(each.to_dense().equal(dense) for each in loaded.values())
 
 
+@pytest.mark.parametrize("zipped", [True, False])
+@pytest.mark.parametrize("location", [None, "cuda"])
+@pytest.mark.parametrize("layout", ["coo", "csr", "csc"])
+def test_a_sparse_index_outside_its_tensor_is_refused(tmp_path, layout, location, zipped):
+    sparse = torch.eye(3).to_sparse(layout=getattr(torch, f"sparse_{layout}"))
+    indices = {"coo": "_indices", "csr": "col_indices", "csc": "row_indices"}[layout]
+    getattr(sparse, indices)()[..., -1] = 10**6
+    torch.save({"w": [sparse]}, tmp_path / "a", _use_new_zipfile_serialization=zipped)
+    with pytest.raises(ValueError, match="a: A sparse tensor in it is malformed"):
+        hostlink.torch.load(tmp_path / "a", map_location=location)
+
+
 @pytest.fixture
 def unpicklings(monkeypatch):
     """Whether each unpickling began during a read."""

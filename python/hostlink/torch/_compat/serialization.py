@@ -120,3 +120,17 @@ def unpickling_errors() -> tuple[type[Exception], ...]:
     except pickle.UnpicklingError:
         pass
     return pickle.UnpicklingError, EOFError
+
+
+SPARSE_CHECK = torch._utils, "_validate_loaded_sparse_tensors"
+"""The function that every unpickling ends with. Whether it checks anything depends on the release
+and on a setting, and on a GPU a tensor that fails its check kills the context."""
+
+
+def take_unpickled_sparse() -> list[torch.Tensor]:
+    """The sparse tensors that await `SPARSE_CHECK`, which then no longer do."""
+    own = vars(torch._utils)
+    of_thread = own.get("_get_sparse_tensors_to_validate")  # Earlier releases have one list.
+    waiting: list[torch.Tensor] = of_thread() if of_thread else own["_sparse_tensors_to_validate"]
+    taken, waiting[:] = waiting[:], []
+    return taken

@@ -20,6 +20,7 @@ from ..._transfer.move import to_device
 from .._compat.serialization import unpickle, unpickling_errors
 from .._matching import entries_of
 from .pickle_outline import Outline, outline_of
+from .sparse_check import checking_sparse_tensors
 
 _STORAGES = "data/"
 
@@ -116,7 +117,8 @@ def _load_by_pytorch(source: Any, map_location: object) -> Any:
         raw = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
         return to_device(raw, device=device).untyped_storage()
 
-    return torch.load(source, GPU.load_location(map_location, upload), weights_only=True)  # type: ignore[arg-type]
+    with checking_sparse_tensors(source if isinstance(source, str) else "The file"):
+        return torch.load(source, GPU.load_location(map_location, upload), weights_only=True)  # type: ignore[arg-type]
 
 
 def _place(records: _Records, map_location: object) -> tuple[dict[str, int], Any]:
@@ -146,7 +148,8 @@ def _read_and_unpickle(records: _Records, map_location: object) -> Any:
 
     def unpickle_once() -> None:
         # The public torch.load takes no reader, and maps the whole file to tell storages apart.
-        results.append(unpickle(records, staying))
+        with checking_sparse_tensors(records.file.path):
+            results.append(unpickle(records, staying))
 
     # Sparse and quantized tensors are built from the values of others, which must have arrived.
     records.read_storages(devices, lambda: unpickle_once() if records.outline.is_plain else None)
@@ -169,7 +172,7 @@ def load(path: Path, *, map_location: object = None) -> Any:
             host.
 
     Raises:
-        ValueError: The archive is malformed. The message names it and the cause.
+        ValueError: The archive or a sparse tensor is malformed. The message names the cause.
         pickle.UnpicklingError: The file holds an object that `weights_only` does not allow.
         OSError: It cannot be read.
         hostlink.Error: The tensors do not fit the GPU.
