@@ -1,5 +1,6 @@
 """Sets hostlink's from_pretrained beside the library's own."""
 
+import json
 import warnings
 
 import pytest
@@ -54,3 +55,16 @@ def check(cls, name, **options):
     model, expected = both(cls, name, **options)
     assert_same(model, expected)
     return model, expected
+
+
+def save_with_stale_copy(state, path):
+    """Two shards and an index. Each shard also has wrong values for a tensor of the other's."""
+    names = list(state)
+    shards = {name: f"{at % 2}-{path.name}" for at, name in enumerate(names)}
+    for number in range(2):
+        own = {name: state[name] for name in names[number::2]}
+        own[names[1 - number]] = state[names[1 - number]] + 1
+        file = path.with_name(f"{number}-{path.name}")
+        torch.save(own, file) if path.suffix == ".bin" else hostlink.save(file, own)
+    index = {"metadata": {}, "weight_map": shards}
+    path.with_name(f"{path.name}.index.json").write_text(json.dumps(index))

@@ -1,10 +1,11 @@
 """from_pretrained, beside that of Transformers."""
 
+import inspect
 import os
 import threading
 
 import pytest
-from pretrained_support import DEVICE, assert_same, both, check, torch
+from pretrained_support import DEVICE, assert_same, both, check, save_with_stale_copy, torch
 from support import EMULATED, aligned, is_on_device
 
 import hostlink
@@ -220,6 +221,37 @@ def test_a_release_with_another_loader_is_left_to_it(folder, reads, monkeypatch,
         model = from_pretrained(AutoModel, folder)
     assert_same(model, AutoModel.from_pretrained(folder, device_map=DEVICE))
     assert not reads
+
+
+@pytest.mark.parametrize("renamed", ["checkpoint_files", "hf_quantizer", "sharded_metadata"])
+def test_a_release_that_renames_an_argument_is_left_to_it(folder, reads, monkeypatch, renamed):
+    original = modeling_utils._get_dtype
+    names = ", ".join(inspect.signature(original).parameters).replace(renamed, "renamed")
+    later = eval(f"lambda {names}: original({names})", {"original": original})
+    monkeypatch.setattr(modeling_utils, "_get_dtype", later)
+    with pytest.warns(UserWarning, match="does not know the loader of transformers"):
+        model = from_pretrained(AutoModel, folder)
+    assert_same(model, AutoModel.from_pretrained(folder, device_map=DEVICE))
+    assert not reads
+
+
+@pytest.mark.parametrize("by_option", [True, False])
+def test_files_that_must_not_be_mapped_are_read_once(folder, reads, monkeypatch, by_option):
+    expected = AutoModel.from_pretrained(folder, device_map=DEVICE)
+    monkeypatch.setattr(modeling_utils, "_safe_load_bytes", lambda _: pytest.fail("read again"))
+    monkeypatch.setattr(modeling_utils, "_is_on_hf_mount", lambda _: not by_option)
+    assert_same(from_pretrained(AutoModel, folder, disable_mmap=by_option), expected)
+    assert len(reads) == 1
+
+
+@pytest.mark.parametrize("pickled", [False, True])
+def test_the_index_decides_between_a_tensor_and_its_stale_copy(tmp_path, pickled):
+    model = llama()
+    model.config.save_pretrained(tmp_path)
+    stem = "pytorch_model.bin" if pickled else "model.safetensors"
+    save_with_stale_copy(model.state_dict(), tmp_path / stem)
+    loaded = from_pretrained(AutoModelForCausalLM, tmp_path)
+    torch.testing.assert_close(loaded.cpu().state_dict(), model.state_dict(), rtol=0, atol=0)
 
 
 def test_a_file_that_is_bad_or_goes_bad_is_named(tmp_path, monkeypatch):

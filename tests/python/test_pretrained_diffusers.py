@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from pretrained_support import DEVICE, assert_same, both, check, torch
+from pretrained_support import DEVICE, assert_same, both, check, save_with_stale_copy, torch
 from support import aligned, is_on_device
 
 import hostlink
@@ -84,6 +84,32 @@ def test_a_quantized_model_is_left_to_the_library(tmp_path, reads, monkeypatch):
     with pytest.warns(UserWarning, match="since it is quantized"):
         from_pretrained(diffusers.UNet2DConditionModel, tmp_path)
     assert not reads
+
+
+def test_files_that_must_not_be_mapped_are_read_once(tmp_path, reads, monkeypatch):
+    cls = diffusers.UNet2DConditionModel
+    unet().save_pretrained(tmp_path)
+    expected = cls.from_pretrained(tmp_path, device_map=DEVICE)
+    for place in ("safetensors.safe_open", "safetensors.torch.load"):
+        monkeypatch.setattr(place, lambda *_, **__: pytest.fail("read again"))
+    assert_same(from_pretrained(cls, tmp_path, disable_mmap=True), expected)
+    assert len(reads) == 1
+
+
+def test_a_model_that_the_library_must_build_on_the_host(tmp_path):
+    cls, options = diffusers.UNet2DConditionModel, {"low_cpu_mem_usage": False}
+    unet().save_pretrained(tmp_path)
+    expected = cls.from_pretrained(tmp_path, **options).to(DEVICE)
+    with pytest.warns(UserWarning, match="low_cpu_mem_usage is False"):
+        assert_same(from_pretrained(cls, tmp_path, **options), expected)
+
+
+def test_the_index_decides_between_a_tensor_and_its_stale_copy(tmp_path):
+    model = unet()
+    model.save_config(tmp_path)
+    save_with_stale_copy(model.state_dict(), tmp_path / "diffusion_pytorch_model.safetensors")
+    loaded = from_pretrained(type(model), tmp_path)
+    torch.testing.assert_close(loaded.cpu().state_dict(), model.state_dict(), rtol=0, atol=0)
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import threading
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -24,6 +25,11 @@ class _Patch:
 _lock = threading.Lock()
 _patches: dict[tuple[ModuleType, str], _Patch] = {}
 _hooks: ContextVar[Hooks | None] = ContextVar("hostlink_hooks", default=None)
+
+
+def has_parameters(place: tuple[ModuleType, str], *names: str) -> bool:
+    """Whether the module has that function, and the function has parameters of those names."""
+    return hasattr(*place) and set(names) <= inspect.signature(getattr(*place)).parameters.keys()
 
 
 def _install(place: tuple[ModuleType, str]) -> _Patch:

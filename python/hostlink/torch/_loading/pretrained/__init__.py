@@ -85,8 +85,12 @@ def _finish_moving(model: torch.nn.Module, device: int) -> None:
 
 def _on_one_gpu(cls: Any, name_or_path: object, options: dict[str, object], start: Start) -> Any:
     library, is_pipeline = _kind_of(cls)
-    device_map = None if is_pipeline else GPU.torch_device(start.device)
-    with start, hooked(_hooks(start, library, is_pipeline, options)):
+    # diffusers then builds the model on the host, and takes no device_map.
+    by_host = library == "diffusers" and options.get("low_cpu_mem_usage") is False
+    if by_host:
+        start.decline("low_cpu_mem_usage is False")
+    device_map = None if is_pipeline or by_host else GPU.torch_device(start.device)
+    with start, hooked({} if by_host else _hooks(start, library, is_pipeline, options)):
         result = cls.from_pretrained(name_or_path, **options | {"device_map": device_map})
     if is_pipeline:  # It may have modules of neither library, or ones that the caller gave.
         for each in vars(result).values():
@@ -94,6 +98,8 @@ def _on_one_gpu(cls: Any, name_or_path: object, options: dict[str, object], star
                 _finish_moving(each, start.device)
     else:
         model = result[0] if isinstance(result, tuple) else result
+        if by_host:
+            _finish_moving(model, start.device)
         GPU.adopt_model(model, lambda made: _finish_moving(made, start.device))
     FRAMEWORK.release_cache()  # Of the tensors that were fused, or that the model did not want.
     return result

@@ -10,9 +10,10 @@ from pathlib import Path
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
+from ...._arrays.torch import FRAMEWORK
 from ...._arrays.torch_gpu import GPU
-from ...._base.patches import Function, Hooks
-from .start import Start
+from ...._base.patches import Function, Hooks, has_parameters
+from .start import Index, Start
 
 OLDEST = (0, 36)
 
@@ -39,7 +40,7 @@ class _Loader:
         self._origins = WeakIdKeyDictionary()
         """The file and the name of each mapped tensor, whose key the model may change."""
 
-    def _begin(self, files: list[str | os.PathLike[str]]) -> None:
+    def _begin(self, files: list[str | os.PathLike[str]], index: Index | None = None) -> None:
         paths = [os.fspath(each) for each in files]
         loader = importlib.import_module("diffusers.models.modeling_utils")
         if self._options.get("quantization_config") is not None or _is_quantized(paths[0]):
@@ -48,7 +49,7 @@ class _Loader:
             self._start.decline("HF_ENABLE_PARALLEL_LOADING is set")
         else:
             dtype = self._options.get("dtype") or self._options.get("torch_dtype")
-            self._start.read(paths, dtype if isinstance(dtype, torch.dtype) else None)
+            self._start.read(paths, dtype if isinstance(dtype, torch.dtype) else None, index)
 
     def find_file(self, original: Function, *args: object, **kwargs: object) -> object:
         file = original(*args, **kwargs)
@@ -57,14 +58,23 @@ class _Loader:
 
     def find_shards(self, original: Function, *args: object, **kwargs: object) -> object:
         files, metadata = original(*args, **kwargs)
-        self._begin(files)
+        self._begin(files, metadata)
         return files, metadata
 
-    def map_file(self, original: Function, file: object, *args: object, **kwargs: object) -> object:
-        state = original(file, *args, **kwargs)
-        if self._start.reading and isinstance(file, str | os.PathLike):
-            for name in self._start.reading.entries.get(os.fspath(file), ()):
-                self._origins[state[name]] = os.fspath(file), name
+    def map_file(self, original: Function, *args: object, **kwargs: object) -> object:
+        given = inspect.signature(original).bind(*args, **kwargs).arguments
+        if not isinstance(given["checkpoint_file"], str | os.PathLike):
+            return original(*args, **kwargs)
+        file, reading = os.fspath(given["checkpoint_file"]), self._start.reading
+        entries = reading.entries.get(file, {}) if reading else {}
+        if entries and given.get("disable_mmap"):  # The library would read the whole file itself.
+            state = {name: FRAMEWORK.template(each) for name, each in entries.items()}
+        else:
+            state = original(*args, **kwargs)
+        for name in [name for name in state if self._start.is_stale(file, name)]:
+            del state[name]
+        for name in entries:
+            self._origins[state[name]] = file, name
         return state
 
     def assign(self, original: Function, *args: object, **kwargs: object) -> object:
@@ -88,16 +98,23 @@ class _Loader:
             given["state_dict"] = _OnDevice(given["state_dict"], move)
         return original(*call.args, **call.kwargs)
 
-    def load_part(self, original: Function, **options: object) -> object:
+    def load_part(self, original: Function, *args: object, **options: object) -> object:
         """A pipeline's own device_map cannot name a GPU, so each of its models is given one."""
         self._options = options
-        return original(**options | {"device_map": GPU.torch_device(self._start.device)})
+        return original(*args, **options | {"device_map": GPU.torch_device(self._start.device)})
 
 
 def hooks_for(start: Start, options: dict[str, object], is_pipeline: bool) -> Hooks:
+    """None of them for a release whose functions have other parameters."""
     loader = _Loader(start, options)
     models = importlib.import_module("diffusers.models.modeling_utils")
     helpers = importlib.import_module("diffusers.models.model_loading_utils")
+    assigned = "model", "state_dict", "dtype", "keep_in_fp32_modules"
+    if not (
+        has_parameters((helpers, "load_model_dict_into_meta"), *assigned)
+        and has_parameters((helpers, "load_state_dict"), "checkpoint_file", "disable_mmap")
+    ):
+        return {}
     hooks: Hooks = {
         (models, "_get_model_file"): loader.find_file,
         (models, "_get_checkpoint_shard_files"): loader.find_shards,
@@ -108,5 +125,7 @@ def hooks_for(start: Start, options: dict[str, object], is_pipeline: bool) -> Ho
     }
     if is_pipeline:
         pipelines = importlib.import_module("diffusers.pipelines.pipeline_utils")
+        if not has_parameters((pipelines, "load_sub_model"), "device_map"):
+            return {}
         hooks[pipelines, "load_sub_model"] = loader.load_part
     return hooks

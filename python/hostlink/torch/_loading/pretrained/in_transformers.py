@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ...._base.patches import Function, Hooks
+from ...._base.patches import Function, Hooks, has_parameters
 from .read_ahead import ReadAhead
 from .start import Start
 
@@ -47,43 +47,63 @@ class _Opened(contextlib.nullcontext[None]):
 
 
 def hooks_for(start: Start) -> Hooks:
+    """None of them for a release whose functions have other parameters."""
+    loader = importlib.import_module("transformers.modeling_utils")
+    if not (
+        has_parameters(
+            (loader, "_get_dtype"), "checkpoint_files", "sharded_metadata", "hf_quantizer"
+        )
+        and has_parameters((loader, "load_state_dict"), "checkpoint_file")
+        and has_parameters((loader, "LoadStateDictConfig"), "disable_mmap")
+    ):
+        return {}
     unread: set[str] = set()
 
     def choose_type(original: Function, *args: object, **kwargs: object) -> Any:
         """The last step before the model is built, and the first that knows the files and type."""
         given = inspect.signature(original).bind(*args, **kwargs).arguments
         config, dtype = original(*args, **kwargs)
-        files = [os.fspath(each) for each in given["checkpoint_files"] or ()]
+        files = [os.fspath(each) for each in given.get("checkpoint_files") or ()]
         unread.clear()
         if given.get("hf_quantizer") is not None:
             start.decline("it is quantized")
         elif files:
-            start.read(files, dtype)
+            start.read(files, dtype, given.get("sharded_metadata"))
             unread.update(files)
         return config, dtype
 
-    def safe_open(
-        original: Function, file: str | os.PathLike[str], *args: object, **kwargs: object
-    ) -> Any:
-        if start.reading is None or os.fspath(file) not in unread:
-            return original(file, *args, **kwargs)
-        unread.remove(os.fspath(file))
-        return _Opened(start.reading, os.fspath(file))
+    def safe_open(original: Function, *args: Any, **kwargs: Any) -> object:
+        file = os.fspath(args[0] if args else kwargs.get("filename", ""))
+        if start.reading is None or file not in unread:
+            return original(*args, **kwargs)
+        unread.remove(file)
+        return _Opened(start.reading, file)
 
-    def unpickle(
-        original: Function, file: str | os.PathLike[str], *args: object, **kwargs: object
-    ) -> Any:
+    def unpickle(original: Function, *args: object, **kwargs: object) -> object:
         def lazy(tensor: torch.Tensor) -> _Weight:
             return _Weight(lambda dtype: start.upload(tensor))
 
-        state = original(file, *args, **kwargs)
-        if os.fspath(file) not in unread:
+        given = inspect.signature(original).bind(*args, **kwargs).arguments
+        file, state = os.fspath(given["checkpoint_file"]), original(*args, **kwargs)
+        if file not in unread:
             return state
-        unread.remove(os.fspath(file))
-        return {key: lazy(each) if torch.is_tensor(each) else each for key, each in state.items()}
+        unread.remove(file)
+        return {
+            key: lazy(each) if torch.is_tensor(each) else each
+            for key, each in state.items()
+            if not start.is_stale(file, key)
+        }
 
-    loader = importlib.import_module("transformers.modeling_utils")
+    def configure(original: Function, *args: object, **kwargs: object) -> object:
+        """hostlink maps no file. With `disable_mmap` the library would read them all itself."""
+        return original(*args, **kwargs | ({"disable_mmap": False} if start.reading else {}))
+
+    def avoids_maps(original: Function, *args: object, **kwargs: object) -> object:
+        return start.reading is None and original(*args, **kwargs)
+
     return {
+        (loader, "LoadStateDictConfig"): configure,
+        (loader, "_is_on_hf_mount"): avoids_maps,
         (loader, "_get_dtype"): choose_type,
         (loader, "safe_open"): safe_open,
         (loader, "load_state_dict"): unpickle,

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 
 import torch
@@ -33,8 +34,21 @@ class ReadAhead:
     fit together. Any thread may take them.
     """
 
-    def __init__(self, files: list[str], dtype: torch.dtype | None, device: int) -> None:
-        self.entries = {file: entries_of(open_tensors(file)) for file in files}
+    def __init__(
+        self,
+        files: list[str],
+        dtype: torch.dtype | None,
+        device: int,
+        is_stale: Callable[[str, str], bool],
+    ) -> None:
+        self.entries = {
+            file: {
+                name: each
+                for name, each in entries_of(open_tensors(file)).items()
+                if not is_stale(file, name)
+            }
+            for file in files
+        }
         dtype = dtype if dtype is not None and dtype in NARROW_FLOATS else torch.float32
         self._numbers = {file: number for number, file in enumerate(files)}
         self._device = device

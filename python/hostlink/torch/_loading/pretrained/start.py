@@ -2,12 +2,17 @@
 
 import contextlib
 import os
+from collections.abc import Mapping
+from pathlib import Path
 
 import torch
 
 from ...._base.patches import Function
 from ...._transfer.move import to_device
 from .read_ahead import ReadAhead, fits
+
+Index = Mapping[str, Mapping[str, str]]
+"""What either library makes of a shard index. Its "weight_map" has each tensor's file."""
 
 
 class NotOnOneGpuError(Exception):
@@ -29,11 +34,12 @@ class Start(contextlib.ExitStack):
         self.reading: ReadAhead | None = None
         self.is_serving = self.has_served = False
         self.reasons: list[str] = []
+        self._weight_map: Mapping[str, str] = {}
 
     def _end_model(self) -> None:
         if self.reading:
             self.reading.close()
-        self.reading, self.is_serving = None, False
+        self.reading, self.is_serving, self._weight_map = None, False, {}
 
     def decline(self, reason: str) -> None:
         self._end_model()
@@ -41,11 +47,17 @@ class Start(contextlib.ExitStack):
             raise NotOnOneGpuError(reason)
         self.reasons.append(reason)
 
-    def read(self, files: list[str], dtype: torch.dtype | None) -> None:
+    def is_stale(self, file: str, name: str) -> bool:
+        """Whether the index puts the tensor in another of the model's files."""
+        shard = self._weight_map.get(name)
+        return shard is not None and Path(shard).name != Path(file).name
+
+    def read(self, files: list[str], dtype: torch.dtype | None, index: Index | None) -> None:
         """Begins on a model whose floats are likely to be of that type."""
         self._end_model()
+        self._weight_map = (index or {}).get("weight_map", {})
         if all(file.endswith(".safetensors") for file in files):
-            self.reading = ReadAhead(files, dtype, self.device)
+            self.reading = ReadAhead(files, dtype, self.device, self.is_stale)
             self.callback(self.reading.close)
             roomy = self.reading.fits
         else:  # Its floats may double in size.
