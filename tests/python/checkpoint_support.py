@@ -1,5 +1,6 @@
 """Compares states exactly: types, places, bits and sharing."""
 
+import json
 import struct
 from collections import Counter, OrderedDict
 
@@ -46,7 +47,7 @@ def described(value, seen=None):
 
 
 def version_1_state():
-    """What tests/fixtures/0.1/checkpoint holds."""
+    """What the checkpoints in tests/fixtures hold."""
     import torch
 
     weight = torch.nn.Parameter(torch.arange(6.0).reshape(2, 3))
@@ -61,3 +62,45 @@ def version_1_state():
         "transposed": torch.arange(6).reshape(2, 3).T,
         "plain": {"$key": shared, 3: shared, "counts": Counter({10: 1})},
     }
+
+
+def flip(path, offset):
+    contents = bytearray(path.read_bytes())
+    contents[offset] ^= 4
+    path.write_bytes(contents)
+
+
+def damaged_in_turn(folder, chance, times):
+    """Yields each file while it is damaged, `times` over in different places and ways."""
+    for path in sorted(folder.iterdir()):
+        whole = path.read_bytes()
+        for _ in range(times):
+            at, count = chance.randrange(len(whole)), chance.choice([1, 2, 40, 4096])
+            before, hit, after = whole[:at], whole[at : at + count], whole[at + count :]
+            flipped = before + bytes([whole[at] ^ 1 << chance.randrange(8)]) + whole[at + 1 :]
+            overwritten = [
+                before + each + after for each in (bytes(len(hit)), chance.randbytes(len(hit)))
+            ]
+            moved = [before, before + after, before + hit + hit + after]
+            path.write_bytes(chance.choice([*[flipped] * 4, *overwritten, *moved]))
+            yield path
+        path.write_bytes(whole)
+
+
+def sharded_state():
+    """What tests/fixtures/0.2/distributed holds, in which two ranks saved half of "rows" each."""
+    import torch
+
+    return {
+        "rows": torch.arange(24.0).reshape(4, 6),
+        "halves": torch.tensor([0.5, -1.5], dtype=torch.bfloat16),
+        "step": torch.tensor(7),
+        "rates": {"lr": 0.25},
+    }
+
+
+def as_format_1(folder):
+    """Takes away a checkpoint's checksums, so that only the checks of its structure are left."""
+    path = folder / "checkpoint.json"
+    fields = {key: each for key, each in json.loads(path.read_text()).items() if "crc32" not in key}
+    path.write_text(json.dumps(fields | {"hostlink_checkpoint": 1}))

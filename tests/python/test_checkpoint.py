@@ -2,12 +2,12 @@
 
 import json
 import shutil
-from collections import Counter, OrderedDict, defaultdict, namedtuple
+from collections import Counter, OrderedDict
 from itertools import permutations
 
 import numpy as np
 import pytest
-from checkpoint_support import described, version_1_state
+from checkpoint_support import as_format_1, described, version_1_state
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ROOT, framework, is_on_device, new_stream, occupy, random_array, run_python
@@ -65,8 +65,9 @@ def test_random_states_come_back_as_they_were(tmp_path_factory, state, shard_siz
     assert described(load_checkpoint(folder)) == described(state)
 
 
-def test_the_first_format_still_opens():
-    loaded = load_checkpoint(ROOT / "tests/fixtures/0.1/checkpoint")
+@pytest.mark.parametrize("release", ["0.1", "0.2"])
+def test_the_first_format_still_opens(release):
+    loaded = load_checkpoint(ROOT / "tests/fixtures" / release / "checkpoint")
     assert described(loaded) == described(version_1_state())
     assert loaded["transposed"].stride() == (1, 3)
     loaded["model"]["row"].fill_(9)
@@ -128,7 +129,7 @@ def test_views_that_overlap_do_so_again_and_those_that_do_not_are_saved_alone(tm
     assert int(loaded[1][7, 0]) == -1
     existing = new_state(50)
     del existing[2:]
-    assert described(load_checkpoint(tmp_path, into=existing)) == described(state)
+    assert described(load_checkpoint(tmp_path, into=existing, strict=False)) == described(state)
     assert described(existing) == described(state[:2])
 
 
@@ -154,7 +155,7 @@ def test_a_load_follows_the_work_in_its_stream(tmp_path, name):
     existing, zeros = (to_device(values * 0, framework=name) for _ in range(2))
     occupy(stream, 0.3)
     clearing = hostlink.copy_async(existing, zeros, stream=stream)
-    loaded = load_checkpoint(tmp_path, into=[existing], stream=stream)
+    loaded = load_checkpoint(tmp_path, into=[existing, None, None], stream=stream)
     clearing.wait()
     assert described(loaded) == described(state)
 
@@ -164,7 +165,9 @@ def test_progress_counts_every_array_of_a_load_once(tmp_path):
     state = [np.ones(10), tied, tied[:5], to_device(np.ones(20)), torch.ones(30)]
     save_checkpoint(tmp_path, state)
     calls, total = [], 80 + 4000 + 160 + 120
-    load_checkpoint(tmp_path, into=[np.zeros(10)], progress=lambda *each: calls.append(each))
+    load_checkpoint(
+        tmp_path, into=[np.zeros(10)], strict=False, progress=lambda *each: calls.append(each)
+    )
     assert calls == sorted(calls)
     assert {each[1] for each in calls} == {total}
     assert calls[-1] == (total, total)
@@ -214,7 +217,7 @@ def test_into_is_checked_before_any_array_is_written(tmp_path, wrong, error, mes
     save_checkpoint(tmp_path, {name: torch.ones(3) for name in "abc"})
     first = to_device(torch.zeros(3))
     with pytest.raises(error, match=message):
-        load_checkpoint(tmp_path, into={"a": first, **wrong})
+        load_checkpoint(tmp_path, into={"a": first, "b": None, "c": None, **wrong})
     assert hostlink.to_host(first).tolist() == [0, 0, 0]
 
 
@@ -232,13 +235,11 @@ def holding_itself():
 @pytest.mark.parametrize(
     ("value", "cause"),
     [
-        ({1, 2}, "set"),
+        ({torch.ones(1)}, "set"),
         (torch.nn.Linear(1, 1), "state_dict"),
-        (namedtuple("Point", "x")(1), "Point"),
-        (defaultdict(list), "defaultdict"),
+        (type("Config", (dict,), {})(), "Config"),
         (bytearray(2), "bytearray"),
-        ({1.5: 0}, "key must be"),
-        ({True: 0}, "key must be"),
+        ({torch.ones(1): 0}, "key must be"),
         (np.ma.zeros(2), "MaskedArray"),
         (np.array(["text"]), "numeric"),
         (np.zeros(2, np.longdouble), "safetensors lacks"),
@@ -274,11 +275,12 @@ def with_array(**fields):
         ("checkpoint.json", lambda text: text[:-9], "not valid JSON"),
         ("checkpoint.json", lambda text: "", "not valid JSON"),
         ("checkpoint.json", lambda text: '{"a":' + "[" * 1_000_000, "too deep"),
-        ("checkpoint.json", changed(hostlink_checkpoint=2), "version 2.*Upgrade"),
+        ("checkpoint.json", changed(hostlink_checkpoint=3), "version 3.*Upgrade"),
         ("checkpoint.json", changed(state="../state.json"), "outside its folder"),
         ("checkpoint.json", changed(weight_map={"w": "/w.safetensors"}), "outside its folder"),
         ("checkpoint.json", changed(weight_map={}), "damaged"),
-        ("checkpoint.json", lambda text: "{}", "not a checkpoint's manifest"),
+        ("checkpoint.json", lambda text: "{}", "no weight_map"),
+        ("checkpoint.json", lambda text: '{"weight_map": {}}', "not a checkpoint's manifest"),
         ("state-*.json", lambda text: text[:-1], "not valid JSON"),
         ("state-*.json", lambda text: "[" * 1_000_000, "too deep"),
         ("state-*.json", lambda text: "null", "not saved from Python"),
@@ -291,8 +293,9 @@ def with_array(**fields):
         ("state-*.json", with_array(offset=8, dtype="int64", shape=[2], strides=[8]), "damaged"),
     ],
 )
-def test_a_damaged_checkpoint_names_the_cause(tmp_path, which, damage, cause):
+def test_a_damaged_checkpoint_with_no_checksums_names_the_cause(tmp_path, which, damage, cause):
     save_checkpoint(tmp_path, {"w": np.ones(2)})
+    as_format_1(tmp_path)
     (path,) = tmp_path.glob(which)
     path.write_text(damage(path.read_text()))
     with pytest.raises(ValueError, match=cause):

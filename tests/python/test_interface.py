@@ -11,7 +11,7 @@ from support import ROOT
 
 import hostlink
 
-FIXTURES = sorted((ROOT / "tests/fixtures").iterdir())
+FIXTURES = sorted(each.parent for each in (ROOT / "tests/fixtures").glob("*/tensors.safetensors"))
 PROMISED_CONSTRUCTORS = {"Error"}
 
 
@@ -38,7 +38,7 @@ def current_interface():
                 yield f"{name}.{member}"
                 if inspect.isfunction(method := getattr(value, member, None)):
                     yield from arguments_of(f"{name}.{member}", method)
-    for command in ("bench", "info", "plan", "run", "trace"):
+    for command in ("bench", "info", "plan", "run", "trace", "verify"):
         for flag in re.findall(
             r"(?<=[ ,])--?[a-z][a-z-]*", hostlink_command(command, "--help", text=True).stdout
         ):

@@ -116,7 +116,7 @@ class _Builder:
             has_attributes = len(content) % 2
             value = MAPPINGS[tag](self._pairs(content[: len(content) - has_attributes], like, path))
             if has_attributes:
-                vars(value).update(self.build(content[-1], None, path))  # type: ignore[call-overload]
+                vars(value).update(self.build(content[-1], None, path))
             return value
         first, *rest = content
         if tag == "$deque":
@@ -158,7 +158,7 @@ class _Builder:
     def _record(
         self, standard: type | None, fields: dict[str, object], like: object, path: TreePath
     ) -> object:
-        kind = _class_of(like) if is_record(_class_of(like)) else standard
+        kind: Any = _class_of(like) if is_record(_class_of(like)) else standard
         if kind is None:
             return fields
         if dataclasses.is_dataclass(kind):

@@ -81,6 +81,7 @@ class _Filling:
             )
         self._copies = list(distinct.values())
         self.nbytes = sum(view.nbytes for view, _, _ in self._copies)
+        self._has_written = False
         self._shared: set[int] = set()
         for group in _core.overlap_groups([view for view, _, _ in self._copies]):
             (_, one, here), *others = (self._copies[each] for each in group)
@@ -97,8 +98,17 @@ class _Filling:
         stream = self.operands.order.ready()
         for some in [apart, *([self._copies[at]] for at in sorted(self._shared))]:
             views, entries = [each[0] for each in some], [each[1].entry for each in some]
-            progress = tally.for_copy_of(entries)
-            _core.copy(views, entries, *stream, False, self.operands.written, progress)
+            written = self._written_again if self._has_written else self._written
+            _core.copy(views, entries, *stream, False, written, tally.for_copy_of(entries))
+
+    def _written(self, write: _core.Transfer | None) -> None:
+        self._has_written = True
+        self.operands.written(write)
+
+    def _written_again(self, write: _core.Transfer | None) -> None:
+        """The frameworks have heard of every array, and need only a copy that still runs."""
+        if write is not None:
+            self.operands.written(write)
 
 
 class _Making:
