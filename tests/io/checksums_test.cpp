@@ -96,6 +96,7 @@ TEST_F(checksums, take_no_second_read_of_a_whole_load_even_with_gpudirect_storag
 
 TEST_F(checksums, are_of_the_bytes_that_were_written_while_the_program_changed_them) {
   bytes changing = pattern(3 * detail::tuning::write_window_bytes, 2);
+  const scratch_folder in_memory("/dev/shm");  // Where the bytes are written from where they are.
   std::once_flag once;
   {
     file_system disk;
@@ -104,9 +105,9 @@ TEST_F(checksums, are_of_the_bytes_that_were_written_while_the_program_changed_t
       if (next.offset == window) std::call_once(once, [&] { changing[window + 5] ^= 1; });
       return 0;
     };
-    save_checkpoint(folder.path(), {{{"w", {changing.data(), {std::ssize(changing)}}}}});
+    save_checkpoint(in_memory.path(), {{{"w", {changing.data(), {std::ssize(changing)}}}}});
   }
-  const auto loaded = load_checkpoint(folder.path());
+  const auto loaded = load_checkpoint(in_memory.path());
   EXPECT_TRUE(same(read(loaded.tensors.at("w").data(), changing.size()), changing));
 }
 
