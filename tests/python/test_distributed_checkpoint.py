@@ -1,7 +1,8 @@
 """hostlink's parts for torch.distributed.checkpoint."""
 
 import pytest
-from support import EMULATED, framework, run_ranks
+from checkpoint_support import sharded_state
+from support import EMULATED, ROOT, framework, run_ranks
 
 import hostlink
 
@@ -17,6 +18,20 @@ def test_two_ranks_save_and_four_load_with_either_reader_after_a_rank_has_failed
     run_ranks("checkpoint_rank.py", "load", 4, tmp_path)
     dcp.save({"step": 1}, storage_writer=glue.CheckpointWriter(tmp_path / "ours"))
     assert len(list((tmp_path / "ours").iterdir())) == 2
+
+
+def test_fsdp2_saves_on_two_ranks_and_resumes_on_one_and_on_three(tmp_path):
+    if not hasattr(framework("torch.distributed.fsdp"), "fully_shard"):
+        pytest.skip("needs a later PyTorch")
+    for job, ranks in (("save", 2), ("resume", 1), ("resume", 3)):
+        run_ranks("fsdp_rank.py", job, ranks, tmp_path)
+
+
+def test_the_first_format_still_opens():
+    state = {name: torch.zeros_like(each) for name, each in list(sharded_state().items())[:3]}
+    state["rates"] = {"lr": 0}
+    dcp.load(state, storage_reader=glue.CheckpointReader(ROOT / "tests/fixtures/0.2/distributed"))
+    torch.testing.assert_close(state, sharded_state(), rtol=0, atol=0)
 
 
 def new_state(seed):
@@ -64,5 +79,5 @@ def test_the_reader_converts_as_pytorchs_does_and_names_a_truncated_file(tmp_pat
     assert state["w"].tolist() == [1, 300]
     (path,) = tmp_path.glob("*.distcp")
     path.write_bytes(path.read_bytes()[:-1])
-    with pytest.raises(dcp.CheckpointException, match=rf"{path.name}.*too short"):
+    with pytest.raises(dcp.CheckpointException, match=rf"{path.name}.*(cut off|damaged)"):
         dcp.load(state, storage_reader=glue.CheckpointReader(tmp_path))

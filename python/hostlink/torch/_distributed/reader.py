@@ -6,13 +6,14 @@ import io
 import itertools
 import os
 import pickle
+import traceback
 import zlib
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 import torch
-from torch.distributed.checkpoint import DefaultLoadPlanner, FileSystemReader
+from torch.distributed.checkpoint import CheckpointException, DefaultLoadPlanner, FileSystemReader
 from torch.distributed.checkpoint.metadata import Metadata, StorageMeta
 from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, LoadPlanner, ReadItem
 
@@ -84,6 +85,18 @@ def _gives_own_tensors(planner: LoadPlanner) -> bool:
     )
 
 
+def _metadata_in(contents: bytes, path: Path) -> Metadata:
+    is_checked = _core.check_with_footer(os.fsencode(path), contents)
+    unread = io.BytesIO(contents)
+    try:
+        metadata: Metadata = pickle.load(unread)
+    except Exception as failure:  # A damaged pickle can raise anything.
+        raise ValueError(f"{path}: It is damaged, or cannot be unpickled: {failure}") from failure
+    if not is_checked and unread.read(1):
+        raise ValueError(f"{path}: It is damaged at its end, where its checksum was.")
+    return metadata
+
+
 class CheckpointReader(FileSystemReader):
     """The `storage_reader` of `dcp.load`, which reads only the chunks that each rank needs.
 
@@ -100,20 +113,16 @@ class CheckpointReader(FileSystemReader):
     def read_metadata(self, *args: object, **kwargs: object) -> Metadata:
         self._folder = Path(os.path.realpath(self.path))
         path = self._folder / ".metadata"
-        # After any failure PyTorch asks for a rank's own metadata, whose absence hides the cause.
-        if kwargs.get("rank") is not None and not path.exists():
+        if not path.exists():  # Each rank may have metadata of its own.
             return super().read_metadata(*args, **kwargs)
         contents = path.read_bytes()
-        is_checked = _core.check_with_footer(os.fsencode(path), contents)
-        unread = io.BytesIO(contents)
         try:
-            metadata: Metadata = pickle.load(unread)
-        except Exception as failure:  # A damaged pickle can raise anything.
-            raise ValueError(
-                f"{path}: It is damaged, or cannot be unpickled: {failure}"
-            ) from failure
-        if not is_checked and unread.read(1):
-            raise ValueError(f"{path}: It is damaged at its end, where its checksum was.")
+            metadata = _metadata_in(contents, path)
+        except ValueError as failure:
+            # PyTorch hides any Exception from here behind "metadata is None", and this is none.
+            rank = torch.distributed.get_rank() if torch.distributed.is_initialized() else 0
+            where = traceback.extract_tb(failure.__traceback__)
+            raise CheckpointException("read", {rank: (failure, where)}) from failure
         metadata.storage_meta = getattr(metadata, "storage_meta", None) or StorageMeta()
         metadata.storage_meta.load_id = self.load_id
         self._identity = zlib.crc32(contents)
