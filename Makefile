@@ -20,12 +20,16 @@ QUICK = -DCMAKE_CUDA_ARCHITECTURES=75-virtual
 CHECKED = -DHOSTLINK_ASSERTIONS=ON
 CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error
 
-.PHONY: help bench test test-cpp test-python asan tsan asan-build tsan-build
+.PHONY: help bench test test-cpp test-python test-oldest test-newest pins newest-pins
+.PHONY: asan tsan asan-build tsan-build
 .PHONY: installed-wheel wheel test-wheel fuzz soak targets arm cuda12 lint format clean
 
 help:
 	@echo "make bench [INPUT=path]  measure this machine's GPU"
 	@echo "make test                run the tests, on the emulated device and on a GPU if there is one"
+	@echo "make test-oldest         run hostlink.torch's tests with the oldest frameworks; also test-newest"
+	@echo "make newest-pins         move the pins of the newest frameworks forward"
+	@echo "make pins                bring the pins into line with requirements/*.in"
 	@echo "make wheel               build the manylinux wheel and the sdist, into dist/"
 	@echo "make test-wheel          build them, and try the wheel in Debian 11, as root"
 	@echo "make asan, make tsan     run the C++ tests under sanitizers"
@@ -51,20 +55,27 @@ test-cpp:
 	cmake --build build/release -j $(JOBS)
 	$(CTEST) --test-dir build/release
 
-# uv installs PyTorch several times faster, but does not read pip's settings.
-$(VENV)/ready: requirements-dev.txt
+# The tests run with each of three sets of pinned packages: all of them with the first, and those of
+# hostlink.torch with the others.
+$(VENV)/ready: requirements/gpu.txt
 	@scripts/setup.sh python
-	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet --disable-pip-version-check uv
-	$(VENV)/bin/uv pip install --quiet --no-cache --python $(VENV)/bin/python -r $< || \
-	  $(VENV)/bin/pip install --quiet --disable-pip-version-check -r $<
-	touch $@
+	scripts/venv.sh $(PYTHON) $(@D) $<
+build/venv-%/ready: requirements/%.txt
+	@scripts/setup.sh python
+	scripts/venv.sh $(PYTHON) $(@D) $<
+.PRECIOUS: build/venv-%/ready
+
+PIN = $(VENV)/bin/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
+pins: $(VENV)/ready
+	for each in oldest gpu newest; do $(PIN) requirements/$$each.in -o requirements/$$each.txt; done
+newest-pins: $(VENV)/ready
+	$(PIN) --upgrade requirements/newest.in -o requirements/newest.txt
 
 # The tests run against the wheel, as it is installed.
 installed-wheel: $(VENV)/ready
 	@scripts/setup.sh build python
 	rm -rf build/dist
-	$(VENV)/bin/python -m build --wheel --outdir build/dist -Cbuild-dir=build/wheel
+	$(VENV)/bin/python -m build --wheel --no-isolation --outdir build/dist -Cbuild-dir=build/wheel
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check --force-reinstall --no-deps \
 	  build/dist/*.whl
 
@@ -73,6 +84,12 @@ test-python: installed-wheel
 	tests/package/check_python.sh $(PYTHON) build/dist/*.whl
 	HOSTLINK_DEVICE=cuda $(VENV)/bin/pytest -q
 	HOSTLINK_DEVICE=emulated $(VENV)/bin/pytest -q
+
+test-oldest test-newest: test-%: installed-wheel build/venv-%/ready
+	build/venv-$*/bin/pip install --quiet --disable-pip-version-check --force-reinstall --no-deps \
+	  build/dist/*.whl
+	HOSTLINK_DEVICE=emulated build/venv-$*/bin/pytest -q \
+	  $$(grep -lE 'hostlink\.torch|(offload|pretrained|residency)_support' tests/python/test_*.py)
 
 wheel:
 	scripts/toolchain.sh scripts/wheel.sh
