@@ -21,7 +21,8 @@ def main(folder: Path) -> None:
     optimizer = torch.optim.AdamW(model.parameters())
     first = 0
     if (folder / "checkpoint.json").exists():
-        state = hostlink.load_checkpoint(folder, into={"model": model.state_dict()})
+        existing = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
+        state = hostlink.load_checkpoint(folder, into=existing)
         optimizer.load_state_dict(state["optimizer"])
         torch.cuda.set_rng_state(state["random"])
         first = state["step"]
