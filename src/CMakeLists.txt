@@ -149,6 +149,7 @@ add_library(hostlink_core OBJECT
   saving/file_writers.cpp
   saving/folder_lock.cpp
   saving/folder_update.cpp
+  saving/save_order.cpp
   saving/save_plan.cpp
   saving/snapshot.cpp
   saving/window_reader.cpp

@@ -44,6 +44,7 @@ add_executable(hostlink_tests
   soak/soak_test.cpp
   saving/background_test.cpp
   saving/crash_test.cpp
+  saving/order_test.cpp
   saving/rivals_test.cpp
   saving/shards_test.cpp
   staging/lane_test.cpp
@@ -117,7 +118,8 @@ gtest_discover_tests(hostlink_tests TEST_PREFIX emulated. TEST_FILTER large_copy
 
 # What depends on a machine's traits, on each kind of machine.
 set(by_traits conformance.* machine.* managed.* view_of_host.* storage_route.by_default*
-  bench_command.measures* random_programs.match_a_serial_run array_copy.is_right_by_every_route)
+  bench_command.measures* random_programs.match_a_serial_run array_copy.is_right_by_every_route
+  save_order.*)
 list(JOIN by_traits : by_traits)
 set(machines grace,wsl,hmm,pcie nvlink,nvlink,nvlink,nvlink)
 if(HOSTLINK_SANITIZE STREQUAL thread)
@@ -133,7 +135,8 @@ endforeach()
 
 # The CUDA back end over the stand-in for the driver, as each driver that it plays.
 set(by_driver array_copy.* capture.* conformance.* context.* copy.* dead_context.* loading.*
-  managed.* order.* pinning.* reading.* relay.* rows.* segments.* view_of_host.* stash.takes_*)
+  managed.* order.* pinning.* reading.* relay.* rows.* save_order.* segments.* view_of_host.*
+  stash.takes_*)
 list(JOIN by_driver : by_driver)
 if(NOT HOSTLINK_SANITIZE)
   foreach(driver current old_driver old_gpu no_memory_operations wsl)

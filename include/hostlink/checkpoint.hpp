@@ -31,6 +31,8 @@ struct checkpoint_options {
   stream_ref stream = {};
   /// For `save_checkpoint`.
   progress_function progress = nullptr;
+  /// As in `save_options`.
+  std::optional<bool> every_stream = std::nullopt;
 };
 
 HOSTLINK_API void save_checkpoint(const std::filesystem::path& folder, const checkpoint& saved,

@@ -32,7 +32,7 @@ class HOSTLINK_API saving {
   /// As `wait`, but gives up after `timeout` and returns false. The save goes on.
   [[nodiscard]] bool wait_for(std::chrono::nanoseconds timeout) const;
 
-  /// The copy of the device arrays. Another stream must follow it before it changes them.
+  /// The copy of the device arrays, for the other streams to follow if the save was given one.
   [[nodiscard]] transfer snapshot() const;
 
  private:

@@ -181,6 +181,7 @@ def synchronize(device: int, /) -> None:
 def occupy_emulated(device: int, handle: int, seconds: float, /) -> None:
     """Stands in for a long kernel on the emulated device."""
 
+def copy_emulated(device: int, handle: int, dst: int, src: int, size: int, /) -> None: ...
 def refuse_emulated(rate: float, seed: int, /) -> None:
     """Has the emulated device refuse that share of what is enqueued."""
 
@@ -425,6 +426,7 @@ def save(
     device_budget: int | None,
     device: int,
     handle: int,
+    every_stream: bool,
     progress: _Progress,
     /,
 ) -> Saving | None:
@@ -438,6 +440,7 @@ def save_checkpoint(
     device_budget: int | None,
     device: int,
     handle: int,
+    every_stream: bool,
     progress: _Progress,
     /,
 ) -> Saving | None: ...
@@ -504,8 +507,11 @@ def take_snapshot(
 ) -> tuple[Snapshot, NDArray[np.uint8], list[int]]:
     """The snapshot of views that are not empty, its memory, and the place of each in that."""
 
+def fence_devices(devices: set[int], /) -> None:
+    """Has all later work on the devices, in any stream, wait for all that they have now."""
+
 def save_array(
-    path: bytes, view: View, device: int, handle: int, progress: _Progress, /
+    path: bytes, view: View, device: int, handle: int, every_stream: bool, progress: _Progress, /
 ) -> None: ...
 def move_bytes(
     path: bytes,

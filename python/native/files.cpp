@@ -117,9 +117,11 @@ void load_into(const nb::dict& views, const tensor_file& file, std::optional<nam
 }
 
 void save_view(const nb::bytes& encoded, const view& of, int device, std::uintptr_t handle,
-               nb::handle progress) {
+               bool every_stream, nb::handle progress) {
   const fs::path path = path_of(encoded);
-  const save_options options{{}, stream_of(device, handle), reporting_to(progress)};
+  const save_options options{.stream = stream_of(device, handle),
+                             .progress = reporting_to(progress),
+                             .every_stream = every_stream};
   without_gil([&] { save_array(path, of.array, options); }, of.owner);
 }
 

@@ -1,6 +1,7 @@
 // Saves of many files, saves in the background, and checkpoints.
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/set.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -20,11 +21,12 @@ using held_snapshot = dropped_without_gil<std::shared_ptr<detail::snapshot>>;
 std::optional<saving> save_tensors(const nb::bytes& encoded, const nb::dict& views,
                                    file_metadata metadata, shard_size size,
                                    std::optional<std::size_t> budget, int device,
-                                   std::uintptr_t handle, nb::handle progress) {
+                                   std::uintptr_t handle, bool every_stream, nb::handle progress) {
   const std::filesystem::path path = path_of(encoded);
   const named_arrays tensors = named_arrays_in(views);
-  const save_options options{std::move(metadata), stream_of(device, handle), reporting_to(progress),
-                             size, budget.value_or(0)};
+  const save_options options{std::move(metadata),    stream_of(device, handle),
+                             reporting_to(progress), size,
+                             budget.value_or(0),     every_stream};
   if (budget) return without_gil([&] { return save_async(path, tensors, options); }, views);
   without_gil([&] { save(path, tensors, options); }, views);
   return std::nullopt;
@@ -32,11 +34,11 @@ std::optional<saving> save_tensors(const nb::bytes& encoded, const nb::dict& vie
 
 std::optional<saving> save_state(const nb::bytes& encoded, const nb::dict& views, std::string state,
                                  shard_size size, std::optional<std::size_t> budget, int device,
-                                 std::uintptr_t handle, nb::handle progress) {
+                                 std::uintptr_t handle, bool every_stream, nb::handle progress) {
   const std::filesystem::path folder = path_of(encoded);
   const checkpoint saved{named_arrays_in(views), std::move(state)};
   const checkpoint_options options{size, budget.value_or(0), stream_of(device, handle),
-                                   reporting_to(progress)};
+                                   reporting_to(progress), every_stream};
   if (budget) {
     return without_gil([&] { return save_checkpoint_async(folder, saved, options); }, views);
   }
@@ -133,8 +135,9 @@ void bind_saving(nb::module_& module) {
       .def("wait_for", [](const saving& self, double seconds) {
         return without_gil([&] { return self.wait_for(duration_of(seconds)); });
       });
-  module.def("save", save_tensors, any, any, any, optional, optional, any, any, optional);
-  module.def("save_checkpoint", save_state, any, any, any, optional, optional, any, any, optional);
+  module.def("save", save_tensors, any, any, any, optional, optional, any, any, any, optional);
+  module.def("save_checkpoint", save_state, any, any, any, optional, optional, any, any, any,
+             optional);
   module.def("open_checkpoint", open_state);
   module.def("finish_saving", [] { return without_gil(detail::finish_saving_at_exit); });
 
@@ -148,6 +151,9 @@ void bind_saving(nb::module_& module) {
       .def_prop_ro("taking", [](const held_snapshot& self) { return (*self)->taking(); })
       .def("release", [](const held_snapshot& self) { without_gil([&] { (*self)->release(); }); });
   module.def("take_snapshot", take_snapshot);
+  module.def("fence_devices", [](const std::set<int>& devices) {
+    without_gil([&] { const detail::device_fence all(devices); });
+  });
 }
 
 }  // namespace hostlink::python

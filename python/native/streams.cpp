@@ -53,6 +53,14 @@ void occupy_emulated(int device, std::uintptr_t handle, double seconds) {
              [=] { std::this_thread::sleep_for(std::chrono::duration<double>(seconds)); });
 }
 
+void copy_emulated(int device, std::uintptr_t handle, std::uintptr_t dst, std::uintptr_t src,
+                   std::size_t bytes) {
+  auto& gpu = dynamic_cast<detail::emulated_driver&>(driver::get());
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  const auto pointer = [](std::uintptr_t address) { return reinterpret_cast<void*>(address); };
+  gpu.copy(gpu.bind(stream_of(device, handle)), pointer(dst), pointer(src), bytes);
+}
+
 void refuse_emulated(double rate, unsigned seed) {
   dynamic_cast<detail::emulated_driver&>(driver::get())
       .emulate({.refusal_rate = rate, .seed = seed});
@@ -70,6 +78,7 @@ void bind_streams(nb::module_& module) {
   module.def("wait_stream", wait_stream);
   module.def("synchronize", synchronize);
   module.def("occupy_emulated", occupy_emulated);
+  module.def("copy_emulated", copy_emulated);
   module.def("refuse_emulated", refuse_emulated);
 }
 

@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "io/input_file.hpp"
 #include "saving/file_writers.hpp"
+#include "saving/save_order.hpp"
 #include "transfer/submit.hpp"
 
 namespace hostlink {
@@ -51,13 +52,13 @@ void write_bytes(const std::filesystem::path& path, const array_ref& src,
             {{src.strides().begin(), src.strides().end()}, std::endian::little}});
   detail::file_plan plan;
   plan.add(0, unswapped, "to write");
-  const detail::bound_stream order = detail::stream_to_save_in({&plan, 1}, options.stream);
-  detail::wait_for_writers_of({&plan, 1}, order);
+  const detail::save_order order({&plan, 1}, options.stream, false);
+  order.wait_for_earlier_work();
   const auto open = [&](std::size_t) {
     return std::make_unique<detail::output_file>(path,
                                                  detail::output_file::in_place{options.offset});
   };
-  detail::write_files({&plan, 1}, open, order.device, detail::writers_for(false), options.progress);
+  detail::write_files({&plan, 1}, open, order.stream().device, false, options.progress);
 }
 
 }  // namespace hostlink

@@ -45,13 +45,14 @@ void write_new_files(const std::filesystem::path& folder, std::map<std::string, 
     plan.end_with_checksums();
     plans.push_back(std::move(plan));
   }
-  const bound_stream order = stream_to_save_in(plans, stream);
-  wait_for_writers_of(plans, order);
+  // In the background the arrays are a snapshot's, which has arrived.
+  const save_order order(plans, stream, !in_background);
+  order.wait_for_earlier_work();
   const auto open = [&](std::size_t index) {
     return std::make_unique<output_file>(paths[index],
                                          output_file::new_file{plans[index].size(), std::nullopt});
   };
-  write_files(plans, open, order.device, in_background, nullptr);
+  write_files(plans, open, order.stream().device, in_background, nullptr);
 }
 
 void commit_with_checksum(folder_update& update, std::string contents,
@@ -84,7 +85,7 @@ std::unique_ptr<snapshot> snapshot_on_host(std::span<const array_ref> arrays, st
   for (const array_ref& each : arrays) {
     all.add(round_up(all.size(), cache_line_bytes), each, "to save");
   }
-  const bound_stream order = stream_to_save_in({&all, 1}, stream);
+  const save_order order({&all, 1}, stream, true);
   finish_background_save();
   auto taken = std::make_unique<snapshot>(std::span(&all, 1), order, 0, snapshot::of_stored::copy);
   for (const file_part& each : all.parts()) {

@@ -15,18 +15,20 @@ namespace hostlink {
 namespace detail {
 namespace {
 
-void run_now(const save_plan& plan, stream_ref stream, const progress_function& progress) {
-  const bound_stream order = stream_to_save_in(plan.files, stream);
+template <class Options>
+void run_now(const save_plan& plan, const Options& options) {
+  const save_order order(plan.files, options.stream, options.every_stream);
   finish_background_save();
-  wait_for_writers_of(plan.files, order);
-  plan.run(order.device, progress);
+  order.wait_for_earlier_work();
+  plan.run(order.stream().device, options.progress);
 }
 
-saving run_later(save_plan plan, stream_ref stream, const progress_function& progress,
-                 std::size_t device_budget) {
-  if (progress) refuse("A background save reports no progress. Ask its handle whether it is done.");
-  const bound_stream order = stream_to_save_in(plan.files, stream);
-  return saving(save_in_background(std::move(plan), order, device_budget));
+template <class Options>
+saving run_later(save_plan plan, const Options& options) {
+  if (options.progress)
+    refuse("A background save reports no progress. Ask its handle whether it is done.");
+  const save_order order(plan.files, options.stream, options.every_stream);
+  return saving(save_in_background(std::move(plan), order, options.device_budget));
 }
 
 }  // namespace
@@ -46,28 +48,25 @@ transfer saving::snapshot() const { return state_ ? state_->snapshot : transfer(
 void save(const std::filesystem::path& path, const named_arrays& tensors,
           const save_options& options) {
   const detail::profiler_range range("hostlink save");
-  detail::run_now(detail::plan_save(path, tensors, options), options.stream, options.progress);
+  detail::run_now(detail::plan_save(path, tensors, options), options);
 }
 
 saving save_async(const std::filesystem::path& path, const named_arrays& tensors,
                   const save_options& options) {
   const detail::profiler_range range("hostlink save_async");
-  return detail::run_later(detail::plan_save(path, tensors, options), options.stream,
-                           options.progress, options.device_budget);
+  return detail::run_later(detail::plan_save(path, tensors, options), options);
 }
 
 void save_checkpoint(const std::filesystem::path& folder, const checkpoint& saved,
                      const checkpoint_options& options) {
   const detail::profiler_range range("hostlink save_checkpoint");
-  detail::run_now(detail::plan_checkpoint(folder, saved, options), options.stream,
-                  options.progress);
+  detail::run_now(detail::plan_checkpoint(folder, saved, options), options);
 }
 
 saving save_checkpoint_async(const std::filesystem::path& folder, const checkpoint& saved,
                              const checkpoint_options& options) {
   const detail::profiler_range range("hostlink save_checkpoint_async");
-  return detail::run_later(detail::plan_checkpoint(folder, saved, options), options.stream,
-                           options.progress, options.device_budget);
+  return detail::run_later(detail::plan_checkpoint(folder, saved, options), options);
 }
 
 void save_array(const std::filesystem::path& path, const array_ref& array,
@@ -77,7 +76,7 @@ void save_array(const std::filesystem::path& path, const array_ref& array,
     detail::refuse("An .npy file holds no metadata. Use save.");
   }
   if (options.shard_size) detail::refuse("An .npy file has no shards. Use save.");
-  detail::run_now(detail::plan_array(path, array), options.stream, options.progress);
+  detail::run_now(detail::plan_array(path, array), options);
 }
 
 }  // namespace hostlink

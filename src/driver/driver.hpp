@@ -177,6 +177,8 @@ class driver {
   /// Captures the work now in every stream of the device. It breaks a graph capture there, and on
   /// a driver older than CUDA 12.5 it blocks.
   virtual void record_device(int device, CUevent_st* event) = 0;
+  /// Has later work in every stream of the device wait for an event of `record_device`.
+  virtual void hold_device(int device, CUevent_st* event) = 0;
 
   // Work in a stream. Each may block while the stream's queue is full.
   virtual void record(bound_stream stream, CUevent_st* event) = 0;

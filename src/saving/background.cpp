@@ -95,15 +95,16 @@ void fail_if_a_save_was_lost(int status, void* /*unused*/) {
   }
 }
 
-std::shared_ptr<background_save> start_save(save_plan plan, bound_stream stream,
+std::shared_ptr<background_save> start_save(save_plan plan, const save_order& order,
                                             std::size_t device_budget) {
-  const auto copies = std::make_shared<snapshot>(plan.files, stream, device_budget);
+  const auto copies = std::make_shared<snapshot>(plan.files, order, device_budget);
   const auto made = std::make_shared<background_save>();
   made->path = plan.path;
   plan.in_background = true;
   made->snapshot = copies->taking();
   const auto task = std::make_shared<std::packaged_task<void()>>(
-      [plan = std::make_shared<save_plan>(std::move(plan)), copies, device = stream.device] {
+      [plan = std::make_shared<save_plan>(std::move(plan)), copies,
+       device = order.stream().device] {
         const memory_owner releasing = on_release([&] { copies->release(); });
         const check_scope naps([] {});  // A thread with no check would spin in the driver.
         copies->taking().wait();
@@ -131,7 +132,7 @@ bool background_save::wait_for_end(clock::time_point deadline) const {
   return wait_until(poll, deadline);
 }
 
-std::shared_ptr<background_save> save_in_background(save_plan plan, bound_stream stream,
+std::shared_ptr<background_save> save_in_background(save_plan plan, const save_order& order,
                                                     std::size_t device_budget) {
   // Handlers run in reverse order, so this one follows `finish_saving_at_exit`.
   [[maybe_unused]] static const int once = on_exit(fail_if_a_save_was_lost, nullptr);
@@ -142,7 +143,7 @@ std::shared_ptr<background_save> save_in_background(save_plan plan, bound_stream
     const std::lock_guard lock(saves().mutex);
     saves().starting = {};
   });
-  auto made = start_save(std::move(plan), stream, device_budget);
+  auto made = start_save(std::move(plan), order, device_budget);
   const std::lock_guard lock(saves().mutex);
   saves().last = made;
   return made;

@@ -10,7 +10,7 @@
 #include <string_view>
 
 #include "base/backoff.hpp"
-#include "driver/driver.hpp"
+#include "saving/save_order.hpp"
 #include "saving/save_plan.hpp"
 
 namespace hostlink::detail {
@@ -29,7 +29,7 @@ struct background_save {
 inline constexpr std::string_view not_begun = ", so this one was not begun";
 
 /// Finishes the last background save, takes a snapshot, and has a thread write it.
-std::shared_ptr<background_save> save_in_background(save_plan plan, bound_stream stream,
+std::shared_ptr<background_save> save_in_background(save_plan plan, const save_order& order,
                                                     std::size_t device_budget);
 
 /// Waits for the last background save when no caller is left to hear of it. If it failed unnoticed,

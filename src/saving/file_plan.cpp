@@ -54,8 +54,10 @@ void file_plan::add(std::uint64_t offset, const array_ref& array, std::string_vi
 }
 
 void file_plan::add(std::string bytes) {
+  if (bytes.empty()) return;
   const auto& kept = kept_.emplace_back(std::make_shared<std::string>(std::move(bytes)));
   add(size(), array_ref(kept->data(), dtype::uint8, {std::ssize(*kept)}), "header");
+  parts_.back().is_plans_own = true;
 }
 
 std::vector<file_part> file_plan::between(std::uint64_t begin, std::uint64_t end) const {

@@ -20,6 +20,8 @@ struct file_part {
   std::uint64_t offset;
   array_ref array;
   endpoint where;
+  /// Whether the plan keeps its bytes, as it does a header's.
+  bool is_plans_own = false;
 
   [[nodiscard]] std::uint64_t end() const { return offset + array.size_bytes(); }
   /// Whether memory has the array's bytes just as the file will.

@@ -8,7 +8,6 @@
 #include <mutex>
 #include <numeric>
 #include <optional>
-#include <set>
 #include <system_error>
 #include <tuple>
 #include <utility>
@@ -18,7 +17,7 @@
 #include "base/numa.hpp"
 #include "base/settings.hpp"
 #include "base/waiting.hpp"
-#include "driver/device_wait.hpp"
+#include "driver/driver.hpp"
 #include "io/checksum_footer.hpp"
 #include "saving/window_reader.hpp"
 #include "transfer/progress_meter.hpp"
@@ -203,33 +202,6 @@ file_sums write_files(std::span<const file_plan> files, const file_opener& open,
   meter.finish();
   if (lone_file) lone_file->finish();
   return sums;
-}
-
-bound_stream stream_to_save_in(std::span<const file_plan> files, stream_ref stream) {
-  const auto first_device = [&] {
-    for (const file_plan& file : files) {
-      for (const file_part& each : file.parts()) {
-        if (!each.where.on_host()) return stream.on(each.where.device);
-      }
-    }
-    return stream;
-  };
-  const bound_stream order = driver::get().bind(first_device());
-  if (!driver::get().capturing(order)) return order;
-  throw error(errc::capturing, "A save cannot be part of a graph, and its stream is capturing.");
-}
-
-void wait_for_writers_of(std::span<const file_plan> files, bound_stream stream) {
-  std::set devices{stream.device};
-  for (const file_plan& file : files) {
-    for (const file_part& each : file.parts()) {
-      // Each device has a default stream of its own.
-      if (!each.where.on_host() && is_default_stream(stream.handle)) {
-        devices.insert(each.where.device);
-      }
-    }
-  }
-  for (const int device : devices) wait_for_stream({device, stream.handle});
 }
 
 }  // namespace hostlink::detail

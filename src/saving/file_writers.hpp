@@ -28,10 +28,4 @@ using file_sums = std::vector<std::vector<summed_range>>;
 file_sums write_files(std::span<const file_plan> files, const file_opener& open, int device,
                       bool in_background, const progress_function& progress);
 
-/// Binds stream 0 to the device of the first array that is on one. Throws if it is capturing.
-bound_stream stream_to_save_in(std::span<const file_plan> files, stream_ref stream);
-
-/// Waits for the work that a copy of the files' arrays in `stream` would follow.
-void wait_for_writers_of(std::span<const file_plan> files, bound_stream stream);
-
 }  // namespace hostlink::detail

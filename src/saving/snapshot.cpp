@@ -172,8 +172,9 @@ host_share take_host_memory(std::size_t bytes, int device) {
 
 }  // namespace
 
-snapshot::snapshot(std::span<file_plan> files, bound_stream stream, std::size_t device_budget,
+snapshot::snapshot(std::span<file_plan> files, const save_order& order, std::size_t device_budget,
                    of_stored stored) {
+  const bound_stream stream = order.stream();
   arrangements places(files, stream.device, device_budget, stored);
   on_device_ = take_device_memory(places.device.bytes(), stream.device, device_budget);
   if (places.device.bytes() > on_device_.bytes) {
@@ -188,15 +189,19 @@ snapshot::snapshot(std::span<file_plan> files, bound_stream stream, std::size_t 
   places.device.move_to(bytes_at(on_device_.memory.get(), on_device_.bytes),
                         {memory_kind::device, stream.device}, within_device, within_device);
 
-  for (const file_part& each : within_host.parts()) {
-    if (any_in_flight() && !each.array.in_file()) wait_for_copies(addresses_of(each.array));
-  }
-  const hostlink::stream idle({.device = stream.device});
-  run(filling(host_->data(), within_host.parts()), idle);
+  const auto copy_host_arrays = [&] {
+    for (const file_part& each : within_host.parts()) {
+      if (any_in_flight() && !each.array.in_file()) wait_for_copies(addresses_of(each.array));
+    }
+    const hostlink::stream idle({.device = stream.device});
+    run(filling(host_->data(), within_host.parts()), idle);
+  };
+  order.follow_earlier_work(copy_host_arrays);
   batch kept_near = filling(on_device_.memory.get(), within_device.parts());
   kept_near.held.owners.push_back(on_device_.memory);
   taking_ = start(std::move(kept_near), stream.ref());
   download(downloaded, stream);
+  order.hold_later_work();
 }
 
 // Pinning holds up every thread's kernels for twice the link's time. Done later it would stall the

@@ -8,6 +8,7 @@
 
 #include "driver/driver.hpp"
 #include "saving/file_plan.hpp"
+#include "saving/save_order.hpp"
 #include "store/held_memory.hpp"
 
 namespace hostlink::detail {
@@ -25,10 +26,10 @@ class snapshot {
   /// Stored values never change, so a snapshot need not copy them.
   enum class of_stored { share, copy };
 
-  /// Points the files' parts at the copies. Host arrays are copied now, and the others after the
-  /// work now in `stream` and before later work: on its device, as far as `device_budget` and its
-  /// free memory allow, and otherwise to the host. New host memory is pinned during the call.
-  snapshot(std::span<file_plan> files, bound_stream stream, std::size_t device_budget,
+  /// Points the files' parts at the copies. Host arrays are copied now, and the others between the
+  /// order's earlier and later work: on its device, as far as `device_budget` and its free memory
+  /// allow, and otherwise to the host. New host memory is pinned during the call.
+  snapshot(std::span<file_plan> files, const save_order& order, std::size_t device_budget,
            of_stored stored = of_stored::share);
   snapshot(const snapshot&) = delete;
   snapshot& operator=(const snapshot&) = delete;

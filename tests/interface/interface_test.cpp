@@ -124,7 +124,8 @@ void use(const Values&...) {}
                              .type = {},
                              .convert = true,
                              .variant = "fp16"};
-  const save_options saving{.metadata = file_metadata(), .stream = {}, .progress = progress};
+  const save_options saving{
+      .metadata = file_metadata(), .stream = {}, .progress = progress, .every_stream = true};
   const byte_range_options range{.offset = 0, .stream = {}, .progress = progress};
   const named_arrays named{{"a", array}};
   const tensor_file f = hostlink::open(path, open_options{.direct = true, .variant = "fp16"});

@@ -91,6 +91,15 @@ def occupy(stream, seconds):
     assert _cuda().cuLaunchHostFunc(ctypes.c_void_p(stream), sleep, microseconds) == 0
 
 
+def copy_in_stream(dst, src, stream):
+    """Copies between contiguous tensors as a framework would, and so unknown to hostlink."""
+    if EMULATED:
+        _core.copy_emulated(0, stream, dst.data_ptr(), src.data_ptr(), src.nbytes)
+        return
+    arguments = map(ctypes.c_void_p, (dst.data_ptr(), src.data_ptr(), src.nbytes, stream))
+    assert _cuda().cuMemcpyAsync(*arguments) == 0
+
+
 def trim_when_idle():
     """trim alone leaves the memory that the copies of earlier tests still hold."""
     _core.synchronize(0)

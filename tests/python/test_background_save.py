@@ -2,10 +2,12 @@
 
 import gc
 import json
+import re
 import signal
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from support import (
     EMULATED,
     LEGACY,
     ROOT,
+    copy_in_stream,
     framework,
     needs_gpu,
     new_stream,
@@ -83,20 +86,145 @@ def test_a_failure_is_raised_by_wait_or_else_by_the_next_save(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize("ending", ["work()", "get_context('fork').Process(target=work).start()"])
-def test_an_exit_finishes_a_save_and_reports_a_failure(tmp_path, ending):
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "work()",
+        "work(); sys.exit(0)",
+        "child = get_context('fork').Process(target=work); child.start(); child.join(); "
+        "sys.exit(child.exitcode)",
+    ],
+)
+def test_an_exit_finishes_a_save_and_fails_if_that_does(tmp_path, ending):
     program = (
         "import hostlink, numpy, sys\nfrom multiprocessing import get_context\n"
         "def work(): hostlink.save_async(sys.argv[1], {'w': numpy.ones(1 << 22)})\n"
     )
 
-    def stderr_of(path):
+    def saving_to(path):
         command = [sys.executable, "-c", program + ending, path]
-        return subprocess.run(command, capture_output=True, text=True, timeout=60).stderr
+        return subprocess.run(command, capture_output=True, text=True, timeout=60)
 
-    assert stderr_of(tmp_path / "w") == ""
+    saved, lost = saving_to(tmp_path / "w"), saving_to(tmp_path / "missing/w")
+    assert (saved.returncode, saved.stderr) == (0, "")
     assert hostlink.open(tmp_path / "w")["w"].shape == (1 << 22,)
-    assert stderr_of(tmp_path / "missing/w").count("The background save to") == 1
+    assert (lost.returncode, lost.stderr.count("The background save to")) == (1, 1)
+
+
+def save_by(call, folder, tensors):
+    """Starts a save, and returns a function that waits for it and reads it back."""
+    if call.startswith("dcp"):
+        dcp, glue = framework("torch.distributed.checkpoint"), framework("hostlink.torch")
+        writer = glue.CheckpointWriter(folder, device_budget="1GiB" if "budget" in call else 0)
+        saving = (dcp.async_save if "async" in call else dcp.save)(tensors, storage_writer=writer)
+        found = {name: framework("torch").empty(each.shape) for name, each in tensors.items()}
+
+        def read():
+            getattr(saving, "result", int)()
+            dcp.load(found, storage_reader=glue.CheckpointReader(folder))
+            return found
+
+        return read
+    if "checkpoint" in call:
+        getattr(hostlink, call)(folder, tensors)
+        return lambda: hostlink.load_checkpoint(folder, device="cpu")
+    getattr(hostlink, call)(folder / "w", tensors)
+    return lambda: hostlink.load(folder / "w", device="cpu")
+
+
+SAVES = ["save", "save_async", "save_checkpoint", "save_checkpoint_async", "dcp", "dcp_async"]
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+@pytest.mark.parametrize("call", [*SAVES, "dcp_async_with_budget"])
+def test_a_save_has_every_streams_writes_from_before_the_call_and_none_from_after(tmp_path, call):
+    torch, other = framework("torch"), new_stream()
+    if EMULATED and "budget" in call:
+        pytest.skip("PyTorch's kernels are in no stream of the emulated device")
+    weights, before, after = hostlink.to_device([torch.full((1 << 20,), n + 0.0) for n in range(3)])
+    save_by(call, tmp_path, {"w": weights})()
+    occupy(other, 0.3)
+    copy_in_stream(weights, before, other)
+    assert np.unique(save_by(call, tmp_path, {"w": weights})()["w"]).tolist() == [1]
+    occupy(LEGACY, 0.3)
+    read = save_by(call, tmp_path, {"w": weights})
+    copy_in_stream(weights, after, other)
+    assert np.unique(read()["w"]).tolist() == [1]
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+@pytest.mark.parametrize("call", SAVES)
+def test_a_save_has_a_download_into_a_pinned_tensor_that_was_still_queued(tmp_path, call):
+    torch = framework("torch")
+    weights = hostlink.to_device(torch.ones(1 << 20))
+    host = torch.from_numpy(hostlink.pinned_empty(1 << 20, "float32")).zero_()
+    save_by(call, tmp_path, {"w": weights, "host": host})()
+    occupy(LEGACY, 0.3)
+    copy_in_stream(host, weights, LEGACY)
+    read = save_by(call, tmp_path, {"w": weights, "host": host})
+    assert np.unique(read()["host"]).tolist() == [1]
+
+
+def test_a_load_waits_for_the_save_to_its_folder_even_through_a_link_that_moves(tmp_path):
+    weights = hostlink.to_device(np.ones(9))
+    for step in ("a", "b"):
+        hostlink.save_checkpoint_async(tmp_path / step, [step, weights]).wait()
+    (latest := tmp_path / "latest").symlink_to("a")
+    occupy(LEGACY, 0.3)
+    hostlink.save_checkpoint_async(latest, ["new", weights])
+    latest.unlink()
+    latest.symlink_to("b")
+    assert [hostlink.load_checkpoint(tmp_path / each)[0] for each in "ab"] == ["new", "b"]
+
+
+def test_a_worker_that_outlives_a_killed_trainer_holds_up_no_later_save(tmp_path):
+    program = """if True:
+        import os, signal, sys, numpy, hostlink
+        def fork_and_die(done, total):
+            if os.fork() == 0:
+                sys.stdin.read()
+                os._exit(0)
+            os.kill(os.getpid(), signal.SIGKILL)
+        hostlink.save_checkpoint(sys.argv[1], numpy.ones(9), progress=fork_and_die)
+    """
+    with subprocess.Popen([sys.executable, "-c", program, tmp_path], stdin=subprocess.PIPE) as run:
+        assert run.wait() == -signal.SIGKILL
+        saving = hostlink.save_checkpoint_async(tmp_path, "next")
+        assert saving.wait_for(20)
+    assert hostlink.load_checkpoint(tmp_path) == "next"
+
+
+@pytest.mark.parametrize("has_stepped", [False, True])
+def test_resuming_as_the_manual_shows_takes_no_more_than_the_state(tmp_path, has_stepped):
+    torch = framework("torch")
+
+    def new_run(steps):
+        model = hostlink.to_device(torch.nn.Linear(512, 512, bias=False))
+        optimizer = torch.optim.AdamW(model.parameters())
+        for _ in range(steps):
+            model.weight.grad = torch.ones_like(model.weight)
+            optimizer.step()
+            moments = optimizer.state[model.weight]
+            moments |= hostlink.to_device({key: moments[key] for key in ("exp_avg", "exp_avg_sq")})
+        optimizer.zero_grad()
+        return {"model": model, "optimizer": optimizer, "hostlink": hostlink}
+
+    def used():
+        gc.collect()
+        return -hostlink._core.free_bytes(0) if EMULATED else torch.cuda.memory_allocated()
+
+    saved = {name: part.state_dict() for name, part in list(new_run(2).items())[:2]}
+    hostlink.save_checkpoint(tmp_path, saved | {"step": 2})
+    page = (ROOT / "docs/checkpoints.md").read_text()
+    resuming = re.search(r"\n\n(.*?load_state_dict.*?)\n", page.split("```")[1], re.S)[1]
+    peaks, load = [], hostlink.load_checkpoint
+    before, run = used(), new_run(int(has_stepped))
+    run["hostlink"] = SimpleNamespace(
+        load_checkpoint=lambda _, **options: (load(tmp_path, **options), peaks.append(used()))[0]
+    )
+    exec(resuming, run)
+    assert max(*peaks, used()) - before < 3.1 * 512 * 512 * 4
+    torch.testing.assert_close(run["optimizer"].state_dict()["state"], saved["optimizer"]["state"])
 
 
 def test_processes_that_save_to_one_folder_and_are_killed_leave_a_whole_checkpoint(tmp_path):

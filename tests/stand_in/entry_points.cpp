@@ -84,6 +84,7 @@ void* function_named(std::string_view name, int version) {
   HOSTLINK_CUDA_FUNCTIONS(STAND_IN_FIND)
   STAND_IN_FIND(cuStreamGetGreenCtx, 12040)
   STAND_IN_FIND(cuCtxRecordEvent, 12050)
+  STAND_IN_FIND(cuCtxWaitEvent, 12050)
 #if CUDA_VERSION >= 12080
   STAND_IN_FIND(cuMemcpyBatchAsync, 12080)
 #endif

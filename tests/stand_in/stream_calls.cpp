@@ -86,6 +86,9 @@ void add_stream_calls(cuda_library& calls) {
   calls.cuCtxRecordEvent_ = [](CUcontext, CUevent event) {
     return in_context([&] { device().record_device(0, event); });
   };
+  calls.cuCtxWaitEvent_ = [](CUcontext, CUevent event) {
+    return in_context([&] { device().hold_device(0, event); });
+  };
   calls.cuCtxSynchronize_ = [] {
     return in_context([] {
       CUevent all_work = device().create_event(0, false);

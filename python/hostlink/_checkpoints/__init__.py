@@ -40,7 +40,7 @@ def save_checkpoint(
         state: Arrays of any framework, on the host or a GPU, and plain values such as numbers, text
             and paths, in lists, tuples, sets, dicts and dataclasses.
         shard_size: As for `save`. None is a size that keeps every writer busy.
-        stream: As for `copy`.
+        stream: As for `save`.
         progress: As for `save`.
 
     Raises:
@@ -50,7 +50,8 @@ def save_checkpoint(
     """
     size, progress = parse_shard_size(shard_size), checked_progress(progress)
     views, text, order = _described(state, stream)
-    _core.save_checkpoint(os.fsencode(folder), views, text, size, None, *order.ready(), progress)
+    path = os.fsencode(folder)
+    _core.save_checkpoint(path, views, text, size, None, *order.ready(), order.follows, progress)
 
 
 def save_checkpoint_async(
@@ -69,7 +70,9 @@ def save_checkpoint_async(
     size, budget = parse_shard_size(shard_size), parse_size(device_budget, "device_budget")
     views, text, order = _described(state, stream)
     path = os.fsencode(folder)
-    started = _core.save_checkpoint(path, views, text, size, budget, *order.ready(), None)
+    started = _core.save_checkpoint(
+        path, views, text, size, budget, *order.ready(), order.follows, None
+    )
     return Saving(started, order)
 
 

@@ -51,7 +51,7 @@ def save(
         path: If it is a symbolic link, its target is replaced.
         tensors: Arrays by name, in any memory and with any strides. Tied ones are each written.
         metadata: Strings to store with them.
-        stream: As for `copy`.
+        stream: The one stream that orders the save. None is every stream of the arrays' GPUs.
         progress: Called with the bytes that are done and their total, about ten times a second.
         shard_size: Makes `path` a folder, of an index that Transformers reads and shards of at most
             this size, such as "500MB". They are written side by side, and replace the weights that
@@ -64,7 +64,8 @@ def save(
     """
     size, progress = parse_shard_size(shard_size), checked_progress(progress)
     views, strings, order = _described(tensors, metadata, stream)
-    _core.save(os.fsencode(path), views, strings, size, None, *order.ready(), progress)
+    encoded = os.fsencode(path)
+    _core.save(encoded, views, strings, size, None, *order.ready(), order.follows, progress)
 
 
 def save_async(
@@ -79,7 +80,7 @@ def save_async(
     """Takes a snapshot of the arrays, which threads then write as `save` would.
 
     You may change or drop the arrays at once: those on the host have been copied, and the others
-    are copied before later work in the stream. The call waits for the last background save.
+    are copied before the GPU's later work. The call waits for the last background save.
 
     Args:
         device_budget: The GPU memory that the snapshot may take, and keep for the next save until
@@ -89,7 +90,8 @@ def save_async(
     """
     size, budget = parse_shard_size(shard_size), parse_size(device_budget, "device_budget")
     views, strings, order = _described(tensors, metadata, stream)
-    started = _core.save(os.fsencode(path), views, strings, size, budget, *order.ready(), None)
+    encoded = os.fsencode(path)
+    started = _core.save(encoded, views, strings, size, budget, *order.ready(), order.follows, None)
     return Saving(started, order)
 
 
@@ -99,5 +101,5 @@ def save_array(
     """Writes an .npy file under exactly that name. The rest is as for `save`."""
     _core.enter()
     operands = Operands([array], stream)
-    view = operands.view(0)
-    _core.save_array(os.fsencode(path), view, *operands.order.ready(), checked_progress(progress))
+    view, order, progress = operands.view(0), operands.order, checked_progress(progress)
+    _core.save_array(os.fsencode(path), view, *order.ready(), order.follows, progress)

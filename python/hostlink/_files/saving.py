@@ -45,7 +45,7 @@ class Saving:
 
     @property
     def snapshot(self) -> Transfer:
-        """The copy of the device arrays. Another stream must follow it before it changes them."""
+        """The copy of the device arrays, for the other streams to follow if the save got one."""
         return Transfer(self._order, self._started.snapshot)
 
     def done(self) -> bool:

@@ -235,6 +235,13 @@ class cuda_driver final : public driver {
                  "Recording the device's work");
   }
 
+  void hold_device(int device, CUevent_st* event) override {
+    if (cuda_.cuCtxWaitEvent_ == nullptr) return;  // `record_device` has waited.
+    const scope in(contexts_, device);
+    check_status(cuda_.cuCtxWaitEvent_(contexts_.primary(device), event),
+                 "Ordering the device's work");
+  }
+
   void record(bound_stream stream, CUevent_st* event) override {
     const scope in(contexts_, stream.device);
     check_status(cuda_.cuEventRecord_(event, stream.handle), "Recording an event");

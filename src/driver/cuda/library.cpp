@@ -66,6 +66,7 @@ cuda_library load_cuda_library() {
   };
   load_if_there("cuStreamGetGreenCtx", 12040, library.cuStreamGetGreenCtx_);
   load_if_there("cuCtxRecordEvent", 12050, library.cuCtxRecordEvent_);
+  load_if_there("cuCtxWaitEvent", 12050, library.cuCtxWaitEvent_);
 #if CUDA_VERSION >= 12080
   load_if_there("cuMemcpyBatchAsync", 12080, library.cuMemcpyBatchAsync_);
 #endif

@@ -73,8 +73,9 @@ struct cuda_library {
 
   /// Null before CUDA 12.4.
   PFN_cuStreamGetGreenCtx_v12040 cuStreamGetGreenCtx_ = nullptr;
-  /// Null before CUDA 12.5.
+  /// Both are null before CUDA 12.5.
   CUresult (*cuCtxRecordEvent_)(CUcontext, CUevent) = nullptr;
+  CUresult (*cuCtxWaitEvent_)(CUcontext, CUevent) = nullptr;
 #if CUDA_VERSION >= 12080
   /// Null before CUDA 12.8.
   PFN_cuMemcpyBatchAsync_v12080 cuMemcpyBatchAsync_ = nullptr;

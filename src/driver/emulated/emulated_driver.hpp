@@ -100,6 +100,7 @@ class emulated_driver final : public driver {
   void sync_event(int device, CUevent_st* event) override;
   double elapsed_ms(int device, CUevent_st* start, CUevent_st* end) override;
   void record_device(int device, CUevent_st* event) override;
+  void hold_device(int device, CUevent_st* event) override;
 
   void record(bound_stream stream, CUevent_st* event) override;
   void wait_event(bound_stream stream, CUevent_st* event) override;
@@ -142,6 +143,8 @@ class emulated_driver final : public driver {
   struct device_state {
     std::uint64_t legacy_id = 0;
     std::shared_ptr<work_queue> shared_queue = std::make_shared<work_queue>();
+    /// What new work in any stream waits for. A query of a stream overlooks it.
+    std::vector<marker> held_by{};
   };
 
   // These need `mutex_`. A created stream's or event's handle is its id.

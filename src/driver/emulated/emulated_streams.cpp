@@ -1,5 +1,7 @@
 // The emulated device's streams and events.
 #include <algorithm>
+#include <functional>
+#include <iterator>
 #include <thread>
 #include <utility>
 
@@ -65,8 +67,12 @@ work_queue::marker emulated_driver::enqueue(bound_stream stream, work_queue::ope
   }
   const auto delay = emulation_.max_delay * (random_() % 4 == 0 ? random_() % 101 : 0) / 100;
   const auto queue = emulation_.shared_queue ? devices_[stream.device].shared_queue : state.queue;
+  std::vector<marker> waits = implicit_waits(stream);
+  std::vector<marker>& held_by = devices_[stream.device].held_by;
+  std::erase_if(held_by, std::mem_fn(&marker::reached));
+  waits.insert(waits.end(), held_by.begin(), held_by.end());
   marker pushed = state.last =
-      queue->push([this, delay, waits = implicit_waits(stream), work = std::move(work)] {
+      queue->push([this, delay, waits = std::move(waits), work = std::move(work)] {
         for (const marker& earlier : waits) earlier.wait();
         std::this_thread::sleep_for(delay);
         if (fault_ == 0) work();
@@ -222,6 +228,11 @@ void emulated_driver::record_device(int device, CUevent_st* event) {
   std::vector<marker> work = work_on(device);
   const std::lock_guard lock(mutex_);
   state_of(event).recorded = std::move(work);
+}
+
+void emulated_driver::hold_device(int device, CUevent_st* event) {
+  const std::lock_guard lock(mutex_);
+  std::ranges::copy(state_of(event).recorded, std::back_inserter(devices_.at(device).held_by));
 }
 
 void emulated_driver::wait_event(bound_stream stream, CUevent_st* event) {

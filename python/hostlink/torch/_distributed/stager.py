@@ -9,7 +9,7 @@ import torch
 from ... import _core
 from ..._arrays.framework import Framework
 from ..._arrays.operands import Operands
-from ..._arrays.streams import HOST
+from ..._arrays.streams import HOST, Stream
 from ..._arrays.torch import FRAMEWORK
 from ..._arrays.torch_gpu import GPU
 from ..._base.arguments import parse_size
@@ -26,6 +26,17 @@ def _open(value: object, path: TreePath) -> Framework | Parts | None:
     return FRAMEWORK if isinstance(value, torch.Tensor) else None
 
 
+def _clones_of(tensors: list[torch.Tensor], stream: Stream) -> dict[int, torch.Tensor]:
+    """By each tensor's id. The clones follow all earlier work on their GPUs, and precede later."""
+    devices = {FRAMEWORK.device_of(each) for each in tensors if not each.is_meta} - {HOST}
+    _core.fence_devices(devices)
+    if devices:
+        GPU.before_kernels(stream)
+    clones = {id(each): each.detach().clone() for each in tensors}
+    _core.fence_devices(devices)
+    return clones
+
+
 class StagedState:
     """A state dict whose tensors are copies, which have arrived once `finished` returns."""
 
@@ -35,15 +46,16 @@ class StagedState:
         tensors = {id(each): (each, local_parts(each)) for each, _, _ in found}
         parts = {id(part): part for _, own in tensors.values() for part in own}
         operands = Operands([each for each in parts.values() if FRAMEWORK.is_whole(each)], None)
-        copies, sent = {}, []
-        for key, part in parts.items():
+        cloned, sent = [], []
+        for part in parts.values():
             if not FRAMEWORK.is_whole(part) or part.numel() == 0:
-                copies[key] = part.detach().clone()
+                cloned.append(part)
             elif part.nbytes <= device_budget and FRAMEWORK.device_of(part) != HOST:
-                GPU.before_kernels(operands.order.stream)
-                copies[key], device_budget = part.detach().clone(), device_budget - part.nbytes
+                cloned.append(part)
+                device_budget -= part.nbytes
             else:
                 sent.append(part)
+        copies = _clones_of(cloned, operands.order.stream)
         views = [FRAMEWORK.view(part, operands.order) for part in sent]
         stream = operands.order.ready()
         self.snapshot, memory, places = _core.take_snapshot(views, *stream)
