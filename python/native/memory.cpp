@@ -6,10 +6,12 @@
 #include <utility>
 
 #include "api/front_end.hpp"
+#include "base/process.hpp"
 #include "base/tuning.hpp"
 #include "bindings.hpp"
 #include "driver/driver.hpp"
 #include "memory/array_memory.hpp"
+#include "memory/pinned_pool.hpp"
 
 namespace hostlink::python {
 namespace {
@@ -17,14 +19,6 @@ namespace {
 byte_array host_bytes(std::size_t bytes) {
   const auto memory = without_gil([&] { return detail::new_host_array(bytes); });
   return adopt(memory, memory.get(), bytes);
-}
-
-byte_array pinned_bytes(std::size_t bytes, bool write_combined, std::optional<int> device) {
-  const auto buffer = without_gil([&] {
-    return std::make_shared<pinned_buffer<std::byte>>(bytes,
-                                                      pinned_options{write_combined, device});
-  });
-  return adopt(buffer, buffer->data(), bytes);
 }
 
 /// A NumPy array over a new buffer whose making and release may both wait for the device.
@@ -106,6 +100,22 @@ bool captures_no_graph() {
     }
   });
   return answer;
+}
+
+/// A framework may drop the array with a copy of its own still queued, as `non_blocking` leaves
+/// one.
+byte_array pinned_bytes(std::size_t bytes, bool write_combined, std::optional<int> requested) {
+  const bool may_ask_device = captures_no_graph();
+  const auto memory = without_gil([&] {
+    detail::pinned_pool& pool = detail::pinned_pool::get();
+    const int device = detail::driver::get().choose_device(requested);
+    if (may_ask_device) pool.reclaim(false);
+    return std::shared_ptr<void>(
+        pool.allocate(bytes, {write_combined, device}), [=, &pool](void* block) {
+          detail::process::clean_up([&] { pool.release_after_device(block, bytes, device); });
+        });
+  });
+  return adopt(memory, static_cast<std::byte*>(memory.get()), bytes);
 }
 
 nb::dict statistics() {

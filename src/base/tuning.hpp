@@ -190,6 +190,9 @@ inline constexpr std::size_t bridged_gap_bytes = 2 * KiB;
 inline constexpr std::size_t file_scratch_bytes = 256 * KiB;
 /// A read that only a checksum needs: fewer calls, against staying in the core's cache.
 inline constexpr std::size_t checked_piece_bytes = 1 * MiB;
+/// How long a dropped pinned array's device may take to show that it is idle: the time of a call,
+/// against pinning new memory.
+inline constexpr std::chrono::microseconds idle_fence_time{50};
 /// How often a manifest is opened that NFS calls stale: saves that follow one another closely,
 /// against the time to report a mount that is stale for good.
 inline constexpr int stale_manifest_tries = 8;

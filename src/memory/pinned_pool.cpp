@@ -6,7 +6,7 @@
 #include "base/process.hpp"
 #include "base/settings.hpp"
 #include "base/tuning.hpp"
-#include "driver/driver.hpp"
+#include "driver/device_wait.hpp"
 #include "memory/in_flight.hpp"
 
 namespace hostlink::detail {
@@ -96,7 +96,48 @@ void pinned_pool::release(void* pointer, std::size_t bytes) {
                   }));
 }
 
+void pinned_pool::release_after_device(void* pointer, std::size_t bytes, int device) {
+  const std::lock_guard lock(mutex_);
+  awaiting_.push_back({pointer, bytes, device});
+  deferred_bytes_ += block_bytes(bytes);
+}
+
+void pinned_pool::reclaim(bool waits) {
+  std::list<awaiting_block> taken;
+  {
+    const std::lock_guard lock(mutex_);
+    taken.swap(awaiting_);
+  }
+  const memory_owner put_back = on_release([&] {
+    const std::lock_guard lock(mutex_);
+    awaiting_.splice(awaiting_.begin(), taken);
+  });
+  std::map<int, std::shared_ptr<pooled_event>> now;
+  for (awaiting_block& each : taken) {
+    if (each.fence) continue;
+    std::shared_ptr<pooled_event>& fence = now[each.device];
+    if (!fence) {
+      fence = std::make_shared<pooled_event>(each.device);
+      driver::get().record_device(each.device, fence->get());
+    }
+    each.fence = fence;
+  }
+  // Even on an idle device, a fence takes a moment.
+  const auto deadline = waits ? no_deadline : clock::now() + tuning::idle_fence_time;
+  while (!taken.empty() &&
+         wait_for_event(taken.front().device, taken.front().fence->get(), deadline)) {
+    const awaiting_block done = std::move(taken.front());
+    taken.pop_front();
+    {
+      const std::lock_guard lock(mutex_);
+      deferred_bytes_ -= block_bytes(done.bytes);
+    }
+    release(done.pointer, done.bytes);
+  }
+}
+
 std::size_t pinned_pool::trim() {
+  reclaim(true);
   release_ended();
   std::vector<std::unique_ptr<pinned_region>> unpinned_on_return;
   std::size_t bytes = 0;

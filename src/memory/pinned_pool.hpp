@@ -4,11 +4,13 @@
 #include <hostlink/pool.hpp>
 
 #include <cstddef>
+#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <vector>
 
+#include "driver/pooled_event.hpp"
 #include "memory/block_list.hpp"
 #include "memory/pinned_region.hpp"
 
@@ -21,6 +23,12 @@ class pinned_pool {
 
   void* allocate(std::size_t bytes, const pinned_options& options);
   void release(void* pointer, std::size_t bytes);
+  /// For a block that other libraries' copies on `device` may still use. It makes no CUDA call, so
+  /// the block stays out of the pool until `reclaim` or `trim`.
+  void release_after_device(void* pointer, std::size_t bytes, int device);
+  /// Releases those of such blocks whose device has done the work that it had at some time since.
+  /// Asking the device breaks a graph capture there.
+  void reclaim(bool waits);
   /// Unpins the regions that are wholly free, and returns their bytes.
   std::size_t trim();
   pool_statistics statistics();
@@ -30,6 +38,13 @@ class pinned_pool {
   bool make_room(std::size_t bytes);
 
  private:
+  struct awaiting_block {
+    void* pointer;
+    std::size_t bytes;
+    int device;
+    std::shared_ptr<pooled_event> fence{};
+  };
+
   pinned_pool();
   std::byte* take(std::size_t bytes, int group);
   std::byte* grow(std::size_t bytes, int group, int device, bool write_combined);
@@ -37,6 +52,7 @@ class pinned_pool {
   std::vector<int> node_of_device_;
   std::mutex mutex_;
   std::size_t deferred_bytes_ = 0;  // Of dropped blocks that copies still hold.
+  std::list<awaiting_block> awaiting_;
   block_list blocks_;
   std::map<std::byte*, std::unique_ptr<pinned_region>> regions_;
 };

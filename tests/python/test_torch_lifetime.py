@@ -3,7 +3,7 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import LEGACY, framework, new_stream, occupy
+from support import LEGACY, copy_in_stream, framework, new_stream, occupy, trim_when_idle
 
 import hostlink
 

@@ -40,8 +40,8 @@ def pinned_empty(
 ) -> NumpyArray:
     """An uninitialised NumPy array in pooled pinned memory.
 
-    The pool reuses the memory once the array is dropped and hostlink's copies on it have ended.
-    Other libraries' copies must have ended by then too. A forked child does not inherit it.
+    The pool reuses the memory once the array is dropped and `device` has done the work that it then
+    had, any library's copies included. A forked child does not inherit it.
 
     Args:
         write_combined: For memory that the host only writes: the CPU reads it very slowly.
