@@ -102,3 +102,37 @@ def test_random_programs_may_drop_swap_and_trim_both_ends_in_flight(streams, ste
     hostlink.copy(torch.zeros(1), torch.ones(1), stream=copying)
     for tensor, value in [*witnesses, *zip(tensors, values, strict=True)]:
         assert tensor.eq(value).all()
+
+
+def test_a_dropped_pinned_array_is_not_reused_under_a_frameworks_own_copy():
+    trim_when_idle()
+    target = hostlink.to_device(torch.zeros(1 << 20))
+    source = torch.from_numpy(hostlink.pinned_empty(1 << 20, "float32")).fill_(1)
+    occupy(LEGACY, 0.3)
+    copy_in_stream(target, source, LEGACY)
+    del source
+    hostlink.pinned_empty(1 << 20, "float32").fill(2)
+    assert hostlink.to_host(target).unique().tolist() == [1]
+    for _ in range(9):
+        hostlink._core.synchronize(0)
+        hostlink.pinned_empty(1 << 20, "float32")
+    assert sum(hostlink.pool_stats()[each] for each in ("cached", "deferred")) <= 12 << 20
+
+
+@pytest.mark.parametrize("hold", [hostlink.pin, hostlink.device_view])
+def test_a_pinned_tensors_memory_cannot_be_freed_under_the_pin(hold):
+    tensor = torch.ones(1 << 16)
+    address = tensor.data_ptr()
+    with hold(tensor):
+        for _ in range(2):
+            for freeing in (
+                lambda: tensor.view(-1).resize_(1 << 20),
+                lambda: tensor.untyped_storage().resize_(0),
+                tensor.share_memory_,
+            ):
+                with pytest.raises(RuntimeError, match=r"not resizable|cannot be replaced"):
+                    freeing()
+            hostlink.copy_async(hostlink.to_device(tensor), tensor).wait()
+        assert tensor.data_ptr() == address
+    with hold(torch.ones(9).share_memory_()):
+        pass

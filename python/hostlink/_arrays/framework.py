@@ -148,6 +148,9 @@ class Allocator(Generic[A]):
         """Its own array over the same memory."""
         return array
 
+    def keep_in_place(self, array: A) -> None:
+        """Has the framework refuse, from now on, whatever would free a live host array's memory."""
+
     def record_stream(self, array: A) -> None:
         """Tells the allocator that an array made for another stream now serves the current one."""
 

@@ -15,7 +15,7 @@ from .stored import Record
 from .streams import HOST, LEGACY, Order, Stream
 from .torch_gpu import GPU, cuda_device, empty_like, tensor_over
 from .torch_recycler import HostStorages
-from .torch_tensors import PLAIN, axis_order, describe, stored_record, to_torch
+from .torch_tensors import PLAIN, axis_order, describe, keep_in_place, stored_record, to_torch
 
 _STRIDED = torch.strided
 
@@ -140,6 +140,10 @@ class Torch(FrameworkOf[torch.Tensor]):
 
     def adopt(self, array: Array) -> torch.Tensor:
         return torch.utils.dlpack.from_dlpack(array)
+
+    def keep_in_place(self, array: torch.Tensor) -> None:
+        if array.is_cpu:
+            keep_in_place(array.untyped_storage())
 
     def record_stream(self, array: torch.Tensor) -> None:
         GPU.record_stream(array)

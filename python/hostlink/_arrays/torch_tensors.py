@@ -148,12 +148,32 @@ def can_move(tensor: torch.Tensor) -> bool:
     return True
 
 
+_KEPT_IN_PLACE = "hostlink_kept_in_place"
+
+
+def _refuse_to_move(*_: object) -> None:
+    raise RuntimeError(
+        "The tensor has been pinned or viewed by hostlink, so its memory cannot be replaced. Use a "
+        "clone(), or call share_memory_() before pinning."
+    )
+
+
+def keep_in_place(storage: torch.UntypedStorage) -> None:
+    """Memory that is freed while it is pinned would go on serving copies with its old pages."""
+    # Exporting to NumPy is the one way to make PyTorch's C++ refuse a resize.
+    torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
+    if not storage.is_shared():
+        vars(storage).update({_KEPT_IN_PLACE: True, "share_memory_": _refuse_to_move})
+
+
 def _after_copies(
     method: Callable[..., object], weak: "weakref.ref[torch.UntypedStorage]", *args: object
 ) -> object:
     """Runs a method that frees a storage's memory, once hostlink's copies on that have ended."""
     if (storage := weak()) is None:
         return None
+    if vars(storage).get(_KEPT_IN_PLACE) and not storage.is_shared():
+        _refuse_to_move()
     _core.wait_for_copies(storage.data_ptr(), storage.nbytes())
     return method(storage, *args)
 

@@ -77,6 +77,7 @@ def device_view(
         user = target.current_device()
     view = own.view(array, UNORDERED)
     memory, atomics = _core.view_host(view, user)
+    own.keep_in_place(array)
     return DeviceView(
         target.adopt(Array._over(memory, view.shape, view.dtype, view.read_only)), atomics
     )

@@ -78,6 +78,7 @@ class Pin:
         if framework.device_of(array) != HOST:
             raise ValueError("Only host memory can be pinned, and this array is on a device.")
         self._pin = _core.Pin(framework.view(array, UNORDERED))
+        framework.keep_in_place(array)
 
     def close(self) -> None:
         """Unpins, after hostlink's copies on the array. The driver waits for the whole device."""
@@ -93,7 +94,8 @@ class Pin:
 def pin(array: object) -> Pin:
     """Pins an array where it is, so that every library copies it at the speed of the link.
 
-    Use the result in a `with` statement, or keep it and `close()` it.
+    Use the result in a `with` statement, or keep it and `close()` it. A tensor can no longer be
+    resized or moved to shared memory, even after that.
 
     Raises:
         ValueError: The array is not in host memory, or only part of it is pinned already.
