@@ -1,6 +1,7 @@
 """One rank of test_distributed_checkpoint.py. Usage: checkpoint_rank.py JOB RANK RANKS FOLDER"""
 
 import datetime
+import inspect
 import sys
 from pathlib import Path
 
@@ -10,8 +11,8 @@ import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from torch.distributed._shard.sharded_tensor import Shard as LocalShard
 from torch.distributed._shard.sharded_tensor import init_from_local_shards
+from torch.distributed._tensor import Replicate, Shard, distribute_tensor
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
 from hostlink import _core
 from hostlink.torch import CheckpointReader, CheckpointStager, CheckpointWriter
@@ -44,7 +45,10 @@ def save():
     writer = CheckpointWriter(folder / "ours", shard_size=100)
     dcp.save(state_of(1, placements), storage_writer=writer)
     stock = {"checkpoint_id": folder / "stock", "async_stager": CheckpointStager()}
-    for options in ({"storage_writer": writer}, stock):
+    takes_stager = "async_stager" in inspect.signature(dcp.async_save).parameters
+    if not takes_stager:
+        dcp.save(state_of(2, placements), checkpoint_id=folder / "stock")
+    for options in ({"storage_writer": writer}, stock)[: 1 + takes_stager]:
         state = state_of(2, placements)
         saving = dcp.async_save(state, **options)
         for each in local_values(state):

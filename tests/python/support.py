@@ -212,6 +212,14 @@ def run_ranks(script, job, ranks, folder):
     assert all("passed" in each.splitlines() for each in outputs), "\n".join(outputs)
 
 
+def scripted(model):
+    import torch
+
+    if not hasattr(torch.jit, "script"):
+        pytest.skip("this PyTorch has no TorchScript")
+    return torch.jit.script(model)
+
+
 def is_on_device(tensor):
     """Of a PyTorch tensor that is not empty."""
     return _core.device_at(tensor.untyped_storage().data_ptr()) == 0

@@ -14,8 +14,6 @@ from support import framework, run_python
 torch = framework("torch")
 dcp = framework("torch.distributed.checkpoint")
 glue = framework("hostlink.torch")
-if not hasattr(glue, "CheckpointWriter"):
-    pytest.skip("needs a later PyTorch", allow_module_level=True)
 
 from torch.testing._internal.two_tensor import TwoTensor  # noqa: E402
 

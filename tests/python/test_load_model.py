@@ -3,7 +3,7 @@
 import warnings
 
 import pytest
-from support import EMULATED, is_on_device, tensors_of
+from support import EMULATED, is_on_device, scripted, tensors_of
 
 import hostlink
 
@@ -147,7 +147,7 @@ def test_a_model_that_takes_over_the_whole_load(tmp_path):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_scripted_model(tmp_path):
-    source, model = nn.Linear(2, 3), torch.jit.script(hostlink.to_device(nn.Linear(2, 3)))
+    source, model = nn.Linear(2, 3), scripted(hostlink.to_device(nn.Linear(2, 3)))
     assert hostlink.torch.load_model(model, saved(source, tmp_path / "f")) == ([], [])
     assert model.weight.cpu().equal(source.weight)
 

@@ -7,7 +7,15 @@ from unittest.mock import Mock
 
 import pytest
 from offload_support import layers, least_budget, random_input, same_bits, size_of, torch, twins
-from support import is_on_device, needs_gpu, new_stream, occupy, run_python, trim_when_idle
+from support import (
+    is_on_device,
+    needs_gpu,
+    new_stream,
+    occupy,
+    run_python,
+    scripted,
+    trim_when_idle,
+)
 
 import hostlink
 from hostlink import _core
@@ -258,7 +266,7 @@ def test_parameters_that_share_memory_go_on_sharing_it():
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_scripted_model_is_offloaded_and_made_ordinary():
-    model, resident = torch.jit.script(layers(3)), hostlink.to_device(layers(3))
+    model, resident = scripted(layers(3)), hostlink.to_device(layers(3))
     handle = offload(model, device_budget=LAYER)
     with torch.no_grad():
         assert same_bits(model(random_input(4, 128)), resident(random_input(4, 128)))

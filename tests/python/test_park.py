@@ -140,7 +140,7 @@ def test_a_park_may_come_between_forward_and_backward():
 def test_all_work_on_a_parked_model_is_refused_and_changes_nothing():
     model, optimizer = trained()
     x, weight = batch(), model[0].weight
-    scripted = torch.jit.script(nn.Sequential(model[0]))
+    scripted = getattr(torch.jit, "script", lambda plain: plain)(nn.Sequential(model[0]))
     compiled = torch.compile(model[0], backend="eager")
     compiled(x)
     saving, adding = (weight * weight).sum(), (weight + 1).sum()

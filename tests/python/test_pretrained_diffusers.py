@@ -10,7 +10,6 @@ import hostlink
 from hostlink.torch import from_pretrained
 
 diffusers = pytest.importorskip("diffusers")
-transformers = pytest.importorskip("transformers")
 import safetensors.torch  # noqa: E402
 
 BLOCKS = {"block_out_channels": (8, 8), "norm_num_groups": 4, "layers_per_block": 1}
@@ -114,6 +113,7 @@ def test_the_index_decides_between_a_tensor_and_its_stale_copy(tmp_path):
 
 @pytest.fixture(scope="module")
 def pipeline(tmp_path_factory):
+    transformers = pytest.importorskip("transformers")
     text = transformers.CLIPTextConfig(
         hidden_size=8, intermediate_size=8, num_attention_heads=2, num_hidden_layers=1, vocab_size=9
     )

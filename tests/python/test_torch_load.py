@@ -96,11 +96,22 @@ def test_a_load_equals_pytorchs(tmp_path, seed):
         check(path, {"cpu": "cuda:0"}, on_device=True)
 
 
+@pytest.fixture(params=[True, False])
+def zipped(request):
+    """Each format of torch.save that this PyTorch loads with weights_only."""
+    saved = io.BytesIO()
+    torch.save(torch.ones(1), saved, _use_new_zipfile_serialization=request.param)
+    try:
+        torch.load(io.BytesIO(saved.getvalue()), weights_only=True)
+    except pickle.UnpicklingError:
+        pytest.skip("this PyTorch refuses its old format")
+    return request.param
+
+
 @pytest.mark.parametrize(
     ("map_location", "on_device"),
     [(torch.device("cuda", 0), True), ("cpu", False), (lambda storage, _: storage, False)],
 )
-@pytest.mark.parametrize("zipped", [True, False])
 def test_every_kind_of_map_location_in_both_formats(tmp_path, map_location, on_device, zipped):
     base = torch.arange(12.0)
     torch.save([base, base[3:]], tmp_path / "a", _use_new_zipfile_serialization=zipped)
@@ -128,7 +139,7 @@ def test_each_storage_goes_back_to_its_device_and_a_devices_in_one_transfer(tmp_
     assert [name for name in state if name != "cpu" and not is_on_device(loaded[name])] == ["step"]
     assert transfers.count(0) == 1
     check(tmp_path / "a", {"cuda:0": "cpu"}, on_device=False)
-    with pytest.raises(RuntimeError, match="map_location"):
+    with pytest.raises((RuntimeError, pickle.UnpicklingError), match="map_location"):
         hostlink.torch.load(tmp_path / "a", map_location={"cuda:0": "cuda:77"})
 
 
@@ -146,7 +157,6 @@ def test_tensors_that_are_built_from_the_values_of_others(tmp_path):
     assert all(each.to_dense().equal(dense) for each in loaded.values())
 
 
-@pytest.mark.parametrize("zipped", [True, False])
 @pytest.mark.parametrize("location", [None, "cuda"])
 @pytest.mark.parametrize("layout", ["coo", "csr", "csc"])
 def test_a_sparse_index_outside_its_tensor_is_refused(tmp_path, layout, location, zipped):
@@ -234,6 +244,8 @@ def test_only_what_pytorch_allows_is_unpickled(tmp_path):
     torch.save(argparse.Namespace(rate=0.5), tmp_path / "a")
     with pytest.raises(pickle.UnpicklingError, match="add_safe_globals"):
         hostlink.torch.load(tmp_path / "a")
+    if not hasattr(torch.serialization, "safe_globals"):
+        return
     with torch.serialization.safe_globals([argparse.Namespace]):
         assert hostlink.torch.load(tmp_path / "a").rate == 0.5
 

@@ -161,7 +161,7 @@ class _Builder:
         kind: Any = _class_of(like) if is_record(_class_of(like)) else standard
         if kind is None:
             return fields
-        if dataclasses.is_dataclass(kind):
+        if hasattr(kind, "__dataclass_fields__"):
             # A field that the constructor does not take may never have been set.
             own = [each.name for each in dataclasses.fields(kind) if each.init]
             _require_fields(kind, own, [name for name in own if name in fields], path)

@@ -6,7 +6,11 @@ import torch
 from torch.distributed._shard.sharded_tensor import ShardedTensor
 from torch.distributed.checkpoint import filesystem
 from torch.distributed.checkpoint.staging import AsyncStager
-from torch.distributed.tensor import DTensor
+
+try:
+    from torch.distributed.tensor import DTensor
+except ImportError:  # PyTorch 2.4
+    from torch.distributed._tensor import DTensor
 
 StorageInfo = filesystem._StorageInfo
 """Where an item is: its file, its offset and its length."""
