@@ -23,6 +23,7 @@ def main(folder: Path) -> None:
     if (folder / "checkpoint.json").exists():
         existing = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
         state = hostlink.load_checkpoint(folder, into=existing)
+        model.load_state_dict(state["model"])
         optimizer.load_state_dict(state["optimizer"])
         torch.cuda.set_rng_state(state["random"])
         first = state["step"]

@@ -216,7 +216,7 @@ def test_resuming_as_the_manual_shows_takes_no_more_than_the_state(tmp_path, has
     saved = {name: part.state_dict() for name, part in list(new_run(2).items())[:2]}
     hostlink.save_checkpoint(tmp_path, saved | {"step": 2})
     page = (ROOT / "docs/checkpoints.md").read_text()
-    resuming = re.search(r"\n\n(.*?load_state_dict.*?)\n", page.split("```")[1], re.S)[1]
+    resuming = re.search(r"\n\n(.*)\nprint", page.split("```")[1], re.S)[1]
     peaks, load = [], hostlink.load_checkpoint
     before, run = used(), new_run(int(has_stepped))
     run["hostlink"] = SimpleNamespace(
