@@ -1,6 +1,7 @@
 // Two processes save to one folder while it is loaded, on file systems with and without locks.
 #include <unistd.h>
 
+#include <array>
 #include <future>
 #include <mutex>
 #include <random>
@@ -65,65 +66,92 @@ TEST(rival, saves) {
   EXPECT_NO_THROW(save_numbered(folder, rival_number));
 }
 
-// A rival begins at each of this save's calls in turn. Without locks it then runs to its end, as
-// one on another machine may.
-TEST_P(rivals, leave_one_whole_checkpoint_whatever_becomes_of_either) {
-  const bool has_locks = GetParam();
-  std::mt19937 random(1);
-  int stopped = 0;
-  for (int turn = 0;; ++turn) {
-    const std::filesystem::path folder = root_.path() / std::to_string(turn);
-    save_numbered(folder, older_number);
-    const int begins_at = turn / 2;
-    const auto some_call = [&] { return static_cast<int>(random() % 90); };
-    const fate rivals_end = turn % 2 == 0 ? fate{} : fate{some_call(), random() % 2 == 0};
-    const int fails_at = turn % 4 == 3 ? some_call() : -1;
-    std::future<bool> rival_saved;
-    int calls = 0;
-    bool saved = true;
+/// One save, during which a rival begins. Without locks the rival then runs to its end, as one on
+/// another machine may.
+struct meeting {
+  /// Returns the save's error number, or 0.
+  int run() {
     try {
-      std::mutex in_turn;
       file_system disk;
-      disk.on_any = [&](std::string_view call) {
-        thread_local bool is_looking = false;
-        if (is_looking) return 0;
-        const std::lock_guard lock(in_turn);
-        is_looking = true;
-        if (calls == begins_at) {
-          rival_saved = std::async(std::launch::async, [&] {
-            is_looking = true;
-            return run_rival(folder, rivals_end);
-          });
-          if (!has_locks) rival_saved.wait();
-        }
-        // A loader finds the folder as a kill of this save would leave it.
-        EXPECT_NO_THROW(static_cast<void>(open_checkpoint(folder)));
-        if (!has_locks) {
-          EXPECT_TRUE(verify(folder).damaged.empty());
-        }
-        is_looking = false;
-        if (calls++ == fails_at) return EIO;
-        return call == "lockf" && !has_locks ? ENOSYS : 0;
-      };
+      disk.on_any = [this](std::string_view call) { return before(call); };
       save_numbered(folder, own_number);
+      return 0;
     } catch (const file_error& failure) {
-      saved = false;
-      stopped += failure.os_error() == EBUSY ? 1 : 0;
-      EXPECT_TRUE(failure.os_error() == EBUSY || (fails_at >= 0 && failure.os_error() == EIO))
-          << failure.what();
+      return failure.os_error();
     }
-    if (!rival_saved.valid()) {
-      if (saved) break;
-      continue;
+  }
+
+  int before(std::string_view call) {
+    thread_local bool is_looking = false;
+    if (is_looking) return 0;
+    const std::lock_guard lock(in_turn);
+    is_looking = true;
+    if (calls == begins_at) {
+      rival_saved = std::async(std::launch::async, [this] {
+        is_looking = true;
+        return run_rival(folder, rivals_end);
+      });
+      if (!has_locks) rival_saved.wait();
     }
+    // A loader finds the folder as a kill of this save would leave it.
+    EXPECT_NO_THROW(static_cast<void>(open_checkpoint(folder)));
+    EXPECT_TRUE(has_locks || verify(folder).damaged.empty());
+    is_looking = false;
+    if (calls++ == fails_at) return EIO;
+    return call == "lockf" && !has_locks ? ENOSYS : 0;
+  }
+
+  /// Whatever became of the saves, one is whole, and the next clears away the rest.
+  void check_end(int own_error) {
     const bool other_saved = rival_saved.get();
-    const int left = number_in(folder);
-    EXPECT_TRUE(other_saved || rivals_end.call >= 0) << turn;
-    EXPECT_TRUE(left != older_number || (!saved && !other_saved)) << turn;
+    EXPECT_TRUE(own_error == 0 || own_error == EBUSY || (fails_at >= 0 && own_error == EIO));
+    EXPECT_TRUE(other_saved || rivals_end.call >= 0);
+    EXPECT_TRUE(number_in(folder) != older_number || (own_error != 0 && !other_saved));
     save_numbered(folder, older_number);
     EXPECT_EQ(names_under(folder).size(), 4U) << testing::PrintToString(names_under(folder));
   }
-  EXPECT_EQ(stopped > 20, !has_locks);
+
+  std::filesystem::path folder;
+  bool has_locks;
+  int begins_at;
+  fate rivals_end;
+  int fails_at;
+  std::future<bool> rival_saved{};
+  int calls = 0;
+  std::mutex in_turn{};
+};
+
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+constexpr int calls_a_step = 7;  // Each meeting starts a process, which is slow there.
+#else
+constexpr int calls_a_step = 1;
+#endif
+
+// The rival begins at each call of the save in turn. It ends by itself, is killed at its own call
+// of that number, or fails there as the save does. Then it ends at a random call, as the save
+// fails.
+TEST_P(rivals, leave_one_whole_checkpoint_whatever_becomes_of_either) {
+  std::mt19937 random(1);
+  int stopped = 0;
+  save_numbered(root_.path(), older_number);
+  for (int call = 0, most_calls = 1; call < most_calls; call += calls_a_step) {
+    const auto some_call = [&] { return static_cast<int>(random() % most_calls); };
+    const std::array<std::pair<fate, int>, 4> ends{
+        {{{}, -1},
+         {{call, true}, -1},
+         {{call}, call},
+         {{some_call(), random() % 2 == 0}, some_call()}}};
+    for (const auto& [rivals_end, fails_at] : ends) {
+      SCOPED_TRACE(detail::text("{}, {}, {}", call, rivals_end.call, fails_at));
+      meeting both{root_.path(), GetParam(), call, rivals_end, fails_at};
+      const int own_error = both.run();
+      stopped += own_error == EBUSY ? 1 : 0;
+      most_calls = std::max(most_calls, both.calls);
+      both.rival_saved.valid() ? both.check_end(own_error)
+                               : save_numbered(root_.path(), older_number);
+    }
+  }
+  EXPECT_EQ(stopped > 20 / calls_a_step, !GetParam());
 }
 
 INSTANTIATE_TEST_SUITE_P(with_locks_and_without, rivals, testing::Bool());
