@@ -74,8 +74,8 @@ TEST_F(save_order, has_the_writes_of_any_stream_from_before_the_call_and_none_fr
 
 TEST_F(save_order, lets_the_host_write_managed_memory_at_once) {
   if (traits_of().paradigm == unified_memory::limited) GTEST_SKIP() << "the host may not";
-  const memory where(memory_kind::managed, bytes(size));
-  write_late(own, where, 7);
+  const memory where(memory_kind::managed, bytes(size, 7));
+  rig::get().spin(own, nullptr, 100ms);
   const saving running = save_async(path, named(where), {.stream = own});
   std::memset(where.data(), 0, size);
   running.wait();
