@@ -91,7 +91,7 @@ void join_into_groups(std::span<suspect> some, index_groups& found) {
       };
       if (reaching.empty()) {
         close(*each);
-      } else if (std::any_of(reaching.rbegin(), reaching.rend(), meets)) {
+      } else if (std::ranges::any_of(reaching.rbegin(), reaching.rend(), meets)) {
         if (each->members.size() >= joined.members.size()) std::swap(*each, joined);
         std::ranges::copy(each->members, std::back_inserter(joined.members));
         std::ranges::copy(each->reaching, std::back_inserter(joined.reaching));

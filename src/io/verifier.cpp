@@ -29,6 +29,12 @@ bool names_weights(std::string_view name) {
           (name.find("pytorch_model") != std::string_view::npos || name.starts_with("adapter_")));
 }
 
+bool names_part_of_checkpoint(std::string_view name) {
+  return (name.starts_with("state-") && name.ends_with(".safetensors") &&
+          name.find("-of-") != std::string_view::npos) ||
+         (name.starts_with("hostlink") && name.ends_with(".distcp"));
+}
+
 std::vector<std::filesystem::directory_entry> sorted_entries(const std::filesystem::path& folder) {
   std::vector<std::filesystem::directory_entry> listed;
   std::error_code failure;
@@ -89,9 +95,7 @@ void verifier::add_folder(const std::filesystem::path& folder) {
     const std::string name = each.path().filename();
     std::error_code ignored;
     if (name.starts_with('.') || met_.contains(each.path().lexically_normal())) continue;
-    const bool is_of_a_checkpoint = (name.starts_with("state-") && name.ends_with(".safetensors") &&
-                                     name.find("-of-") != std::string::npos) ||
-                                    (name.starts_with("hostlink") && name.ends_with(".distcp"));
+    const bool is_of_a_checkpoint = names_part_of_checkpoint(name);
     if (each.is_directory(ignored)) {
       if (!each.is_symlink(ignored)) add_folder(each.path());
     } else if (is_of_a_checkpoint && !has_commit) {
@@ -108,19 +112,26 @@ void verifier::add_folder(const std::filesystem::path& folder) {
 // NOLINTNEXTLINE(misc-no-recursion): `once` ends any circle of indexes.
 void verifier::add_file(const std::filesystem::path& path) {
   once(path, [&] {
-    if (path.filename() == metadata_name) return add_distributed(path);
-    const std::shared_ptr<input_file> file = opened_file(path);
-    if (path.extension() == ".distcp") {
-      if (path.filename().native().starts_with("hostlink2-")) expect_footer(*file);
-      sound_.push_back({file, file->has_checksums()});
-      return;
-    }
-    const auto parse = format_of(file->bytes()).parse;
-    if (parse == parse_npz) return add_archive(file);
-    if (parse == parse_index_or_manifest) return add_index(file);
+    path.filename() == metadata_name ? add_distributed(path) : add_by_format(opened_file(path));
+  });
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): as `add_file`.
+void verifier::add_by_format(const std::shared_ptr<input_file>& file) {
+  if (file->path().extension() == ".distcp") {
+    if (file->path().filename().native().starts_with("hostlink2-")) expect_footer(*file);
+    sound_.push_back({file, file->has_checksums()});
+    return;
+  }
+  const auto parse = format_of(file->bytes()).parse;
+  if (parse == parse_npz) {
+    add_archive(file);
+  } else if (parse == parse_index_or_manifest) {
+    add_index(file);
+  } else {
     if (parse != refuse_pickle) parse(file->bytes());
     sound_.push_back({file, false});
-  });
+  }
 }
 
 void verifier::add_archive(const std::shared_ptr<input_file>& file) {

@@ -30,6 +30,7 @@ class verifier {
 
   void add_folder(const std::filesystem::path& folder);
   void add_file(const std::filesystem::path& path);
+  void add_by_format(const std::shared_ptr<input_file>& file);
   void add_archive(const std::shared_ptr<input_file>& file);
   void add_index(const std::shared_ptr<input_file>& file);
   void add_distributed(const std::filesystem::path& metadata);
