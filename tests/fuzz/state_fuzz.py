@@ -17,6 +17,7 @@ def check(text):
         json.loads(text := text.decode())
     except (ValueError, RecursionError):  # The library refuses those before Python sees them.
         return
+    imported = len(sys.modules)
     with contextlib.suppress(ValueError):
         decoding.Decoder("", f'{{"arrays": [], "python": {text}}}', {}, "").state(["array"])
     assert len(sys.modules) == imported
@@ -26,5 +27,4 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     instrument(atoms, decoding, decoding._Builder, decoding.Decoder)
     atheris.Setup(sys.argv, check)
-    imported = len(sys.modules)
     atheris.Fuzz()

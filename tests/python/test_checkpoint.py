@@ -287,6 +287,7 @@ def with_array(**fields):
         ("state-*.json", changed(python={"$array": -1}), "damaged"),
         ("state-*.json", changed(python=[{"$same": 0}]), "damaged"),
         ("state-*.json", changed(python={"$scalar": "O 0000000000000000"}), "damaged"),
+        ("state-*.json", changed(python={"$numpy.dtype": "(,f4"}), "damaged"),
         ("state-*.json", changed(python={"$pickle": []}), "damaged"),
         ("state-*.json", with_array(framework="os"), "damaged"),
         ("state-*.json", with_array(device=99), "device 99.*Give device"),

@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import math
 import pathlib
+import re
 import struct
 import sys
 from collections.abc import Callable
@@ -71,9 +72,9 @@ def encode_other(value: object) -> dict[str, str] | None:
 
 
 def _numeric(code: str) -> np.dtype[np.generic]:
+    if not re.fullmatch(r"[<>|][biufc][0-9]{1,2}", code):
+        raise ValueError(f"{code} is not a numeric type")
     dtype: np.dtype[np.generic] = np.dtype(code)
-    if dtype.kind not in "biufc":
-        raise ValueError(f"{code} is not numeric")
     return dtype
 
 
