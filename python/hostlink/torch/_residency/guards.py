@@ -224,12 +224,18 @@ def _has_parked(owner: Owner, recurse: bool) -> bool:
     return any(isinstance(each, Guarded) for each in _tensors_of(owner, recurse))
 
 
+def _refuse_if_parked(owner: Owner) -> None:
+    if _has_parked(owner, recurse=True):
+        refuse_parked(type(owner).__name__)
+
+
 class _CallGuard:
     """Has a module or an optimizer refuse at once, even if its work is not in Python."""
 
     def __call__(self, owner: Owner, *arguments: object) -> None:
-        if _has_parked(owner, recurse=True):
-            refuse_parked(type(owner).__name__)
+        # A compiler that traced the check would wrap the refusal in an error of its own.
+        is_traced = torch.compiler.is_compiling()
+        (torch.compiler.disable(_refuse_if_parked) if is_traced else _refuse_if_parked)(owner)
 
     def __deepcopy__(self, memo: object) -> "_CallGuard":
         return self
