@@ -5,10 +5,13 @@ import ctypes
 import functools
 import gc
 import inspect
+import multiprocessing
 import os
+import runpy
 import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -191,24 +194,37 @@ def run_python(code, **variables):
     return result.stdout
 
 
+def _run_rank(log, arguments):
+    os.environ.update(ON_LOOPBACK)
+    with open(log, "w") as output:
+        for descriptor in (1, 2):
+            os.dup2(output.fileno(), descriptor)
+    sys.argv = arguments
+    runpy.run_path(arguments[0], run_name="__main__")
+
+
 def run_ranks(script, job, ranks, folder):
     """Runs a script that is beside this one as several ranks, each of which must pass."""
-    program = [sys.executable, Path(__file__).with_name(script), job]
-    started = [
-        subprocess.Popen(
-            [*program, str(rank), str(ranks), folder],
-            env=ON_LOOPBACK,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
+    # Importing PyTorch takes most of a rank's time, and on a GPU it may start CUDA.
+    context = multiprocessing.get_context("forkserver" if EMULATED else "spawn")
+    if EMULATED:
+        context.set_forkserver_preload(
+            ["torch._dynamo", "torch.distributed.checkpoint", "torch.distributed.fsdp"]
         )
-        for rank in range(ranks)
-    ]
-    try:
-        outputs = [each.communicate(timeout=200)[0] for each in started]
-    finally:
-        for each in started:
-            each.kill()
+    with tempfile.TemporaryDirectory() as logs:
+        started = {}
+        for rank in map(str, range(ranks)):
+            arguments = [str(Path(__file__).with_name(script)), job, rank, str(ranks), str(folder)]
+            log = Path(logs, rank)
+            started[log] = context.Process(target=_run_rank, args=(log, arguments))
+            started[log].start()
+        try:
+            for each in started.values():
+                each.join(200)
+        finally:
+            for each in started.values():
+                each.kill()
+        outputs = [log.read_text() for log in started]
     assert all("passed" in each.splitlines() for each in outputs), "\n".join(outputs)
 
 
