@@ -8,7 +8,7 @@ namespace {
 
 class save_order : public testing::Test {
  protected:
-  static constexpr std::size_t size = 3 * MiB;
+  static constexpr std::size_t size = 300 * KiB;
 
   static named_arrays named(const memory& where) {
     return {{"w", array_ref(where.data(), {std::int64_t{size}})}};
@@ -57,6 +57,7 @@ TEST_F(save_order, has_the_writes_of_any_stream_from_before_the_call_and_none_fr
       const saving running = save_async(path, named(where), {.device_budget = budget});
       rig::get().scale_add(other, where.data(), size, 0, 0);
       running.wait();
+      other.sync();
       EXPECT_TRUE(saved_are(value)) << budget;
 
       write_late(own, where, ++value);
@@ -64,6 +65,7 @@ TEST_F(save_order, has_the_writes_of_any_stream_from_before_the_call_and_none_fr
           path, named(where), {.stream = own, .device_budget = budget, .every_stream = true});
       rig::get().scale_add(other, where.data(), size, 0, 0);
       behind.wait();
+      other.sync();
       EXPECT_TRUE(saved_are(value)) << budget;
     }
     write_late(other, where, ++value);

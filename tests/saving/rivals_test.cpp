@@ -122,7 +122,7 @@ struct meeting {
 };
 
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-constexpr int calls_a_step = 7;  // Each meeting starts a process, which is slow there.
+constexpr int calls_a_step = 17;  // Each meeting starts a process, which is slow there.
 #else
 constexpr int calls_a_step = 1;
 #endif
