@@ -32,6 +32,7 @@ from .item_format import (
     Elements,
     elements_in_first_format,
 )
+from .planners import keeps_methods
 
 
 class _Files(contextlib.ExitStack):
@@ -79,10 +80,7 @@ def _part_for(request: ReadItem) -> tuple[slice, ...]:
 
 def _gives_own_tensors(planner: LoadPlanner) -> bool:
     """Any other planner may resolve every request to one buffer, which it empties at commit."""
-    return all(
-        getattr(getattr(planner, name, None), "__func__", None) is getattr(DefaultLoadPlanner, name)
-        for name in ("resolve_tensor", "commit_tensor")
-    )
+    return keeps_methods(planner, DefaultLoadPlanner, "resolve_tensor", "commit_tensor")
 
 
 def _metadata_in(contents: bytes, path: Path) -> Metadata:

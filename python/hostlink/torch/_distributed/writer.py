@@ -24,6 +24,7 @@ from ..._arrays.torch import FRAMEWORK
 from ..._base.arguments import parse_shard_size, parse_size
 from .._compat.distributed import METADATA_VERSION, StorageInfo
 from .item_format import ELEMENTS, FILE_PREFIX, FILE_SUFFIX, frame_for
+from .planners import keeps_methods
 from .stager import StagedState
 
 _ALIGNMENT = 64
@@ -45,8 +46,7 @@ class _Item(NamedTuple):
 def _is_states_own(tensor: torch.Tensor, planner: SavePlanner, item: WriteItem) -> bool:
     """Any other tensor may be a buffer that the planner fills again for the next item."""
     hooks = ("resolve_data", "lookup_object", "transform_object")
-    own = [getattr(getattr(planner, name, None), "__func__", None) for name in hooks]
-    if own == [getattr(DefaultSavePlanner, name) for name in hooks]:
+    if keeps_methods(planner, DefaultSavePlanner, *hooks):
         return True
     with contextlib.suppress(LookupError, ValueError):
         if isinstance(planner, DefaultSavePlanner):
