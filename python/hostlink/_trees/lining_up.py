@@ -53,7 +53,9 @@ def lined_up(
             own = opener(held, path)
             inside = dict(zip(own.keys, own.values, strict=True)) if isinstance(own, Parts) else {}
             items = list(zip(found.keys, found.values, strict=True))
-            arrays = {key: None for key, each in inside.items() if isinstance(each, kind)}
-            if strict and any(key in arrays and each is not None for key, each in items):
+            if strict and any(
+                each is not None and isinstance(inside.get(key), kind) for key, each in items
+            ):
+                arrays = [key for key, each in inside.items() if isinstance(each, kind)]
                 _require_all(arrays, dict(items), path, holder)
             waiting += reversed([(each, inside.get(key), (path, key)) for key, each in items])
