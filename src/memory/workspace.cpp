@@ -63,7 +63,7 @@ workspace::workspace(int device, std::size_t windows)
       // The link idles if unpacking waits behind the application's kernels.
       side_({.priority = std::numeric_limits<std::int8_t>::min(), .device = device}),
       last_use_(device) {
-  while (emptied_.size() < windows) emptied_.emplace_back(device);
+  while (passed_.size() < windows) passed_.emplace_back(device);
 }
 
 workspace_lease::workspace_lease(bound_stream stream, workspace_use use) : stream_(stream) {

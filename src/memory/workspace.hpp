@@ -15,13 +15,13 @@
 
 namespace hostlink::detail {
 
-/// Windows for packed bytes, room for one block's elements, and a stream to unpack in. Whoever
+/// Windows for packed bytes, room for one block's elements, and a stream for the kernels. Whoever
 /// enqueues work on it keeps it alive until that has ended.
 class workspace {
  public:
   workspace(int device, std::size_t windows);
 
-  [[nodiscard]] std::size_t windows() const { return emptied_.size(); }
+  [[nodiscard]] std::size_t windows() const { return passed_.size(); }
 
   /// Successive rounds take the windows in turn.
   [[nodiscard]] std::byte* window(std::size_t round) const {
@@ -36,9 +36,9 @@ class workspace {
   }
 
   [[nodiscard]] bound_stream side() const { return {side_.device(), side_.get()}; }
-  /// For recording when a round's window may be filled again.
-  [[nodiscard]] CUevent_st* emptied(std::size_t round) const {
-    return emptied_[round % windows()].get();
+  /// For recording when a round's kernels have packed or unpacked its window.
+  [[nodiscard]] CUevent_st* passed(std::size_t round) const {
+    return passed_[round % windows()].get();
   }
 
  private:
@@ -46,7 +46,7 @@ class workspace {
 
   std::shared_ptr<std::byte> memory_;
   stream side_;
-  std::deque<pooled_event> emptied_;
+  std::deque<pooled_event> passed_;
   pooled_event last_use_;
   std::uint64_t last_stream_ = 0;
   bool leased_ = false;

@@ -30,6 +30,14 @@ class windowed_work : public device_work {
     }
   }
 
+  void rejoin(bound_stream stream) const final {
+    try {
+      driver::get().wait_stream(stream, space_->side());
+    } catch (const error&) {
+      driver::get().sync_stream(space_->side());
+    }
+  }
+
   [[nodiscard]] bool only_copies() const final { return true; }
 
  protected:
@@ -55,13 +63,25 @@ class packing final : public windowed_work {
 
  protected:
   void enqueue_share(stream_enqueuer& stream, const share& part) const override {
-    std::byte* window = space_->window(0);
+    driver& gpu = driver::get();
     if (part.opens) {
-      schedule_->launch(codec::pass::pack, part.round, window, counters_in(*space_).data(), *space_,
-                        stream);
+      gpu.wait_stream(space_->side(), stream.stream());  // The other window has been sent by then.
+      if (part.round == 0) pack(stream, 0);
+      if (part.round + 1 < schedule_->rounds().size()) pack(stream, part.round + 1);
+      gpu.wait_event(stream.stream(), space_->passed(part.round));
     }
-    driver::get().copy(stream.stream(), part.bytes.data(),
-                       schedule_->place(window, part.round, part.offset), part.bytes.size());
+    gpu.copy(stream.stream(), part.bytes.data(),
+             schedule_->place(window_of(part.round), part.round, part.offset), part.bytes.size());
+  }
+
+ private:
+  [[nodiscard]] std::byte* window_of(std::size_t round) const { return space_->window(round % 2); }
+
+  void pack(stream_enqueuer& stream, std::size_t round) const {
+    stream_enqueuer beside = stream.in(space_->side());
+    schedule_->launch(codec::pass::pack, round, window_of(round), counters_in(*space_).data(),
+                      *space_, beside);
+    driver::get().record(space_->side(), space_->passed(round));
   }
 };
 
@@ -69,19 +89,11 @@ class unpacking final : public windowed_work {
  public:
   using windowed_work::windowed_work;
 
-  void rejoin(bound_stream stream) const override {
-    try {
-      driver::get().wait_stream(stream, space_->side());
-    } catch (const error&) {
-      driver::get().sync_stream(space_->side());
-    }
-  }
-
  protected:
   void enqueue_share(stream_enqueuer& stream, const share& part) const override {
     driver& gpu = driver::get();
     std::byte* window = space_->window(part.round);
-    CUevent_st* emptied = space_->emptied(part.round);
+    CUevent_st* emptied = space_->passed(part.round);
     if (part.opens && part.round >= space_->windows()) gpu.wait_event(stream.stream(), emptied);
     gpu.copy(stream.stream(), schedule_->place(window, part.round, part.offset), part.bytes.data(),
              part.bytes.size());
@@ -97,7 +109,8 @@ class unpacking final : public windowed_work {
 }  // namespace
 
 std::span<std::uint32_t> counters_in(const workspace& space) {
-  return {reinterpret_cast<std::uint32_t*>(space.window(1)),
+  static_assert(tuning::few_windows > 2);
+  return {reinterpret_cast<std::uint32_t*>(space.window(2)),
           tuning::window_bytes / sizeof(std::uint32_t)};
 }
 

@@ -11,11 +11,11 @@
 
 namespace hostlink::detail {
 
-/// Packing uses the first window alone, and keeps its blocks' counters in the second.
+/// Packing uses the first two windows, and keeps its blocks' counters in the third.
 std::span<std::uint32_t> counters_in(const workspace& space);
 
-/// Packs each round, and downloads it. The counters hold the measured sizes. Packing is many times
-/// faster than new host memory, so both share a stream.
+/// Downloads each round while the workspace's stream packs the next. The counters hold the measured
+/// sizes.
 std::shared_ptr<const device_work> packing_work(std::shared_ptr<const block_schedule> schedule,
                                                 std::shared_ptr<const workspace> space);
 
