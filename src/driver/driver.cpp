@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <shared_mutex>
 
 #include "base/process.hpp"
 #include "base/refuse.hpp"
@@ -25,6 +26,16 @@ driver* open_driver() {
   driver* opened = emulated_devices.empty() ? open_cuda() : new emulated_driver(emulated_devices);
   process::at_exit([] {});  // From then on destructors leave the driver alone.
   return opened;
+}
+
+struct known_captures {
+  std::shared_mutex mutex;  // No capture begins while a thread fences the device.
+  int count = 0;
+};
+
+known_captures& captures() {
+  static auto* const instance = new known_captures;
+  return *instance;
 }
 
 }  // namespace
@@ -82,6 +93,32 @@ void driver::wait_for_device(int device) {
   const pooled_event all_work(device);
   record_device(device, all_work.get());
   sync_event(device, all_work.get());
+}
+
+void driver::note_capture(bool begins) {
+  const std::lock_guard lock(captures().mutex);
+  captures().count += begins ? 1 : -1;
+}
+
+void driver::record_device(int device, CUevent_st* event) {
+  std::shared_lock lock(captures().mutex);
+  if (captures().count == 0) {
+    record_every_stream(device, event);
+    return;
+  }
+  lock.unlock();
+  // Freeing is the one call that waits for every stream and leaves a capture valid.
+  free(device, allocation_kind::pinned, allocate(device, allocation_kind::pinned, 1));
+}
+
+void driver::hold_device(int device, CUevent_st* event) {
+  std::shared_lock lock(captures().mutex);
+  if (captures().count == 0) {
+    hold_every_stream(device, event);
+    return;
+  }
+  lock.unlock();
+  sync_event(device, event);
 }
 
 bool driver::connect_peers(int one, int other) {

@@ -121,6 +121,13 @@ class driver {
   bool connect_peers(int one, int other);
   /// Waits for all the work that the device has, and holds up no other thread meanwhile.
   void wait_for_device(int device);
+  /// Captures the work now in every stream of the device. It breaks a graph capture that
+  /// `note_capture` was not told of. Beside any other, and before CUDA 12.5, it blocks.
+  void record_device(int device, CUevent_st* event);
+  /// Has later work in every stream of the device wait for an event of `record_device`.
+  void hold_device(int device, CUevent_st* event);
+  /// Hears that a framework is about to capture a graph, or has ended one. It needs no driver.
+  static void note_capture(bool begins);
 
   /// Later work in `stream` waits for the work now in `first`.
   void wait_stream(bound_stream stream, bound_stream first);
@@ -174,11 +181,9 @@ class driver {
   virtual bool event_done(int device, CUevent_st* event) = 0;
   virtual void sync_event(int device, CUevent_st* event) = 0;
   virtual double elapsed_ms(int device, CUevent_st* start, CUevent_st* end) = 0;
-  /// Captures the work now in every stream of the device. It breaks a graph capture there, and on
-  /// a driver older than CUDA 12.5 it blocks.
-  virtual void record_device(int device, CUevent_st* event) = 0;
-  /// Has later work in every stream of the device wait for an event of `record_device`.
-  virtual void hold_device(int device, CUevent_st* event) = 0;
+  /// `record_device` and `hold_device`, where no graph is being captured.
+  virtual void record_every_stream(int device, CUevent_st* event) = 0;
+  virtual void hold_every_stream(int device, CUevent_st* event) = 0;
 
   // Work in a stream. Each may block while the stream's queue is full.
   virtual void record(bound_stream stream, CUevent_st* event) = 0;

@@ -84,15 +84,15 @@ void add_stream_calls(cuda_library& calls) {
     return in_context([&] { *out = static_cast<float>(device().elapsed_ms(0, start, end)); });
   };
   calls.cuCtxRecordEvent_ = [](CUcontext, CUevent event) {
-    return in_context([&] { device().record_device(0, event); });
+    return in_context([&] { device().record_every_stream(0, event); });
   };
   calls.cuCtxWaitEvent_ = [](CUcontext, CUevent event) {
-    return in_context([&] { device().hold_device(0, event); });
+    return in_context([&] { device().hold_every_stream(0, event); });
   };
   calls.cuCtxSynchronize_ = [] {
     return in_context([] {
       CUevent all_work = device().create_event(0, false);
-      device().record_device(0, all_work);
+      device().record_every_stream(0, all_work);
       device().sync_event(0, all_work);
       device().destroy_event(0, all_work);
     });

@@ -227,7 +227,7 @@ class cuda_driver final : public driver {
     return elapsed;
   }
 
-  void record_device(int device, CUevent_st* event) override {
+  void record_every_stream(int device, CUevent_st* event) override {
     const scope in(contexts_, device);
     check_status(cuda_.cuCtxRecordEvent_ != nullptr
                      ? cuda_.cuCtxRecordEvent_(contexts_.primary(device), event)
@@ -235,8 +235,8 @@ class cuda_driver final : public driver {
                  "Recording the device's work");
   }
 
-  void hold_device(int device, CUevent_st* event) override {
-    if (cuda_.cuCtxWaitEvent_ == nullptr) return;  // `record_device` has waited.
+  void hold_every_stream(int device, CUevent_st* event) override {
+    if (cuda_.cuCtxWaitEvent_ == nullptr) return;  // `record_every_stream` has waited.
     const scope in(contexts_, device);
     check_status(cuda_.cuCtxWaitEvent_(contexts_.primary(device), event),
                  "Ordering the device's work");

@@ -99,8 +99,8 @@ class emulated_driver final : public driver {
   bool event_done(int device, CUevent_st* event) override;
   void sync_event(int device, CUevent_st* event) override;
   double elapsed_ms(int device, CUevent_st* start, CUevent_st* end) override;
-  void record_device(int device, CUevent_st* event) override;
-  void hold_device(int device, CUevent_st* event) override;
+  void record_every_stream(int device, CUevent_st* event) override;
+  void hold_every_stream(int device, CUevent_st* event) override;
 
   void record(bound_stream stream, CUevent_st* event) override;
   void wait_event(bound_stream stream, CUevent_st* event) override;

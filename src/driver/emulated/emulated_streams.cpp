@@ -224,13 +224,13 @@ void emulated_driver::record(bound_stream stream, CUevent_st* event) {
   state_of(event).time = std::move(time);
 }
 
-void emulated_driver::record_device(int device, CUevent_st* event) {
+void emulated_driver::record_every_stream(int device, CUevent_st* event) {
   std::vector<marker> work = work_on(device);
   const std::lock_guard lock(mutex_);
   state_of(event).recorded = std::move(work);
 }
 
-void emulated_driver::hold_device(int device, CUevent_st* event) {
+void emulated_driver::hold_every_stream(int device, CUevent_st* event) {
   const std::lock_guard lock(mutex_);
   std::ranges::copy(state_of(event).recorded, std::back_inserter(devices_.at(device).held_by));
 }
