@@ -16,7 +16,7 @@ function(embed_kernels name)
     DEPENDS driver/cuda/${name}.cu array/scalar.hpp ${ARGN})
 endfunction()
 embed_kernels(kernels driver/cuda/kernel_shapes.hpp array/conversion.hpp array/strided.hpp)
-embed_kernels(codec_kernels codec/format.hpp codec/groups.hpp)
+embed_kernels(codec_kernels codec/checksum.hpp codec/format.hpp codec/groups.hpp)
 add_custom_target(hostlink_kernels DEPENDS ${generated}/kernels.inc ${generated}/codec_kernels.inc)
 
 # The command and the tests link these objects directly, since they reach below the public interface.
@@ -162,6 +162,7 @@ add_library(hostlink_core OBJECT
   staging/stream_enqueuer.cpp
   staging/workers.cpp
   store/block_schedule.cpp
+  store/checksums.cpp
   store/codec_work.cpp
   store/held_memory.cpp
   store/holding.cpp

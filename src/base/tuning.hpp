@@ -277,6 +277,14 @@ inline constexpr std::size_t checked_stash_bytes = 64 * MiB;
 /// A resumed model's first transfer: starting the link sooner, against more transfers. Each later
 /// one is twice as large, and is allocated while the one before runs.
 inline constexpr std::size_t first_resumed_bytes = 128 * MiB;
+/// An array that will be updated may grow by one part in this many within its memory: fewer new
+/// blocks to pin, against host memory.
+inline constexpr std::size_t spare_room_share = 128;
+/// Stable memory is mapped in pieces of this size: fewer driver calls, against what one stray
+/// tensor keeps on the device.
+inline constexpr std::size_t stable_piece_bytes = 32 * MiB;
+/// Thread blocks for one array's checksum, which is enough to keep the device's memory busy.
+inline constexpr std::size_t checksum_blocks = 1024;
 
 // Streamers
 

@@ -204,6 +204,8 @@ class driver {
   virtual void move_blocks(bound_stream stream, std::span<const block_move> blocks,
                            std::size_t total_bytes, const mover_options& options) = 0;
   virtual void run_codec(bound_stream stream, codec::pass which, const codec::block_list& list) = 0;
+  virtual void add_checksum(bound_stream stream, std::span<const std::byte> bytes,
+                            std::uint64_t* sum) = 0;
   /// Stores `write` once earlier work is visible to the host, then parks the stream until `wait`'s
   /// counter reaches its value, comparing cyclically. Either may be left out.
   virtual void write_then_wait(bound_stream stream, std::optional<counter_value> write,

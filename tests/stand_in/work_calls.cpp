@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "array/host_copy.hpp"
+#include "codec/checksum.hpp"
 #include "codec/host_codec.hpp"
 #include "machine.hpp"
 
@@ -93,7 +94,13 @@ constexpr std::array kernels{
            }},
     kernel{"hostlink_measure", bind_pass<codec::pass::measure>},
     kernel{"hostlink_pack", bind_pass<codec::pass::pack>},
-    kernel{"hostlink_unpack", bind_pass<codec::pass::unpack>}};
+    kernel{"hostlink_unpack", bind_pass<codec::pass::unpack>},
+    kernel{"hostlink_checksum", [](void** all) -> std::function<void()> {
+             return [bytes = argument<const std::byte*>(all, 0),
+                     size = argument<std::size_t>(all, 1), sum = argument<std::uint64_t*>(all, 2)] {
+               *reach_as(sum) += codec::checksum_on_host(reach(bytes), size);
+             };
+           }}};
 
 void add_kernel_calls(cuda_library& calls) {
   calls.cuLibraryLoadData_ = [](CUlibrary*, const void*, CUjit_option*, void**, unsigned,

@@ -1,5 +1,6 @@
 // The codec's kernels. A block of threads takes one tile, and each of its threads one group. The
 // grid's rows are the blocks of a list. Nothing waits for another tile, or for the host.
+#include "codec/checksum.hpp"
 #include "codec/groups.hpp"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays,bugprone-dynamic-static-initializers): shared memory.
@@ -153,5 +154,26 @@ extern "C" __global__ void __launch_bounds__(tile_groups) hostlink_unpack(const 
   const block each = list.blocks[blockIdx.y];
   if (blockIdx.x >= each.tiles()) return;
   each.element_bytes == 2 ? unpack_tile<2>(each, sums) : unpack_tile<4>(each, sums);
+}
+
+/// Adds the checksum of any bytes to `sum`. The threads of the whole grid share the words.
+extern "C" __global__ void __launch_bounds__(tile_groups)
+    hostlink_checksum(const std::byte* bytes, std::size_t size, unsigned long long* sum) {
+  __shared__ unsigned long long sums[warps];
+  const std::size_t first = (std::size_t{blockIdx.x} * tile_groups) + threadIdx.x;
+  const std::size_t threads = std::size_t{gridDim.x} * tile_groups;
+  const bool aligned = reinterpret_cast<std::uintptr_t>(bytes) % sizeof(ulonglong2) == 0;
+  const std::size_t pairs = aligned ? size / sizeof(ulonglong2) : 0;
+  unsigned long long own = 0;
+#pragma unroll 4
+  for (std::size_t at = first; at < pairs; at += threads) {
+    const ulonglong2 words = reinterpret_cast<const ulonglong2*>(bytes)[at];
+    own += checksum_share(words.x, 2 * at) + checksum_share(words.y, (2 * at) + 1);
+  }
+  for (std::size_t place = (2 * pairs) + first; place * 8 < size; place += threads) {
+    own += checksum_share(bytes, size, place);
+  }
+  const unsigned long long before = sum_before(own, sums);
+  if (threadIdx.x == tile_groups - 1) atomicAdd(sum, before + own);
 }
 // NOLINTEND(modernize-avoid-c-arrays,bugprone-dynamic-static-initializers)

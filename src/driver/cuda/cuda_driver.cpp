@@ -303,6 +303,12 @@ class cuda_driver final : public driver {
     launch_codec(cuda_, stream.handle, which, list);
   }
 
+  void add_checksum(bound_stream stream, std::span<const std::byte> bytes,
+                    std::uint64_t* sum) override {
+    const scope in(contexts_, stream.device);
+    launch_checksum(cuda_, stream.handle, bytes, sum);
+  }
+
   void write_then_wait(bound_stream stream, std::optional<counter_value> write,
                        std::optional<counter_value> wait) override {
     if (!write && !wait) return;

@@ -20,18 +20,25 @@ namespace {
 
 constexpr std::string_view loading = "Loading hostlink's kernels";
 
-using three_kernels = std::array<CUkernel, 3>;
-
-three_kernels load(const cuda_library& cuda, const void* image,
-                   const std::array<const char*, 3>& names) {
+template <std::size_t Count>
+std::array<CUkernel, Count> load(const cuda_library& cuda, const void* image,
+                                 const std::array<const char*, Count>& names) {
   CUlibrary library = nullptr;
   check_status(cuda.cuLibraryLoadData_(&library, image, nullptr, nullptr, 0, nullptr, nullptr, 0),
                loading);
-  three_kernels found{};
-  for (std::size_t index = 0; index < names.size(); ++index) {
+  std::array<CUkernel, Count> found{};
+  for (std::size_t index = 0; index < Count; ++index) {
     check_status(cuda.cuLibraryGetKernel_(&found.at(index), library, names.at(index)), loading);
   }
   return found;
+}
+
+/// One for each `codec::pass`, and last the checksum's.
+const auto& codec_kernels(const cuda_library& cuda) {
+  static const std::array all =
+      load(cuda, hostlink_codec_kernels,
+           std::array{"hostlink_measure", "hostlink_pack", "hostlink_unpack", "hostlink_checksum"});
+  return all;
 }
 
 enum class mover { words, elements, blocks };
@@ -52,9 +59,9 @@ void launch(const cuda_library& cuda, CUstream stream, CUkernel kernel, launch_s
 }
 
 CUkernel kernel_of(const cuda_library& cuda, mover which) {
-  static const three_kernels all =
+  static const std::array all =
       load(cuda, hostlink_kernels,
-           {"hostlink_move_words", "hostlink_move_elements", "hostlink_move_blocks"});
+           std::array{"hostlink_move_words", "hostlink_move_elements", "hostlink_move_blocks"});
   return all.at(static_cast<std::size_t>(which));
 }
 
@@ -131,12 +138,18 @@ void launch_blocks(const cuda_library& cuda, CUstream stream, std::span<const bl
 
 void launch_codec(const cuda_library& cuda, CUstream stream, codec::pass which,
                   codec::block_list list) {
-  static const three_kernels all =
-      load(cuda, hostlink_codec_kernels, {"hostlink_measure", "hostlink_pack", "hostlink_unpack"});
   const unsigned most_tiles =
       std::ranges::max(std::span(list.blocks, list.size), {}, &codec::block::count).tiles();
-  launch(cuda, stream, all.at(static_cast<std::size_t>(which)),
+  launch(cuda, stream, codec_kernels(cuda).at(static_cast<std::size_t>(which)),
          {std::max(most_tiles, 1U), list.size, codec::tile_groups}, list);
+}
+
+void launch_checksum(const cuda_library& cuda, CUstream stream, std::span<const std::byte> bytes,
+                     std::uint64_t* sum) {
+  const std::size_t blocks =
+      std::min(tuning::checksum_blocks, ceil_div(bytes.size(), mover_tile_bytes));
+  launch(cuda, stream, codec_kernels(cuda).back(), {blocks, 1, codec::tile_groups}, bytes.data(),
+         bytes.size(), sum);
 }
 
 }  // namespace hostlink::detail

@@ -114,6 +114,8 @@ class emulated_driver final : public driver {
   void move_blocks(bound_stream stream, std::span<const block_move> blocks, std::size_t total_bytes,
                    const mover_options& options) override;
   void run_codec(bound_stream stream, codec::pass which, const codec::block_list& list) override;
+  void add_checksum(bound_stream stream, std::span<const std::byte> bytes,
+                    std::uint64_t* sum) override;
   void write_then_wait(bound_stream stream, std::optional<counter_value> write,
                        std::optional<counter_value> wait) override;
 

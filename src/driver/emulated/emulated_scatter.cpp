@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "array/host_copy.hpp"
+#include "codec/checksum.hpp"
 #include "codec/host_codec.hpp"
 #include "driver/emulated/emulated_driver.hpp"
 #include "driver/status.hpp"
@@ -107,6 +108,21 @@ void emulated_driver::run_codec(bound_stream stream, codec::pass which,
         }
         codec::run_on_host(which, each, list.counters);
       }
+    });
+  });
+}
+
+void emulated_driver::add_checksum(bound_stream stream, std::span<const std::byte> bytes,
+                                   std::uint64_t* sum) {
+  maybe_refuse();
+  ++launches_;
+  enqueue(stream, [=, this] {
+    touch_memory([&] {
+      if (!reachable(stream.device, {bytes.data(), sum})) {
+        kill(status::illegal_address);
+        return;
+      }
+      *sum += codec::checksum_on_host(bytes.data(), bytes.size());
     });
   });
 }
