@@ -170,6 +170,8 @@ add_library(hostlink_core OBJECT
   store/staging_speed.cpp
   store/stored_state.cpp
   store/stored_values.cpp
+  store/updating.cpp
+  store/zeros.cpp
   streamer/buffer_map.cpp
   streamer/forecast.cpp
   streamer/group_source.cpp

@@ -66,6 +66,21 @@ class HOSTLINK_API stored_array {
 [[nodiscard]] HOSTLINK_API std::vector<stored_array> store(std::span<const array_ref> arrays,
                                                            const stash_options& options = {});
 
+/// As `store`, for arrays that `update` will be given. It also takes their checksums, and leaves
+/// each packed array a little room to grow.
+[[nodiscard]] HOSTLINK_API std::vector<stored_array> store_for_updates(
+    std::span<const array_ref> arrays, const stash_options& options = {});
+
+/// Gives each stored array the values that its source has after the work now in the stream, and
+/// blocks until it has them. Returns the size of those that moved.
+///
+/// A source on the device moves only if its checksum differs from the stored array's. Its values go
+/// into the memory that the old ones had, unless they do not fit or something shares that memory.
+/// `options` say how values are held otherwise. After a failure, the arrays that were to move have
+/// unspecified values until the next update.
+HOSTLINK_API std::size_t update(std::span<const stored_array> stored,
+                                std::span<const array_ref> from, const stash_options& options = {});
+
 struct store_usage {
   /// The host memory that the arrays keep. Values in a file take none.
   std::size_t held_bytes = 0;

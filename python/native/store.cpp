@@ -4,7 +4,10 @@
 
 #include "base/machine.hpp"
 #include "bindings.hpp"
+#include "memory/array_memory.hpp"
 #include "store/stored_state.hpp"
+#include "store/updating.hpp"
+#include "store/zeros.hpp"
 
 namespace hostlink::python {
 namespace {
@@ -17,15 +20,31 @@ stash_options holding(int memory, bool pack, stream_ref stream = {}) {
   return {static_cast<stash_memory>(memory), pack, stream};
 }
 
+template <auto Store>
 nb::list store_views(const nb::list& views, int memory, bool pack, int device,
                      std::uintptr_t handle) {
   const std::vector<array_ref> arrays = arrays_in(views);
   const stash_options options = holding(memory, pack, stream_of(device, handle));
   nb::list stored;
-  for (stored_array& each : without_gil([&] { return store(arrays, options); }, views)) {
+  for (stored_array& each : without_gil([&] { return Store(arrays, options); }, views)) {
     stored.append(adopted(std::move(each)));
   }
   return stored;
+}
+
+std::size_t update_from(const nb::list& stored, const nb::list& views, int memory, bool pack,
+                        int device, std::uintptr_t handle) {
+  const std::vector<stored_array> arrays = stored_arrays_in(stored);
+  const std::vector<array_ref> from = arrays_in(views);
+  const stash_options options = holding(memory, pack, stream_of(device, handle));
+  return without_gil([&] { return update(arrays, from, options); }, views);
+}
+
+void note_checksums_of(const nb::list& stored, const nb::list& views, int device,
+                       std::uintptr_t handle) {
+  const std::vector<stored_array> arrays = stored_arrays_in(stored);
+  const std::vector<array_ref> twins = arrays_in(views);
+  without_gil([&] { detail::note_checksums(arrays, twins, stream_of(device, handle)); });
 }
 
 void overwrite_with(const held_stored_array& self, nb::handle source, int device,
@@ -38,8 +57,14 @@ transfer read_into_allocated(const nb::list& stored, nb::handle allocate, int de
                              std::uintptr_t handle) {
   const std::vector<stored_array> arrays = stored_arrays_in(stored);
   const device_allocator allocator = allocating_by(allocate);
-  return without_gil(
-      [&] { return detail::read_as_allocated(arrays, allocator, stream_of(device, handle)); });
+  const auto allocated = [&](std::size_t /*first*/, std::span<const array_ref> forms) {
+    const std::vector<device_array> made = detail::new_device_arrays(forms, device, allocator);
+    return std::vector<array_ref>(made.begin(), made.end());
+  };
+  return without_gil([&] {
+    const detail::bound_stream order = detail::driver::get().bind(stream_of(device, handle));
+    return detail::read_in_batches(arrays, allocated, order, detail::caller::goes_on);
+  });
 }
 
 }  // namespace
@@ -67,7 +92,13 @@ void bind_store(nb::module_& module) {
              return adopted(without_gil([&] { return self->clone(); }));
            })
       .def("overwrite", overwrite_with);
-  module.def("store", store_views);
+  module.def("store", store_views<store>);
+  module.def("store_for_updates", store_views<store_for_updates>);
+  module.def("store_zeros", [](const view& like) {
+    return adopted(stored_array(detail::zeros_like(like.array)));
+  });
+  module.def("update", update_from);
+  module.def("note_checksums", note_checksums_of);
   module.def("read_as_allocated", read_into_allocated);
   module.def("usage_of", [](const nb::list& stored) {
     const std::vector<stored_array> arrays = stored_arrays_in(stored);

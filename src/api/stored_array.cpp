@@ -6,10 +6,12 @@
 #include "base/profiler_range.hpp"
 #include "base/refuse.hpp"
 #include "base/text.hpp"
+#include "store/holding.hpp"
 #include "store/restoring.hpp"
 #include "store/stored_state.hpp"
 #include "store/stored_values.hpp"
 #include "store/streams.hpp"
+#include "store/updating.hpp"
 
 namespace hostlink {
 namespace {
@@ -101,6 +103,23 @@ std::vector<stored_array> store(std::span<const array_ref> arrays, const stash_o
   stored.reserve(all.size());
   while (stored.size() < all.size()) stored.emplace_back(all, stored.size(), options);
   return stored;
+}
+
+std::vector<stored_array> store_for_updates(std::span<const array_ref> arrays,
+                                            const stash_options& options) {
+  const detail::profiler_range range("hostlink store");
+  std::vector<stored_array> stored;
+  for (const array_ref& values : detail::hold_for_updates(arrays, options)) {
+    stored.push_back(stored_state::new_array(values, options));
+  }
+  detail::note_checksums(stored, arrays, options.stream);
+  return stored;
+}
+
+std::size_t update(std::span<const stored_array> stored, std::span<const array_ref> from,
+                   const stash_options& options) {
+  const detail::profiler_range range("hostlink update");
+  return detail::update_stored(stored, from, options);
 }
 
 store_usage usage_of(std::span<const stored_array> arrays) {

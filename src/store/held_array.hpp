@@ -14,6 +14,8 @@ struct held_array {
   array_ref form;
   std::size_t offset = 0;
   std::size_t bytes = 0;
+  /// What is the array's own from `offset` on, and may take later values.
+  std::size_t room = 0;
   /// The size of each block's packed form. Empty for an array that is raw.
   std::vector<std::uint32_t> block_bytes{};
 

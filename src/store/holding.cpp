@@ -46,14 +46,16 @@ bool suits_codec(const array_ref& source) {
          source.byte_order() == std::endian::native && source.size() >= codec::tile_elements;
 }
 
-/// One call of `hold_arrays`.
+/// One call of `hold_arrays` or `hold_for_updates`.
 class holder {
  public:
   holder(std::span<const array_ref> sources, const stash_options& options)
       : sources_(sources),
         options_(options),
         ends_(ends_of(sources, "array")),
-        stream_(stream_near(ends_, options.stream)) {
+        stream_(stream_near(ends_, options.stream)),
+        memories_(sources.size()),
+        counters_(sources.size()) {
     refuse_capture(stream_);
     held_.reserve(sources.size());
     for (std::size_t index = 0; index < sources.size(); ++index) {
@@ -65,29 +67,31 @@ class holder {
     }
   }
 
-  std::vector<array_ref> run() {
+  std::vector<array_ref> run(std::span<const held_room> rooms, bool may_grow) {
     if (!to_pack_.empty()) measure_if_there_is_room();
-    const std::size_t packed_from = lay_out();
-    const bool pinned = options_.memory == stash_memory::pinned;
-    const auto memory = std::make_shared<held_memory>(total_bytes_, stream_.device, pinned);
-    download(*memory, packed_from);
+    take_rooms(rooms);
+    const std::shared_ptr memory = lay_out_the_rest(may_grow);
+    download(memory_kind::pinned);
+    download(memory_kind::pageable);
     lease_.reset();
-    if (pinned) {
+    if (options_.memory == stash_memory::pinned) {
       memory->pin();
     } else if (pinning_pays(*memory)) {
       memory->pin_if_allowed();
     }
     std::vector<array_ref> stored;
     stored.reserve(held_.size());
-    for (held_array& each : held_)
-      stored.push_back(stored_values::in_memory(std::move(each), memory));
+    for (std::size_t index = 0; index < held_.size(); ++index) {
+      stored.push_back(stored_values::in_memory(std::move(held_[index]), memories_[index]));
+    }
     return stored;
   }
 
  private:
-  [[nodiscard]] std::shared_ptr<block_schedule> schedule() const {
+  [[nodiscard]] std::shared_ptr<block_schedule> schedule(
+      std::span<const std::size_t> indices) const {
     auto made = std::make_shared<block_schedule>(side::dst);
-    for (const std::size_t index : to_pack_) {
+    for (const std::size_t index : indices) {
       made->add(sources_[index], ends_[index], held_[index], held_[index].form, 0);
     }
     return made;
@@ -119,7 +123,7 @@ class holder {
       blocks += ceil_div(sources_[index].size(), codec::block_elements);
       return blocks > counters_in(*space_).size();
     });
-    const auto all = schedule();
+    const auto all = schedule(to_pack_);
     std::vector<std::uint32_t> sizes(all->blocks());
     if (sizes.empty()) return sizes;
     std::uint32_t* counters = counters_in(*space_).data();
@@ -156,61 +160,95 @@ class holder {
       if (bytes > array.bytes - (array.bytes / tuning::least_saved_share)) continue;
       array.bytes = bytes;
       array.block_bytes = std::move(block_bytes);
-      counters_.insert(counters_.end(), own, next);
+      counters_[index].assign(own, next);
     }
   }
 
-  /// Puts the raw arrays first, and returns where the packed ones begin.
-  std::size_t lay_out() {
-    for (held_array& each : held_) {
-      if (each.packed()) continue;
-      each.offset = total_bytes_;
-      total_bytes_ += round_up(each.bytes, raw_alignment);
+  void take_rooms(std::span<const held_room> rooms) {
+    for (std::size_t index = 0; index < rooms.size(); ++index) {
+      const held_room& room = rooms[index];
+      if (!room.memory || held_[index].bytes > room.bytes) continue;
+      memories_[index] = room.memory;
+      held_[index].offset = room.offset;
+      held_[index].room = room.bytes;
     }
-    const std::size_t packed_from = total_bytes_;
-    for (const std::size_t index : to_pack_) {
-      held_[index].offset = std::exchange(total_bytes_, total_bytes_ + held_[index].bytes);
-    }
-    return packed_from;
   }
 
-  void download(const held_memory& memory, std::size_t packed_from) {
+  /// Takes one block for the arrays that have no room, with the raw ones first.
+  std::shared_ptr<held_memory> lay_out_the_rest(bool may_grow) {
+    std::size_t total = 0;
+    for (const bool packed : {false, true}) {
+      for (std::size_t index = 0; index < held_.size(); ++index) {
+        held_array& each = held_[index];
+        if (memories_[index] || each.packed() != packed) continue;
+        const std::size_t spare = packed && may_grow ? each.bytes / tuning::spare_room_share : 0;
+        each.room = packed && !may_grow ? each.bytes : round_up(each.bytes + spare, raw_alignment);
+        each.offset = std::exchange(total, total + each.room);
+      }
+    }
+    auto memory = std::make_shared<held_memory>(total, stream_.device,
+                                                options_.memory == stash_memory::pinned);
+    std::ranges::replace(memories_, nullptr, memory);
+    return memory;
+  }
+
+  /// Fills the arrays that are held in one kind of memory.
+  void download(memory_kind kind) {
     std::vector<array_ref> dst;
     std::vector<array_ref> src;
+    std::vector<std::size_t> packed;
     for (std::size_t index = 0; index < held_.size(); ++index) {
-      if (held_[index].packed()) continue;
-      dst.push_back(laid_at(memory.data() + held_[index].offset, held_[index].form));
+      if (memories_[index]->kind() != kind) continue;
+      if (held_[index].packed()) {
+        packed.push_back(index);
+        continue;
+      }
+      dst.push_back(laid_at(memories_[index]->data() + held_[index].offset, held_[index].form));
       src.push_back(unwrapped(sources_[index]));
     }
     batch raw = make_batch(dst, src);
+    const segment_list packed_bytes = segments_for(packed);
     segment_list all = raw.segments;
-    if (!to_pack_.empty()) {
-      all.push_back({.dst = memory.data() + packed_from,
-                     .bytes = total_bytes_ - packed_from,
-                     .to = memory.end(),
-                     .from = space_->end()});
-    }
+    all.insert(all.end(), packed_bytes.begin(), packed_bytes.end());
     if (all.empty()) return;
     plan_context context = survey(all, stream_, caller::waits);
     context.policy.kernels = context.policy.kernels && !short_of_room_;
     transfer_plan plan = plan_transfer(std::move(raw), context);
-    if (!to_pack_.empty()) {
-      plan.legs.push_back(leg_for_device_work({all.back()}, context));
-      plan.legs.back().work.device = packing_work(schedule(), space_);
+    std::vector<std::uint32_t> counters;
+    if (!packed.empty()) {
+      plan.legs.push_back(leg_for_device_work(packed_bytes, context));
+      plan.legs.back().work.device = packing_work(schedule(packed), space_);
       plan.held.owners.push_back(space_);
-      plan.held.touched.push_back(address_range::of(memory.data(), memory.size()));
-      for (const std::size_t index : to_pack_) {
-        plan.held.touched.push_back(addresses_of(sources_[index]));
+      for (const segment& each : packed_bytes) {
+        plan.held.touched.push_back(address_range::of(each.dst, each.bytes));
       }
-      copy_counters(counters_in(*space_).data(), counters_.data(), counters_.size());
+      for (const std::size_t index : packed) {
+        plan.held.touched.push_back(addresses_of(sources_[index]));
+        counters.insert(counters.end(), counters_[index].begin(), counters_[index].end());
+      }
+      copy_counters(counters_in(*space_).data(), counters.data(), counters.size());
     }
     submit(plan, stream_, {caller::waits});
-    if (!to_pack_.empty()) check_unchanged();
+    if (!packed.empty()) check_unchanged(counters);
   }
 
-  void check_unchanged() {
-    copy_counters(counters_.data(), counters_in(*space_).data(), counters_.size());
-    if (std::ranges::count(counters_, 0U) == std::ssize(counters_)) return;
+  /// Where the packed bytes of these arrays go, with neighbours as one segment.
+  [[nodiscard]] segment_list segments_for(std::span<const std::size_t> packed) const {
+    segment_list runs;
+    for (const std::size_t index : packed) {
+      std::byte* begin = memories_[index]->data() + held_[index].offset;
+      const endpoint to = memories_[index]->end();
+      if (runs.empty() || runs.back().to != to || runs.back().dst + runs.back().bytes != begin) {
+        runs.push_back({.dst = begin, .to = to, .from = space_->end()});
+      }
+      runs.back().bytes += held_[index].bytes;
+    }
+    return runs;
+  }
+
+  void check_unchanged(std::span<std::uint32_t> counters) const {
+    copy_counters(counters.data(), counters_in(*space_).data(), counters.size());
+    if (std::ranges::count(counters, 0U) == std::ssize(counters)) return;
     refuse(
         "An array changed while it was being stashed. Stash it in the stream that writes it, or "
         "wait for that stream first.");
@@ -228,8 +266,8 @@ class holder {
   bound_stream stream_;
   std::vector<held_array> held_;
   std::vector<std::size_t> to_pack_;
-  std::vector<std::uint32_t> counters_;  // For the blocks of `to_pack_`.
-  std::size_t total_bytes_ = 0;
+  std::vector<std::shared_ptr<const held_memory>> memories_;  // Where each array is held.
+  std::vector<std::vector<std::uint32_t>> counters_;  // The measured size of each array's blocks.
   std::shared_ptr<workspace> space_;
   std::optional<workspace_lease> lease_;
   bool short_of_room_ = false;
@@ -239,7 +277,13 @@ class holder {
 
 std::vector<array_ref> hold_arrays(std::span<const array_ref> arrays,
                                    const stash_options& options) {
-  return holder(arrays, options).run();
+  return holder(arrays, options).run({}, false);
+}
+
+std::vector<array_ref> hold_for_updates(std::span<const array_ref> arrays,
+                                        const stash_options& options,
+                                        std::span<const held_room> rooms) {
+  return holder(arrays, options).run(rooms, true);
 }
 
 }  // namespace hostlink::detail

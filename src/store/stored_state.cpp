@@ -1,12 +1,12 @@
 #include "store/stored_state.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "array/geometry.hpp"
 #include "array/overlap.hpp"
 #include "base/refuse.hpp"
 #include "base/waiting.hpp"
-#include "memory/array_memory.hpp"
 #include "memory/in_flight.hpp"
 #include "store/holding.hpp"
 #include "store/restoring.hpp"
@@ -26,6 +26,34 @@ stored_state& stored_state::of(const stored_array& array) {
   return *array.state_;
 }
 
+stored_array stored_state::new_array(const array_ref& values, const stash_options& options) {
+  stored_array made(values, options);
+  made.state_->form_ = stored_values::under(values)->held().form;
+  return made;
+}
+
+bool stored_state::is_shared() const { return array_file::of(current_.array).use_count() > 1; }
+
+void stored_state::note_checksum(checksum sum) {
+  const std::lock_guard lock(mutex_);
+  current_.sum = sum;
+}
+
+held_room stored_state::rewrite::room(bound_stream stream) {
+  const stored_values& values = *stored_values::under(state_.current_.array);
+  if (state_.is_shared() || values.memory() == nullptr) return {};
+  const held_array& held = values.held();
+  follow_copies(address_range::of(values.memory()->data() + held.offset, held.room), stream);
+  state_.current_.sum.reset();
+  ++state_.version_;
+  return {values.shared_memory(), held.offset, held.room};
+}
+
+array_ref stored_state::rewrite::finish(array_ref values, checksum sum) {
+  ++state_.version_;
+  return std::exchange(state_.current_, {std::move(values), {}, sum}).array;
+}
+
 stored_state::current_values stored_state::current() const {
   const std::lock_guard lock(mutex_);
   return current_;
@@ -42,11 +70,11 @@ std::optional<transfer> stored_state::overwrite_in_place(const array_ref& from,
   const check_scope no_checks;  // A check could come back to this array, under its lock.
   const std::lock_guard lock(mutex_);
   const array_ref room = unwrapped(current_.array);
-  const bool shared = array_file::of(current_.array).use_count() > 1;
-  if (shared || room.in_file() || may_overlap_itself(room)) return std::nullopt;
+  if (is_shared() || room.in_file() || may_overlap_itself(room)) return std::nullopt;
   batch work = make_batch({&room, 1}, {&from, 1});
   follow_copies(addresses_of(room), stream);
   ++version_;
+  current_.sum.reset();
   return current_.arriving = start(std::move(work), stream.ref());
 }
 
@@ -69,23 +97,22 @@ transfer stored_state::overwrite(const array_ref& from, stream_ref stream) {
   return {};
 }
 
-transfer read_as_allocated(std::span<const stored_array> arrays, const device_allocator& allocator,
-                           stream_ref stream) {
-  const bound_stream order = driver::get().bind(stream);
-  transfer last;
+transfer read_in_batches(std::span<const stored_array> arrays,
+                         const destination_source& destinations, bound_stream stream, caller who) {
+  std::vector<transfer> begun;
   for (std::size_t next = 0, begun_bytes = 0; next < arrays.size();) {
     std::vector<array_ref> forms;
     std::vector<array_ref> sources;
     const std::size_t batch_end = (2 * begun_bytes) + tuning::first_resumed_bytes;
     for (; next < arrays.size() && begun_bytes < batch_end; ++next) {
-      sources.push_back(stored_state::of(arrays[next]).values_for(order));
+      sources.push_back(stored_state::of(arrays[next]).values_for(stream));
       begun_bytes += forms.emplace_back(converted_form(sources.back(), std::nullopt)).size_bytes();
     }
-    const std::vector<device_array> made = new_device_arrays(forms, order.device, allocator);
-    const std::vector<array_ref> into(made.begin(), made.end());
-    last = restoring(into, sources, order.ref()).run(order.ref(), caller::goes_on);
+    const std::vector<array_ref> into = destinations(next - forms.size(), forms);
+    begun.push_back(restoring(into, sources, stream.ref()).run(stream.ref(), caller::goes_on));
   }
-  return last;
+  if (who == caller::waits) std::ranges::for_each(begun, [](transfer& each) { each.wait(); });
+  return begun.empty() ? transfer() : begun.back();
 }
 
 }  // namespace hostlink::detail

@@ -4,9 +4,13 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <mutex>
 #include <span>
+#include <vector>
 
+#include "store/checksums.hpp"
+#include "store/holding.hpp"
 #include "transfer/survey.hpp"
 
 namespace hostlink::detail {
@@ -19,11 +23,30 @@ class stored_state {
     array_ref array;
     /// An overwrite that may still be filling them.
     transfer arriving;
+    /// That of a device array with these values, if it is known.
+    checksum sum = std::nullopt;
+  };
+
+  /// Keeps every other thread from the array while its values are replaced.
+  class rewrite {
+   public:
+    explicit rewrite(stored_state& state) : state_(state), lock_(state.mutex_) {}
+
+    /// The values' memory, for work in `stream` to overwrite. Empty if anything shares it.
+    held_room room(bound_stream stream);
+    /// Returns the values that were replaced.
+    array_ref finish(array_ref values, checksum sum);
+
+   private:
+    stored_state& state_;
+    std::unique_lock<std::mutex> lock_;
   };
 
   stored_state(array_ref values, array_ref form, const stash_options& options);
 
   static stored_state& of(const stored_array& array);
+  /// For values in memory, whose form it keeps.
+  static stored_array new_array(const array_ref& values, const stash_options& options);
 
   [[nodiscard]] const array_ref& form() const { return form_; }
   [[nodiscard]] const stash_options& options() const { return options_; }
@@ -34,8 +57,11 @@ class stored_state {
   [[nodiscard]] array_ref values_for(bound_stream stream) const;
 
   transfer overwrite(const array_ref& from, stream_ref stream);
+  void note_checksum(checksum sum);
 
  private:
+  /// It needs `mutex_`.
+  [[nodiscard]] bool is_shared() const;
   std::optional<transfer> overwrite_in_place(const array_ref& from, bound_stream stream);
 
   array_ref form_;
@@ -45,9 +71,13 @@ class stored_state {
   std::atomic<std::uint64_t> version_{0};
 };
 
-/// Reads each array into the device memory that `allocator` gives for it, in batches that double.
-/// Each batch is allocated while the one before it moves. The caller keeps that memory alive.
-transfer read_as_allocated(std::span<const stored_array> arrays, const device_allocator& allocator,
-                           stream_ref stream);
+/// Gives the destinations of the arrays from `first` on, which have those `forms`.
+using destination_source =
+    std::function<std::vector<array_ref>(std::size_t first, std::span<const array_ref> forms)>;
+
+/// Reads arrays in batches that double, and asks for each batch's destinations while the one before
+/// it moves. The caller keeps that memory alive.
+transfer read_in_batches(std::span<const stored_array> arrays,
+                         const destination_source& destinations, bound_stream stream, caller who);
 
 }  // namespace hostlink::detail

@@ -29,6 +29,7 @@ class stored_values final : public array_file {
 
   /// Null for values that are in a file.
   [[nodiscard]] const held_memory* memory() const { return memory_.get(); }
+  [[nodiscard]] const std::shared_ptr<const held_memory>& shared_memory() const { return memory_; }
   [[nodiscard]] const held_array& held() const { return held_; }
   /// Where a block's packed form begins.
   [[nodiscard]] std::byte* block(std::size_t index) const;

@@ -1,0 +1,86 @@
+#include "store/updating.hpp"
+
+#include <algorithm>
+#include <list>
+#include <map>
+#include <set>
+
+#include "base/refuse.hpp"
+#include "base/text.hpp"
+#include "base/waiting.hpp"
+#include "plan/batch.hpp"
+#include "store/checksums.hpp"
+#include "store/holding.hpp"
+#include "store/stored_state.hpp"
+#include "store/stored_values.hpp"
+#include "store/streams.hpp"
+
+namespace hostlink::detail {
+namespace {
+
+void check_pairs(std::span<const stored_array> stored, std::span<const array_ref> from) {
+  if (stored.size() != from.size()) {
+    refuse(text("There are {} sources for {} stored arrays.", from.size(), stored.size()));
+  }
+  std::set<const stored_state*> seen;
+  for (std::size_t at = 0; at < stored.size(); ++at) {
+    check_same_form(stored[at].form(), from[at]);
+    if (!seen.insert(&stored_state::of(stored[at])).second) {
+      refuse(text("Stored array {} is in the list twice.", at));
+    }
+  }
+}
+
+}  // namespace
+
+void note_checksums(std::span<const stored_array> stored, std::span<const array_ref> twins,
+                    stream_ref stream) {
+  std::vector<stored_state*> states;
+  std::vector<array_ref> arrays;
+  for (std::size_t at = 0; at < stored.size(); ++at) {
+    stored_state& state = stored_state::of(stored[at]);
+    if (state.current().sum) continue;
+    states.push_back(&state);
+    arrays.push_back(twins[at]);
+  }
+  if (states.empty()) return;
+  const std::vector sums = checksums_of(arrays, stream_near(ends_of(arrays, "array"), stream));
+  for (std::size_t at = 0; at < sums.size(); ++at) states[at]->note_checksum(sums[at]);
+}
+
+std::size_t update_stored(std::span<const stored_array> stored, std::span<const array_ref> from,
+                          const stash_options& options) {
+  check_pairs(stored, from);
+  const bound_stream order = stream_near(ends_of(from, "source"), options.stream);
+  refuse_capture(order);
+  const std::vector sums = checksums_of(from, order);
+  // Two updates lock their arrays in the same order, which is that of this map.
+  std::map<stored_state*, std::size_t> changed;
+  for (std::size_t at = 0; at < stored.size(); ++at) {
+    stored_state& state = stored_state::of(stored[at]);
+    if (!sums[at] || state.current().sum != sums[at]) changed[&state] = at;
+  }
+  if (changed.empty()) return 0;
+
+  std::vector<array_ref> replaced;  // Freeing the old values may wait, so it follows the locks.
+  const check_scope no_checks;      // A check could come back to an array, under its lock.
+  std::map<std::size_t, stored_state::rewrite> rewrites;
+  for (const auto& [state, at] : changed) rewrites.try_emplace(at, *state);
+  std::vector<array_ref> sources;
+  std::vector<held_room> rooms;
+  for (auto& [at, each] : rewrites) {
+    sources.push_back(from[at]);
+    rooms.push_back(each.room(order));
+  }
+  const std::vector values =
+      hold_for_updates(sources, {options.memory, options.pack, order.ref()}, rooms);
+  std::size_t moved = 0;
+  auto next = values.begin();
+  for (auto& [at, each] : rewrites) {
+    replaced.push_back(each.finish(*next++, sums[at]));
+    moved += from[at].size_bytes();
+  }
+  return moved;
+}
+
+}  // namespace hostlink::detail
