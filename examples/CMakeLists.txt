@@ -9,6 +9,7 @@ endfunction()
 
 hostlink_example(round_trip.cpp emulated)
 hostlink_example(stash_weights.cpp emulated)
+hostlink_example(take_turns.cpp emulated)
 hostlink_example(overlap.cu cuda)
 hostlink_example(stream_layers.cu cuda)
 hostlink_example(pipeline.cu cuda)

@@ -32,6 +32,7 @@ add_library(hostlink_core OBJECT
   api/pipeline.cpp
   api/rows.cpp
   api/save.cpp
+  api/stable_buffer.cpp
   api/stash.cpp
   api/stored_array.cpp
   api/streamer.cpp
@@ -68,10 +69,12 @@ add_library(hostlink_core OBJECT
   driver/cuda/cuda_driver.cpp
   driver/cuda/cufile.cpp
   driver/cuda/engine_copies.cpp
+  driver/cuda/graph_addresses.cpp
   driver/cuda/kernel_launch.cpp
   driver/cuda/library.cpp
   driver/cuda/pointers.cpp
   driver/cuda/traits.cpp
+  driver/cuda/virtual_memory.cpp
   driver/driver.cpp
   driver/emulated/address_space.cpp
   driver/emulated/emulated_driver.cpp
@@ -128,6 +131,7 @@ add_library(hostlink_core OBJECT
   memory/pinned_region.cpp
   memory/shared_buffer.cpp
   memory/shared_pages.cpp
+  memory/stable_range.cpp
   memory/untracked.cpp
   memory/workspace.cpp
   model/hardware.cpp

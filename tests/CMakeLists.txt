@@ -34,6 +34,7 @@ add_executable(hostlink_tests
   memory/ownership_test.cpp
   memory/pin_guard_test.cpp
   memory/shared_buffer_test.cpp
+  memory/stable_buffer_test.cpp
   model/model_test.cpp
   pipeline/pipeline_test.cpp
   pipeline/tuner_test.cpp
@@ -137,7 +138,7 @@ endforeach()
 # The CUDA back end over the stand-in for the driver, as each driver that it plays.
 set(by_driver array_copy.* capture.* conformance.* context.* copy.* dead_context.* loading.*
   managed.* order.* pinning.* reading.* relay.* rows.* save_order.* segments.* view_of_host.*
-  stash.takes_*)
+  stable.* stash.takes_* update.*)
 list(JOIN by_driver : by_driver)
 if(NOT HOSTLINK_SANITIZE)
   foreach(driver current old_driver old_gpu no_memory_operations wsl)

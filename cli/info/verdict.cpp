@@ -122,6 +122,13 @@ void judge_driver(const gpu_facts& gpu, finding_list& found) {
          gpu.given_up.at(stream_memory_operations),
          "Update the driver, or keep the data in pinned buffers."});
   }
+  if (gpu.given_up.contains(virtual_memory)) {
+    found.push_back(
+        {"no_virtual_memory",
+         text("GPU {}: no virtual memory, so parked tensors cannot keep their addresses.",
+              gpu.index),
+         gpu.given_up.at(virtual_memory), "Capture CUDA graphs again after each resume."});
+  }
 }
 
 void judge_placement(const gpu_facts& gpu, const host_description& host, finding_list& found) {

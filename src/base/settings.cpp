@@ -80,7 +80,7 @@ std::vector<capability> initial_turned_off() {
     if (found == all_capabilities.end()) {
       refuse(
           text("HOSTLINK_WITHOUT is \"{}\", but must list, between commas, some of kernels, "
-               "stream_memory_operations and batch_copy.",
+               "stream_memory_operations, batch_copy and virtual_memory.",
                value));
     }
     named.push_back(*found);

@@ -158,6 +158,15 @@ class driver {
                                                        const std::filesystem::path& path,
                                                        bool natively) = 0;
 
+  // Virtual memory. Addresses and sizes are multiples of the granularity.
+  virtual std::size_t mapping_granularity(int device) = 0;
+  virtual std::byte* reserve(int device, std::size_t bytes) = 0;
+  virtual void unreserve(int device, std::span<std::byte> addresses) = 0;
+  /// Maps new memory at all of the addresses or at none, in pieces that can be unmapped apart.
+  virtual void map(int device, std::span<std::byte> addresses, std::size_t piece_bytes) = 0;
+  /// Frees whole pieces, and waits for nothing.
+  virtual void unmap(int device, std::span<std::byte> addresses) = 0;
+
   // Streams
   virtual CUstream_st* create_stream(int device, int priority) = 0;
   virtual void destroy_stream(bound_stream stream) = 0;
@@ -167,6 +176,11 @@ class driver {
   virtual std::uint64_t stream_id(bound_stream stream) = 0;
   /// Whether work sent to this stream now would become part of a graph.
   virtual bool capturing(bound_stream stream) = 0;
+  /// In order, whatever may be an address among the arguments of the work that the stream has
+  /// captured so far. Empty if the driver cannot tell.
+  virtual std::optional<std::vector<std::uintptr_t>> captured_addresses(bound_stream /*stream*/) {
+    return std::nullopt;
+  }
   virtual bool stream_done(bound_stream stream) = 0;
   virtual void sync_stream(bound_stream stream) = 0;
   // New work in a blocking stream also follows the legacy stream's, which the two calls above

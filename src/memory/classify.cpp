@@ -8,6 +8,7 @@
 #include "base/refuse.hpp"
 #include "base/text.hpp"
 #include "driver/driver.hpp"
+#include "memory/stable_range.hpp"
 
 namespace hostlink {
 namespace detail {
@@ -32,6 +33,9 @@ address_range checked_range(const void* pointer, std::size_t bytes, std::string_
 endpoint classify(const void* pointer, std::size_t bytes, std::string_view name) {
   driver& gpu = driver::get();
   const auto range = address_range::of(pointer, bytes);
+  if (is_unmapped(range)) {
+    refuse(text("The {} is in stable memory that is unmapped. Map or resume it first.", name));
+  }
   const pointer_info first = gpu.inspect(pointer);
   if (first.kind == memory_kind::pageable) return {};
   if (first.allocation.contains(range)) return {first.kind, first.device, first.allocation.begin};

@@ -11,6 +11,7 @@
 #include "array/row_index.hpp"
 #include "base/refuse.hpp"
 #include "base/text.hpp"
+#include "memory/stable_range.hpp"
 
 namespace hostlink::detail {
 namespace {
@@ -140,14 +141,17 @@ void check_partners(std::size_t destinations, std::size_t sources) {
               sources));
 }
 
-void check_destinations(std::span<const array_ref> dst, std::span<const array_ref> forms) {
+void check_destinations(std::span<const array_ref> dst, std::span<const array_ref> forms,
+                        bool will_be_mapped) {
   check_partners(dst.size(), forms.size());
   std::vector<const array_ref*> in_memory(2 * dst.size());
   for (std::size_t index = 0; index < dst.size(); ++index) {
     naming_pair(index, dst.size(), {}, [&] {
       check_pair(dst[index], forms[index], {});
       if (dst[index].size() == 0) return;
-      classify(dst[index], "destination");
+      if (!will_be_mapped || !is_unmapped(addresses_of(dst[index]))) {
+        classify(dst[index], "destination");
+      }
       in_memory[2 * index] = &dst[index];
     });
   }

@@ -66,7 +66,8 @@ batch make_batch(std::span<const array_ref> dst, std::span<const array_ref> src,
                  const batch_options& options = {});
 
 /// What `make_batch` would check of the destinations, for sources that are in no memory.
-void check_destinations(std::span<const array_ref> dst, std::span<const array_ref> forms);
+void check_destinations(std::span<const array_ref> dst, std::span<const array_ref> forms,
+                        bool will_be_mapped = false);
 
 /// Throws unless the arrays have the same type and shape.
 void check_same_form(const array_ref& dst, const array_ref& src);

@@ -41,8 +41,9 @@ TEST(stand_in, info_says_what_an_old_driver_lacks) {
 
 TEST(stand_in, info_says_what_an_old_gpu_lacks_and_what_is_turned_off) {
   auto reasons = given_up(with_driver("old_gpu") + " HOSTLINK_WITHOUT=' Batch_Copy,'");
-  EXPECT_EQ(reasons.size(), 2U);
+  EXPECT_EQ(reasons.size(), 3U);
   EXPECT_TRUE(holds(reasons["kernels"], "no kernel image"));
+  EXPECT_TRUE(holds(reasons["virtual_memory"], "does not offer"));
   EXPECT_TRUE(holds(reasons["batch_copy"], "HOSTLINK_WITHOUT"));
 }
 

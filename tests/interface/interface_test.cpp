@@ -176,6 +176,16 @@ void use(const Values&...) {}
       usage_of(all).pinned_bytes, streamed_array(one));
 }
 
+[[maybe_unused]] void stable_memory(std::span<const array_ref> arrays) {
+  stable_buffer memory(1, device_options());
+  const std::vector<stored_array> stored = store_for_updates(arrays, stash_options());
+  memory.unmap();
+  memory.map();
+  resume(arrays, stored, stream_ref());
+  use(stable_buffer(), memory.data(), memory.size(), memory.mapped_bytes(),
+      update(stored, arrays, stash_options()));
+}
+
 [[maybe_unused]] void streamers(const stash& held, const array_ref& array) {
   const array_group group{streamed_array(held, 0), streamed_array(array)};
   const streamer s({group}, {.device_budget = streamed_alignment,

@@ -22,6 +22,8 @@ int attribute_of(CUdevice_attribute attribute) {
     case CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM:
       return chosen().wsl ? 0 : 1;
+    case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
+      return chosen().name == "old_gpu" ? 0 : 1;
     case CU_DEVICE_ATTRIBUTE_INTEGRATED:
       return chosen().integrated ? 1 : 0;
     case CU_DEVICE_ATTRIBUTE_ASYNC_ENGINE_COUNT:
@@ -71,17 +73,28 @@ void add_device_calls(cuda_library& calls) {
   calls.cuThreadExchangeStreamCaptureMode_ = [](CUstreamCaptureMode*) { return CUDA_SUCCESS; };
 }
 
+/// The stand-in's graphs cannot be read, so each of these calls is refused.
+void add_graph_calls(cuda_library& calls) {
+  const auto refused = [](auto... /*arguments*/) { return CUDA_ERROR_NOT_SUPPORTED; };
+#define STAND_IN_REFUSE(function, since) calls.function##_ = refused;
+  HOSTLINK_GRAPH_FUNCTIONS(STAND_IN_REFUSE)
+  calls.cuFuncGetParamInfo_ = refused;
+}
+
 /// Null for a function that this driver is too old for.
 void* function_named(std::string_view name, int version) {
   static const cuda_library calls = [] {
     cuda_library made;
-    for (const auto add : {add_device_calls, add_memory_calls, add_stream_calls, add_work_calls})
+    for (const auto add : {add_device_calls, add_memory_calls, add_virtual_memory_calls,
+                           add_stream_calls, add_work_calls, add_graph_calls})
       add(made);
     return made;
   }();
 #define STAND_IN_FIND(function, since) \
   if (name == #function && version >= (since)) return reinterpret_cast<void*>(calls.function##_);
   HOSTLINK_CUDA_FUNCTIONS(STAND_IN_FIND)
+  HOSTLINK_GRAPH_FUNCTIONS(STAND_IN_FIND)
+  STAND_IN_FIND(cuFuncGetParamInfo, 12040)
   STAND_IN_FIND(cuStreamGetGreenCtx, 12040)
   STAND_IN_FIND(cuCtxRecordEvent, 12050)
   STAND_IN_FIND(cuCtxWaitEvent, 12050)

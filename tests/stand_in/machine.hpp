@@ -70,6 +70,7 @@ Value* reach_as(Value* on_device) {
 
 // Each fills in its share of the functions.
 void add_memory_calls(cuda_library& calls);
+void add_virtual_memory_calls(cuda_library& calls);
 void add_stream_calls(cuda_library& calls);
 void add_work_calls(cuda_library& calls);
 

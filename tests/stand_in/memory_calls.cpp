@@ -113,4 +113,33 @@ void add_memory_calls(cuda_library& calls) {
   };
 }
 
+void add_virtual_memory_calls(cuda_library& calls) {
+  calls.cuMemGetAllocationGranularity_ = [](std::size_t* out, const CUmemAllocationProp*,
+                                            CUmemAllocationGranularity_flags) {
+    return in_context([&] { *out = address_space::granularity; });
+  };
+  calls.cuMemAddressReserve_ = [](CUdeviceptr* out, std::size_t bytes, std::size_t, CUdeviceptr,
+                                  unsigned long long) {
+    return in_context([&] { *out = address_of(device().reserve(0, bytes)); });
+  };
+  calls.cuMemAddressFree_ = [](CUdeviceptr address, std::size_t bytes) {
+    return in_context([&] { device().unreserve(0, {on_host(address), bytes}); });
+  };
+  calls.cuMemCreate_ = [](CUmemGenericAllocationHandle*, std::size_t bytes,
+                          const CUmemAllocationProp*, unsigned long long) {
+    return bytes <= device().free_bytes(0) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+  };
+  calls.cuMemRelease_ = [](CUmemGenericAllocationHandle) { return CUDA_SUCCESS; };
+  calls.cuMemMap_ = [](CUdeviceptr address, std::size_t bytes, std::size_t,
+                       CUmemGenericAllocationHandle, unsigned long long) {
+    return in_context([&] { device().map(0, {on_host(address), bytes}, bytes); });
+  };
+  calls.cuMemUnmap_ = [](CUdeviceptr address, std::size_t bytes) {
+    return in_context([&] { device().unmap(0, {on_host(address), bytes}); });
+  };
+  calls.cuMemSetAccess_ = [](CUdeviceptr, std::size_t, const CUmemAccessDesc*, std::size_t) {
+    return CUDA_SUCCESS;
+  };
+}
+
 }  // namespace stand_in

@@ -10,10 +10,12 @@
 #include "driver/cuda/counters.hpp"
 #include "driver/cuda/cufile.hpp"
 #include "driver/cuda/engine_copies.hpp"
+#include "driver/cuda/graph_addresses.hpp"
 #include "driver/cuda/kernel_launch.hpp"
 #include "driver/cuda/library.hpp"
 #include "driver/cuda/pointers.hpp"
 #include "driver/cuda/traits.hpp"
+#include "driver/cuda/virtual_memory.hpp"
 #include "driver/pooled_event.hpp"
 #include "driver/status.hpp"
 
@@ -78,9 +80,8 @@ class cuda_driver final : public driver {
     const CUresult status = kind == allocation_kind::device
                                 ? cuda_.cuMemAlloc_(&address, bytes)
                                 : cuda_.cuMemAllocManaged_(&address, bytes, CU_MEM_ATTACH_GLOBAL);
-    if (status == CUDA_SUCCESS) return as_pointer(address);
-    throw status_error(status, text("Allocating {} on device {}, which has {} free,",
-                                    size_text(bytes), device, size_text(free_bytes(device))));
+    check_allocation(status, device, bytes);
+    return as_pointer(address);
   }
 
   void free(int device, allocation_kind kind, void* pointer) override {
@@ -146,6 +147,38 @@ class cuda_driver final : public driver {
     return open_cufile(contexts_, device, file, path, natively);
   }
 
+  std::size_t mapping_granularity(int device) override {
+    const scope in(contexts_, device);
+    return granularity_on(cuda_, contexts_.handle_of(device));
+  }
+
+  std::byte* reserve(int device, std::size_t bytes) override {
+    const scope in(contexts_, device);
+    CUdeviceptr address = 0;
+    check_allocation(cuda_.cuMemAddressReserve_(&address, bytes, 0, 0, 0), device, bytes);
+    return static_cast<std::byte*>(as_pointer(address));
+  }
+
+  void unreserve(int device, std::span<std::byte> addresses) override {
+    const scope in(contexts_, device);
+    check_status(cuda_.cuMemAddressFree_(address_of(addresses.data()), addresses.size()),
+                 "Freeing addresses");
+  }
+
+  void map(int device, std::span<std::byte> addresses, std::size_t piece_bytes) override {
+    const scope in(contexts_, device);
+    std::vector<CUdevice> peers;
+    for (const int each : traits(device).peers) peers.push_back(contexts_.handle_of(each));
+    check_allocation(map_pieces(cuda_, contexts_.handle_of(device), peers, addresses, piece_bytes),
+                     device, addresses.size());
+  }
+
+  void unmap(int device, std::span<std::byte> addresses) override {
+    const scope in(contexts_, device);
+    check_status(cuda_.cuMemUnmap_(address_of(addresses.data()), addresses.size()),
+                 "Unmapping memory");
+  }
+
   CUstream_st* create_stream(int device, int priority) override {
     const scope in(contexts_, device);
     CUstream stream = nullptr;
@@ -172,6 +205,11 @@ class cuda_driver final : public driver {
   bool capturing(bound_stream stream) override {
     return ask<CUstreamCaptureStatus>(cuda_.cuStreamIsCapturing_, stream) !=
            CU_STREAM_CAPTURE_STATUS_NONE;
+  }
+
+  std::optional<std::vector<std::uintptr_t>> captured_addresses(bound_stream stream) override {
+    const scope in(contexts_, stream.device);
+    return addresses_in_capture(cuda_, stream.handle);
   }
 
   bool stream_done(bound_stream stream) override {
@@ -322,6 +360,9 @@ class cuda_driver final : public driver {
     const scope in(contexts_, device);
     if (what == capability::kernels) return probe_kernels(cuda_);
     if (what == capability::stream_memory_operations) return probe_memory_operations(device);
+    if (what == capability::virtual_memory) {
+      return probe_virtual_memory(cuda_, contexts_.handle_of(device));
+    }
     // Trying it would kill the context.
     if (remaps_.at(device)) {
       return "The GPU has an address of its own for registered memory, which the call does not "
@@ -338,6 +379,12 @@ class cuda_driver final : public driver {
 
  private:
   using scope = contexts::scope;
+
+  void check_allocation(CUresult status, int device, std::size_t bytes) {
+    if (status == CUDA_SUCCESS) return;
+    throw status_error(status, text("Allocating {} on device {}, which has {} free,",
+                                    size_text(bytes), device, size_text(free_bytes(device))));
+  }
 
   [[nodiscard]] CUdevice processor(location where) const {
     const std::optional device = where.index();

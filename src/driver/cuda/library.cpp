@@ -60,6 +60,10 @@ cuda_library load_cuda_library() {
   cuda_library library;
 #define HOSTLINK_LOAD(name, version) load(#name, version, library.name##_);
   HOSTLINK_CUDA_FUNCTIONS(HOSTLINK_LOAD)
+  if (installed_driver_version() >= 12040) {
+    HOSTLINK_GRAPH_FUNCTIONS(HOSTLINK_LOAD)
+    load("cuFuncGetParamInfo", 12040, library.cuFuncGetParamInfo_);
+  }
 #undef HOSTLINK_LOAD
   const auto load_if_there = [&](const char* name, int version, auto& function) {
     if (installed_driver_version() >= version) load(name, version, function);

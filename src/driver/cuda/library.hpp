@@ -38,6 +38,14 @@ namespace hostlink::detail {
   X(cuMemHostRegister, 6050)                  \
   X(cuMemHostUnregister, 4000)                \
   X(cuMemHostGetDevicePointer, 3020)          \
+  X(cuMemAddressReserve, 10020)               \
+  X(cuMemAddressFree, 10020)                  \
+  X(cuMemCreate, 10020)                       \
+  X(cuMemRelease, 10020)                      \
+  X(cuMemMap, 10020)                          \
+  X(cuMemUnmap, 10020)                        \
+  X(cuMemSetAccess, 10020)                    \
+  X(cuMemGetAllocationGranularity, 10020)     \
   X(cuLibraryLoadData, 12000)                 \
   X(cuLibraryGetKernel, 12000)                \
   X(cuKernelGetFunction, 12000)               \
@@ -62,16 +70,28 @@ namespace hostlink::detail {
   X(cuEventSynchronize, 2000)                 \
   X(cuEventElapsedTime, 2000)
 
+// Those that read a graph. They are loaded from CUDA 12.4 on, which has `cuFuncGetParamInfo`.
+#define HOSTLINK_GRAPH_FUNCTIONS(X)    \
+  X(cuStreamGetCaptureInfo, 11030)     \
+  X(cuGraphGetNodes, 10000)            \
+  X(cuGraphNodeGetType, 10000)         \
+  X(cuGraphKernelNodeGetParams, 12000) \
+  X(cuGraphMemcpyNodeGetParams, 10000) \
+  X(cuGraphMemsetNodeGetParams, 10000) \
+  X(cuGraphChildGraphNodeGetGraph, 10000)
+
 /// The functions, each under its own name with a trailing underscore, which keeps it clear of the
 /// versioning macros in cuda.h.
 struct cuda_library {
   // NOLINTBEGIN(bugprone-macro-parentheses)
 #define HOSTLINK_DECLARE(name, version) PFN_##name##_v##version name##_ = nullptr;
   HOSTLINK_CUDA_FUNCTIONS(HOSTLINK_DECLARE)
+  HOSTLINK_GRAPH_FUNCTIONS(HOSTLINK_DECLARE)
 #undef HOSTLINK_DECLARE
   // NOLINTEND(bugprone-macro-parentheses)
 
-  /// Null before CUDA 12.4.
+  /// Both are null before CUDA 12.4.
+  CUresult (*cuFuncGetParamInfo_)(CUfunction, std::size_t, std::size_t*, std::size_t*) = nullptr;
   PFN_cuStreamGetGreenCtx_v12040 cuStreamGetGreenCtx_ = nullptr;
   /// Both are null before CUDA 12.5.
   CUresult (*cuCtxRecordEvent_)(CUcontext, CUevent) = nullptr;

@@ -21,6 +21,11 @@ memory_kind kind_made_by(allocation_kind kind) {
   return kind == allocation_kind::managed ? memory_kind::managed : memory_kind::pinned;
 }
 
+error no_room(int device, std::size_t bytes) {
+  return status_error(status::out_of_memory,
+                      text("Allocating {} on device {}", size_text(bytes), device));
+}
+
 /// Zeroes memory that is being freed, so that a stale pointer no longer finds its values. Whole
 /// pages are dropped, since most of a large allocation may never have been touched.
 void spoil(std::span<std::byte> memory) {
@@ -55,10 +60,7 @@ std::size_t address_space::free_bytes(int device) {
 void* address_space::allocate(int device, allocation_kind kind, std::size_t bytes) {
   const std::size_t room = kind == allocation_kind::device ? free_bytes(device) : device_capacity;
   void* pointer = bytes <= room ? operator new(bytes, alignment, std::nothrow) : nullptr;
-  if (pointer == nullptr) {
-    throw status_error(status::out_of_memory,
-                       text("Allocating {} on device {}", size_text(bytes), device));
-  }
+  if (pointer == nullptr) throw no_room(device, bytes);
   const auto range = address_range::of(pointer, bytes);
   const std::lock_guard lock(mutex_);
   by_end_[range.end] = {{kind_made_by(kind), device, range}};
@@ -97,6 +99,37 @@ void address_space::register_host(int device, const void* pointer, std::size_t b
 }
 
 void address_space::unregister_host(const void* pointer) { erase(pointer, true); }
+
+std::byte* address_space::reserve(int device, std::size_t bytes) {
+  void* start = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (start == MAP_FAILED) throw no_room(device, bytes);
+  const auto range = address_range::of(start, bytes);
+  const std::lock_guard lock(mutex_);
+  by_end_[range.end] = {{memory_kind::device, device, range}};
+  return static_cast<std::byte*>(start);
+}
+
+void address_space::unreserve(std::span<std::byte> addresses) {
+  const std::lock_guard lock(mutex_);
+  by_end_.erase(address_of(addresses.data()) + addresses.size());
+  munmap(addresses.data(), addresses.size());
+}
+
+void address_space::map(int device, std::span<std::byte> addresses) {
+  if (addresses.size() > free_bytes(device) ||
+      mprotect(addresses.data(), addresses.size(), PROT_READ | PROT_WRITE) != 0) {
+    throw no_room(device, addresses.size());
+  }
+  const std::lock_guard lock(mutex_);
+  used_by_device_[device] += addresses.size();
+}
+
+void address_space::unmap(int device, std::span<std::byte> addresses) {
+  spoil(addresses);
+  mprotect(addresses.data(), addresses.size(), PROT_NONE);
+  const std::lock_guard lock(mutex_);
+  used_by_device_[device] -= addresses.size();
+}
 
 memory_kind address_space::kind_of_end(address_range end) {
   const std::lock_guard lock(mutex_);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <mutex>
+#include <span>
 
 #include "driver/driver.hpp"
 
@@ -15,6 +16,8 @@ class address_space {
  public:
   /// A device's memory. It is host memory, and costs nothing until it is touched.
   static constexpr std::size_t device_capacity = std::size_t{16} << 30;
+  /// Of virtual memory. It is a multiple of every host's page size.
+  static constexpr std::size_t granularity = std::size_t{64} << 10;
 
   pointer_info inspect(const void* pointer);
   std::size_t free_bytes(int device);
@@ -22,6 +25,12 @@ class address_space {
   void free(void* pointer);
   void register_host(int device, const void* pointer, std::size_t bytes);
   void unregister_host(const void* pointer);
+
+  // Virtual memory. The host faults on an address that is reserved and not mapped.
+  std::byte* reserve(int device, std::size_t bytes);
+  void unreserve(std::span<std::byte> addresses);
+  void map(int device, std::span<std::byte> addresses);
+  void unmap(int device, std::span<std::byte> addresses);
 
   /// The kind of one end of a copy. Throws unless the end is all pageable or in one allocation.
   memory_kind kind_of_end(address_range end);

@@ -83,6 +83,21 @@ class emulated_driver final : public driver {
                                                const std::filesystem::path& path,
                                                bool natively) override;
 
+  std::size_t mapping_granularity(int /*device*/) override { return address_space::granularity; }
+  std::byte* reserve(int device, std::size_t bytes) override {
+    return memory_.reserve(device, bytes);
+  }
+  void unreserve(int /*device*/, std::span<std::byte> addresses) override {
+    memory_.unreserve(addresses);
+  }
+  void map(int device, std::span<std::byte> addresses, std::size_t /*piece_bytes*/) override {
+    check_alive();
+    memory_.map(device, addresses);
+  }
+  void unmap(int device, std::span<std::byte> addresses) override {
+    memory_.unmap(device, addresses);
+  }
+
   CUstream_st* create_stream(int device, int priority) override;
   void destroy_stream(bound_stream stream) override;
   int stream_device(CUstream_st* created) override;
