@@ -1,4 +1,4 @@
-"""Stands in for functions of another package, in one thread and for one call."""
+"""Stands in for functions of another package, in one thread for one call, or for good."""
 
 import contextlib
 import functools
@@ -25,6 +25,7 @@ class _Patch:
 _lock = threading.Lock()
 _patches: dict[tuple[ModuleType, str], _Patch] = {}
 _hooks: ContextVar[Hooks | None] = ContextVar("hostlink_hooks", default=None)
+_lasting: dict[int, Function] = {}
 
 
 def has_parameters(place: tuple[ModuleType, str], *names: str) -> bool:
@@ -66,3 +67,17 @@ def hooked(hooks: Hooks) -> Iterator[None]:
             undo.enter_context(_relaying(place))
         undo.callback(_hooks.reset, _hooks.set(hooks))
         yield
+
+
+def wrap_for_good(owner: object, name: str, call: Function) -> None:
+    """Has a function of a class's or a module's own run `call(original, ...)`, if it has one."""
+    original = vars(owner).get(name)
+    if not callable(original) or id(original) in _lasting:
+        return
+
+    @functools.wraps(original)
+    def wrapper(*args: object, **kwargs: object) -> object:
+        return call(original, *args, **kwargs)
+
+    _lasting[id(wrapper)] = wrapper
+    setattr(owner, name, wrapper)

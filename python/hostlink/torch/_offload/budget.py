@@ -5,6 +5,7 @@ from typing import NamedTuple
 from ... import _core
 from ..._arrays.torch_gpu import GPU
 from ..._base.error import Error
+from ..._base.messages import size_text
 from .._inventory import listed
 from .._residency.record import record_of
 from .weights import Weight, entries_in, groups_of, size_of
@@ -17,10 +18,6 @@ class Plan(NamedTuple):
     resident: list[Weight]
     buffer_bytes: int
     device: int
-
-
-def size_text(size: int) -> str:
-    return f"{size / 2**30:.2f} GiB" if size >= 2**30 else f"{size / 2**20:.1f} MiB"
 
 
 def plan_for(weights: list[Weight], budget: int | None, device: int) -> Plan:

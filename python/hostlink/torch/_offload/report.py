@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ... import _core
-from .budget import size_text
+from ..._base.messages import size_text
 from .moves import records_in
 from .weights import Weight, size_of
 

@@ -20,6 +20,7 @@ from ..._arrays.streams import HOST
 from ..._arrays.torch import FRAMEWORK
 from ..._base.arguments import PAGEABLE
 from ..._base.messages import warn
+from ..._base.patches import wrap_for_good
 from .._compat import modules, tensors
 from .._inventory import Inventory, StorageEntry, TensorEntry
 from .guards import Guarded, refuse_parked
@@ -31,7 +32,6 @@ Method = Callable[..., object]
 Convert = Callable[[torch.Tensor], torch.Tensor]
 
 _is_checked = contextvars.ContextVar("hostlink_conversion_is_checked", default=False)
-_wrappers: set[Method] = set()
 
 
 def _off_the_gpu(model: nn.Module) -> list[torch.Tensor]:
@@ -138,22 +138,9 @@ def _save_pretrained(original: Method, model: nn.Module, *args: object, **kwargs
     return original(model, *args, **kwargs)
 
 
-def _wrap(owner: type, name: str, call: Method) -> None:
-    original = vars(owner).get(name)
-    if not callable(original) or original in _wrappers:
-        return
-
-    @functools.wraps(original)
-    def wrapper(*args: object, **kwargs: object) -> object:
-        return call(original, *args, **kwargs)
-
-    _wrappers.add(wrapper)
-    setattr(owner, name, wrapper)
-
-
 def prepare_classes(of_modules: Iterable[nn.Module]) -> None:
     """Call it before any of these modules' tensors leaves the GPU."""
-    _wrap(nn.Module, modules.APPLY, _convert)
-    _wrap(nn.Module, "load_state_dict", _load_whole)
+    wrap_for_good(nn.Module, modules.APPLY, _convert)
+    wrap_for_good(nn.Module, "load_state_dict", _load_whole)
     for kind in {base for each in set(map(type, of_modules)) for base in each.__mro__}:
-        _wrap(kind, "save_pretrained", _save_pretrained)
+        wrap_for_good(kind, "save_pretrained", _save_pretrained)
