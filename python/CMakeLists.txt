@@ -26,11 +26,13 @@ nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS
   native/emulated_allocator.cpp
   native/files.cpp
   native/gil.cpp
+  native/graphs.cpp
   native/memory.cpp
   native/module.cpp
   native/pipeline.cpp
   native/resize_guard.cpp
   native/saving.cpp
+  native/stable.cpp
   native/stash.cpp
   native/store.cpp
   native/streamer.cpp

@@ -1,7 +1,7 @@
 """The extension module. A type is an index into `dtypes`; a stream is a device and a handle."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeAlias, final
+from typing import Any, Protocol, TypeAlias, TypeVar, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ budget_percent: int
 offload_batch_bytes: int
 streamed_alignment: int
 
+_Result = TypeVar("_Result")
 _Progress: TypeAlias = Callable[[int, int], object] | None
 _Written: TypeAlias = Callable[[Transfer | None], object]
 """Hears, unless the call is refused, that it has written, and of any transfer that still does."""
@@ -155,6 +156,32 @@ def wait_for_copies(address: int, size: int, /) -> None: ...
 def emulated_allocator(device: int, /) -> int:
     """The address of a `c10::Allocator` of the emulated device's memory."""
 
+def make_emulated_stable(device: int, stable: bool, /) -> None:
+    """Has that allocator give stable memory, or ordinary memory again."""
+
+stable_allocator: tuple[int, int]
+"""The addresses of the C functions that allocate and free stable memory for PyTorch."""
+
+def require_stable_memory(device: int, /) -> None: ...
+def is_stable(address: int, /) -> bool: ...
+def stable_ranges(device: int, /) -> list[tuple[int, int, list[tuple[int, int]]]]:
+    """The start and the end of each, and of each of its runs that is mapped."""
+
+def map_stable(start: int, end: int, /) -> None:
+    """Maps every piece that has any of those addresses."""
+
+def unmap_stable(parts: list[tuple[int, int]], /) -> int:
+    """Waits for the device, and unmaps the pieces that lie wholly in a part. Returns their size."""
+
+def note_capture(begins: bool, /) -> None:
+    """While a capture is known, hostlink waits for a device in a way that leaves it valid."""
+
+def captured_addresses(device: int, handle: int, /) -> list[int] | None:
+    """In order, whatever may be an address in the stream's capture. None if that is unknown."""
+
+def beside_captures(device: int, action: Callable[[], _Result], /) -> _Result:
+    """Runs `action` with the device current, and so that no other thread's capture forbids it."""
+
 def drop_released() -> None:
     """Drops the references that C++ has let go of."""
 
@@ -283,6 +310,28 @@ class StoredArray:
 def store(
     views: list[View], memory: int, pack: bool, device: int, handle: int, /
 ) -> list[StoredArray]: ...
+def store_for_updates(
+    views: list[View], memory: int, pack: bool, device: int, handle: int, /
+) -> list[StoredArray]: ...
+def store_zeros(like: View, /) -> StoredArray:
+    """An array of zeros, which takes no memory."""
+
+def update(
+    arrays: list[StoredArray],
+    views: list[View],
+    memory: int,
+    pack: bool,
+    device: int,
+    handle: int,
+    /,
+) -> int:
+    """Stores the views whose checksums differ from their arrays'. Returns the size of those."""
+
+def note_checksums(
+    arrays: list[StoredArray], views: list[View], device: int, handle: int, /
+) -> None:
+    """Gives each array that has no checksum that of its view, which has the same values."""
+
 def read_as_allocated(
     arrays: list[StoredArray],
     allocate: Callable[[list[View]], list[View]],

@@ -1,12 +1,14 @@
 // An allocator of the emulated device's memory for PyTorch, whose storages can then be resized and
 // freed as those of a GPU are. `torch.UntypedStorage` takes the address of a `c10::Allocator`, and
 // the types here have that interface's layout, so that the module needs no PyTorch to build.
+#include <atomic>
 #include <cstring>
 #include <map>
 #include <memory>
 
 #include "bindings.hpp"
 #include "memory/array_memory.hpp"
+#include "memory/stable_range.hpp"
 
 namespace hostlink::python {
 namespace {
@@ -31,7 +33,7 @@ class emulated_allocator {
 
   virtual data_pointer allocate(std::size_t bytes) {
     using owner = std::shared_ptr<std::byte>;
-    auto* memory = bytes > 0 ? new owner(detail::new_device_array(device_, bytes)) : nullptr;
+    auto* memory = bytes > 0 ? new owner(new_memory(bytes)) : nullptr;
     return {memory != nullptr ? memory->get() : nullptr,
             {memory, [](void* held) { delete static_cast<owner*>(held); }}};
   }
@@ -43,17 +45,31 @@ class emulated_allocator {
     std::memcpy(dst, src, bytes);
   }
 
+  void make_stable(bool stable) { stable_ = stable; }
+
  private:
+  [[nodiscard]] std::shared_ptr<std::byte> new_memory(std::size_t bytes) const {
+    if (!stable_) return detail::new_device_array(device_, bytes);
+    const auto range = detail::stable_range::make(device_, bytes);
+    return {range, range->data()};
+  }
+
   int device_;
+  std::atomic<bool> stable_{false};
 };
+
+emulated_allocator& allocator_of(int device) {
+  static auto* const by_device = new std::map<int, emulated_allocator>;  // Storages outlive exit.
+  return by_device->try_emplace(device, device).first->second;
+}
 
 }  // namespace
 
 void bind_emulated_allocator(nb::module_& module) {
-  module.def("emulated_allocator", [](int device) {
-    static auto* const by_device = new std::map<int, emulated_allocator>;  // Storages outlive exit.
-    return detail::address_of(&by_device->try_emplace(device, device).first->second);
-  });
+  module.def("emulated_allocator",
+             [](int device) { return detail::address_of(&allocator_of(device)); });
+  module.def("make_emulated_stable",
+             [](int device, bool stable) { allocator_of(device).make_stable(stable); });
 }
 
 }  // namespace hostlink::python

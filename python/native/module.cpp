@@ -114,6 +114,8 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own names and parameters.
   bind_files(module);
   bind_pipeline(module);
   bind_saving(module);
+  bind_stable(module);
+  bind_graphs(module);
   bind_stash(module);
   bind_store(module);
   bind_streamer(module);

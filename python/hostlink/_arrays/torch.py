@@ -9,6 +9,7 @@ from torch.autograd import forward_ad
 from .. import _core
 from .._base import dtypes
 from ..torch._compat import tensors
+from . import torch_graphs  # noqa: F401  A graph must be watched from its capture on.
 from .array import Array
 from .framework import FrameworkOf, Traits, host_caches, making_room
 from .stored import Record

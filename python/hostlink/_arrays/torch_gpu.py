@@ -2,13 +2,16 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 
 from .. import _core
-from ..torch._compat import tensors
+from .._base.error import Error
+from ..torch._compat import memory, tensors
+from ..torch._compat.memory import PoolId
 from .streams import HOST, LEGACY, Stream, StreamSource
 
 _Figure = TypeVar("_Figure", int, float)
@@ -38,6 +41,23 @@ def _from_allocator(ask: Callable[[int], _Figure], device: int, otherwise: _Figu
         return ask(device)
     except RuntimeError:
         return otherwise
+
+
+class Block(NamedTuple):
+    """What the allocator has given to one storage, which asked for `nbytes` of it."""
+
+    start: int
+    end: int
+    nbytes: int
+
+
+class Segment(NamedTuple):
+    """What the allocator has taken from the device in one piece, and the blocks in use there."""
+
+    start: int
+    end: int
+    pool: PoolId
+    blocks: list[Block]
 
 
 class Gpu:
@@ -86,7 +106,7 @@ class Gpu:
         """Makes PyTorch's next operations follow the work that is now in its current stream."""
 
     def synchronize(self, device: int) -> None:
-        torch.cuda.synchronize(device)
+        _core.synchronize(device)  # PyTorch's own would break another thread's graph capture.
 
     def memory_fraction(self, device: int) -> float:
         getter = getattr(torch.cuda, "get_per_process_memory_fraction", None)
@@ -103,9 +123,66 @@ class Gpu:
     def reserve(self, size: int, device: int) -> None:
         self.empty((size,), torch.uint8, device)
 
-    def reallocate(self, storage: torch.UntypedStorage, size: int) -> None:
+    def reallocate(
+        self, storage: torch.UntypedStorage, size: int, pool: PoolId | None = None
+    ) -> None:
         """Gives a storage that was resized to nothing memory again, whose values are undefined."""
-        storage.resize_(size)
+        with contextlib.ExitStack() as routing:
+            if pool is not None:
+                with contextlib.suppress(RuntimeError):  # The pool has been dropped since.
+                    memory.begin_allocating_in(storage.device.index, pool, every_thread=False)
+                    routing.callback(memory.end_allocating_in, storage.device.index, pool)
+            storage.resize_(size)
+
+    def segments(self, device: int) -> list[Segment]:
+        try:
+            found = memory.allocator_segments()
+        except RuntimeError:  # A pluggable allocator keeps no list.
+            return []
+        return [
+            Segment(
+                each["address"],
+                each["address"] + each["total_size"],
+                each["segment_pool_id"],
+                [
+                    Block(at["address"], at["address"] + at["size"], at["requested_size"])
+                    for at in each["blocks"]
+                    if at["state"] == "active_allocated"
+                ],
+            )
+            for each in found
+            if each["device"] == device
+        ]
+
+    def require_stable_memory(self, device: int) -> None:
+        _core.require_stable_memory(device)
+        if not memory.has_pools():
+            raise Error(
+                "Stable memory needs the pools of PyTorch's own allocator, from PyTorch 2.8 on. "
+                "Ordinary memory can still be parked, and changes its address.",
+                "unsupported",
+            )
+
+    def new_stable_pool(self, device: int) -> PoolId:
+        return memory.new_pool(device, *_core.stable_allocator)
+
+    def route_to(self, pool: PoolId, device: int, begins: bool) -> None:
+        """Begins or ends allocating in a stable pool, on every thread."""
+        if begins:
+            memory.begin_allocating_in(device, pool, every_thread=True)
+        else:
+            memory.end_allocating_in(device, pool)
+
+    def release_pool(self, pool: PoolId, device: int) -> None:
+        memory.release_pool(device, pool)
+
+    def map_stable(self, start: int, end: int) -> None:
+        try:
+            _core.map_stable(start, end)
+        except Error as failure:
+            if failure.code != "out_of_device_memory":
+                raise
+            raise torch.cuda.OutOfMemoryError(str(failure)) from None
 
     def load_location(self, map_location: object, upload: Callable[..., object]) -> object:
         """The `map_location` with which `torch.load` puts storages where the caller's says.
@@ -118,6 +195,9 @@ class Gpu:
         self, model: torch.nn.Module, upload: Callable[[torch.nn.Module], object]
     ) -> None:
         """Hears of a model that a library has made on `torch_device`."""
+
+
+_emulated_pools = itertools.count(2)
 
 
 class EmulatedGpu(Gpu):
@@ -176,16 +256,34 @@ class EmulatedGpu(Gpu):
     def before_kernels(self, stream: Stream) -> None:
         _core.keep_until(None, *stream).wait()
 
-    def synchronize(self, device: int) -> None:
-        _core.synchronize(device)
-
     def free_bytes(self, device: int) -> int:
         return _core.free_bytes(device)
 
     def reserve(self, size: int, device: int) -> None:
         pass
 
-    def reallocate(self, storage: torch.UntypedStorage, size: int) -> None:
+    def segments(self, device: int) -> list[Segment]:
+        """Each stable storage has one of its own, and other memory is in none."""
+        return [
+            Segment(start, end, (0, 1), [Block(start, end, end - start)])
+            for start, end, _ in _core.stable_ranges(device)
+        ]
+
+    def require_stable_memory(self, device: int) -> None:
+        _core.require_stable_memory(device)
+
+    def new_stable_pool(self, device: int) -> PoolId:
+        return 0, next(_emulated_pools)
+
+    def route_to(self, pool: PoolId, device: int, begins: bool) -> None:
+        _core.make_emulated_stable(device, begins)
+
+    def release_pool(self, pool: PoolId, device: int) -> None:
+        pass
+
+    def reallocate(
+        self, storage: torch.UntypedStorage, size: int, pool: PoolId | None = None
+    ) -> None:
         try:
             storage.resize_(size)
         except RuntimeError as failure:  # The allocator's error, which has passed through PyTorch.

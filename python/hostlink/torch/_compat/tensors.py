@@ -28,6 +28,7 @@ current_stream_handle: Callable[[int], int] = getattr(
 _Scope = Callable[[], AbstractContextManager[object]]
 without_torch_function = cast(_Scope, torch._C.DisableTorchFunctionSubclass)
 """A context in which subclasses' `__torch_function__` is passed over."""
+with_torch_function = cast(_Scope, torch._C._EnableTorchFunction)
 without_torch_dispatch = cast(_Scope, torch._C._DisableTorchDispatch)
 inference_mode = cast(Callable[[bool], AbstractContextManager[object]], torch._C._InferenceMode)
 """`torch.inference_mode` with no Python code, so Ctrl-C cannot leave it half entered."""
