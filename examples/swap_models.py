@@ -1,45 +1,47 @@
-"""Two models take turns on one GPU, which only ever holds the weights of one."""
+"""Two models in CUDA graphs take turns on one GPU, which only ever holds the memory of one."""
 
 import time
 
 import torch
 from torch import nn
 
-from hostlink.torch import park
+from hostlink.torch import park, stable_memory
 
 WIDTH, LAYERS = 4096, 32
 
 
-def new_model(seed: int) -> nn.Module:
-    torch.manual_seed(seed)
-    options = {"device": "cuda", "dtype": torch.bfloat16}
-    layers = [
-        (nn.Linear(WIDTH, WIDTH, **options), nn.RMSNorm(WIDTH, **options)) for _ in range(LAYERS)
-    ]
-    return nn.Sequential(*(each for layer in layers for each in layer))
+class Served:
+    """A model with its captured step, which reads `request` and writes `answer`."""
+
+    def __init__(self, seed: int, request: torch.Tensor) -> None:
+        torch.manual_seed(seed)
+        options = {"device": "cuda", "dtype": torch.bfloat16}
+        with stable_memory():  # The weights and the graph's own pool keep their addresses.
+            self.model = nn.Sequential()
+            for _ in range(LAYERS):
+                self.model += nn.Sequential(
+                    nn.Linear(WIDTH, WIDTH, **options), nn.RMSNorm(WIDTH, **options)
+                )
+            self.expected = self.model(request).cpu()
+            self.graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(self.graph):
+                self.answer = self.model(request)
+        self.parked = park(self.model, unchanged=True)  # The host keeps its copy.
 
 
 @torch.no_grad()
 def main() -> None:
     request = torch.randn(16, WIDTH, device="cuda", dtype=torch.bfloat16)
-    models, parked, answers = {}, {}, {}
-    for seed, name in enumerate(["first", "second"]):
-        models[name] = new_model(seed)
-        answers[name] = models[name](request)
-        parked[name] = park(models[name], unchanged=True)  # The host keeps its copy.
-
+    served = {name: Served(seed, request) for seed, name in enumerate(["first", "second"])}
     for name in ["first", "second"] * 2:
-        start = time.perf_counter()
-        parked[name].resume()
+        active, start = served[name], time.perf_counter()
+        active.parked.resume()
         resumed = time.perf_counter() - start
-        if not torch.equal(models[name](request), answers[name]):
+        active.graph.replay()
+        if not torch.equal(active.answer.cpu(), active.expected):
             raise SystemExit("A model came back changed.")
-        in_use = torch.cuda.memory_allocated()
-        parked[name] = park(models[name], unchanged=True)  # Nothing moves.
-        print(
-            f"{name}: resumed in {resumed * 1e3:.0f} ms, identical; {in_use / 1e9:.2f} GB on the "
-            f"GPU, then {torch.cuda.memory_allocated() / 1e9:.2f}"
-        )
+        active.parked = park(active.model, unchanged=True)  # No weight moves.
+        print(f"{name}: resumed in {resumed * 1e3:.0f} ms, identical.\n{active.parked.report()}")
 
 
 if __name__ == "__main__":

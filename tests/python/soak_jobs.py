@@ -88,6 +88,8 @@ def stashed(random, _):
 def parked(random, _):
     source = any_model(random)
     model, unchanged = on_device(source), random.random() < 0.5
+    if random.random() < 0.5:
+        insisting(hostlink.torch.stabilize, model)
     for _ in range(2):
         handle = insisting(hostlink.torch.park, model, unchanged=unchanged, **stash_options(random))
         insisting(handle.resume)

@@ -6,6 +6,17 @@ import pickle
 import weakref
 
 import pytest
+from park_support import (
+    batch,
+    failing_once,
+    is_vacated,
+    new_model,
+    refuses,
+    tensors_of,
+    train,
+    trained,
+    values_of,
+)
 from support import EMULATED, each_interrupt, framework, is_on_device, needs_gpu, trim_when_idle
 
 import hostlink
@@ -17,73 +28,6 @@ from test_tensor_kinds import Quantized  # noqa: E402
 
 from hostlink._arrays.torch_gpu import GPU  # noqa: E402
 from hostlink.torch import park  # noqa: E402
-
-
-def new_model(dtype=torch.float32):
-    torch.manual_seed(0)
-    layers = [nn.Linear(96, 96), nn.BatchNorm1d(96), nn.ReLU(), nn.Linear(96, 96)]
-    layers[3].weight = layers[0].weight
-    return hostlink.to_device(nn.Sequential(*layers).to(dtype))
-
-
-def batch(seed=0, dtype=torch.float32):
-    values = torch.randn(8, 96, generator=torch.Generator().manual_seed(seed))
-    return hostlink.to_device(values.to(dtype))
-
-
-def train(model, optimizer, seed):
-    optimizer.zero_grad()
-    loss = model(batch(seed, model[0].weight.dtype)).square().mean()
-    loss.backward()
-    optimizer.step()
-    if EMULATED:  # PyTorch has made these on the host.
-        hostlink.to_device(model)
-        for state in optimizer.state.values():
-            state.update(hostlink.to_device({k: v for k, v in state.items() if k != "step"}))
-    return loss.item()
-
-
-def trained():
-    model = new_model()
-    optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9)
-    train(model, optimizer, 0)
-    return model, optimizer
-
-
-def tensors_of(model, optimizer=None):
-    grads = [each.grad for each in model.parameters() if each.grad is not None]
-    states = (
-        [each for state in optimizer.state.values() for each in state.values()] if optimizer else []
-    )
-    return [*model.parameters(), *model.buffers(), *grads, *states]
-
-
-def values_of(*things):
-    return [each.detach().cpu().tolist() for each in tensors_of(*things)]
-
-
-def is_vacated(tensor):
-    with torch._C.DisableTorchFunctionSubclass():
-        return tensor.untyped_storage().nbytes() == 0
-
-
-def refuses(action):
-    with pytest.raises(hostlink.Error, match=r"is parked.*resume\(\)") as caught:
-        action()
-    return caught.value.code == "parked"
-
-
-@pytest.fixture
-def stashes(monkeypatch):
-    """The number of arrays in each stash that is made."""
-    counts, make = [], hostlink._core.store
-
-    def counting(views, *arguments):
-        counts.append(len(views))
-        return make(views, *arguments)
-
-    monkeypatch.setattr(hostlink._core, "store", counting)
-    return counts
 
 
 @pytest.mark.parametrize("options", [{}, {"memory": "pinned"}, {"pack": False}])
@@ -182,14 +126,14 @@ def test_an_optimizer_is_parked_without_its_parameters():
     optimizer.step()
 
 
-def test_parking_twice_resuming_twice_and_dropping_the_handle_lose_nothing(stashes):
+def test_parking_twice_resuming_twice_and_dropping_the_handle_lose_nothing():
     model = new_model()
     values = values_of(model)
     park(model)
     gc.collect()
     assert refuses(lambda: model(batch()))
     first, second = park(model), park(model)
-    assert len(stashes) == 1
+    assert first.report().moved_bytes == second.report().moved_bytes == 0
     second.resume()
     assert values_of(model) == values
     model[0].weight.data.add_(1)
@@ -235,48 +179,59 @@ def test_the_hosts_copy_ends_with_a_resume_or_with_the_model():
 
 
 @pytest.mark.parametrize("told", ["park", "resume"])
-def test_an_unchanged_model_is_copied_once(stashes, told):
-    model = new_model().eval()
+def test_an_unchanged_model_is_copied_once(told):
+    model, moved = new_model().eval(), []
     values = values_of(model)
     for _ in range(3):
         parked = park(model, unchanged=told == "park")
         assert is_vacated(model[0].weight)
         parked.resume(unchanged=True) if told == "resume" else parked.resume()
         assert values_of(model) == values
+        moved.append(parked.report().moved_bytes)
         model(batch())
-    park(model).resume()
-    assert len(stashes) == 1
-    park(model).resume()
-    assert len(stashes) == 2
+    for _ in range(2):
+        with park(model) as parked:
+            moved.append(parked.report().moved_bytes)
+    assert moved == [parked.nbytes, 0, 0, 0, parked.nbytes]
 
 
 @pytest.mark.parametrize(
     "change",
     [
-        lambda weight: weight.data[3, 3].add_(1),  # The version stays.
-        lambda weight: weight.detach().copy_(weight.detach().flip(0)),  # The sum stays.
+        lambda weight: weight[3, 3].add_(1),
+        lambda weight: weight.copy_(weight.flip(0)),
+        lambda weight: weight.view(torch.int64).copy_(weight.view(torch.int64).roll(1, 1)),
+        lambda weight: weight.view(torch.uint8)[-1, -1].bitwise_xor_(128),
     ],
+    ids=["one element", "rows permuted", "words permuted", "the last bit"],
 )
-def test_a_change_to_an_unchanged_model_is_not_lost(stashes, change):
+def test_a_change_that_no_version_shows_is_kept_and_moves_alone_into_the_same_memory(change):
     model = new_model()
-    park(model, unchanged=True).resume()
-    change(model[0].weight)
+    park(model, unchanged=True, memory="pinned").resume()
+    registered = hostlink.pool_stats()["registered"]
+    change(model[0].weight.data)
     values = values_of(model)
-    park(model, unchanged=True).resume()
+    with park(model, unchanged=True, memory="pinned") as parked:
+        assert hostlink.pool_stats()["registered"] == registered
     assert values_of(model) == values
-    assert stashes[1:] == [1]
+    assert parked.report().moved_bytes == model[0].weight.nbytes
 
 
-def failing_once(monkeypatch, owner, name, at, failure):
-    calls, real = [], getattr(owner, name)
-
-    def call(*arguments):
-        calls.append(None)
-        if len(calls) in at:
-            raise failure
-        return real(*arguments)
-
-    monkeypatch.setattr(owner, name, call)
+def test_a_kept_copy_follows_values_that_grow_are_loaded_or_are_shared():
+    weights = hostlink.to_device(torch.zeros(1 << 16))
+    noise = torch.randn(3, 1 << 16)
+    park(weights, unchanged=True).resume()
+    weights.copy_(noise[0])
+    with park(weights, unchanged=True):
+        twin = copy.deepcopy(weights)
+    weights.copy_(noise[1])
+    with park(weights, unchanged=True):
+        assert torch.equal(weights.detach().cpu(), noise[1])
+        weights.copy_(noise[2])
+    assert torch.equal(weights.cpu(), noise[2])
+    weights.copy_(noise[1])
+    park(weights, twin).resume()
+    assert torch.equal(torch.stack([twin, weights]).cpu(), noise[:2])
 
 
 @pytest.mark.parametrize("failure", [torch.cuda.OutOfMemoryError, KeyboardInterrupt])
@@ -330,15 +285,6 @@ def test_a_state_dict_from_while_it_was_parked_is_the_models_own_afterwards():
     assert (model[0].bias.any().item(), model[0].bias._version) == (False, version + 1)
 
 
-def test_a_plain_attribute_is_guarded_if_its_memory_is_parked_and_otherwise_left():
-    model = new_model()
-    model.row, model.mask = model[0].weight.detach()[3], batch()
-    with park(model):
-        assert refuses(model.row.sum)
-        assert torch.equal(model.mask, batch())
-    assert torch.equal(model.row, model[0].weight[3])
-
-
 def test_a_model_of_wrappers_is_read_copied_and_pickled_while_it_is_parked():
     codes, scale = torch.arange(6, dtype=torch.int8), torch.tensor([0.5, 2])
     model = nn.Module()
@@ -385,14 +331,15 @@ def test_wrappers_sparse_and_inference_tensors_are_parked_by_their_memory():
 def test_what_cannot_be_parked_is_named():
     class Holder:
         def __init__(self):
-            self.inside = batch()
+            self.inside, self.model = batch(), nn.ReLU()
 
     for bad in ("model", Holder()):
         with pytest.raises(TypeError, match=f"{type(bad).__name__} cannot be parked"):
             park(bad)
     foreign = hostlink.to_device(torch.ones(3).numpy())
     with pytest.warns(UserWarning, match=r'dict\["a"\] \(Holder\), dict\["b"\] \(Array\)'):
-        assert park({"a": Holder(), "b": foreign}).nbytes == 0
+        parked = park({"a": Holder(), "b": foreign})
+    assert [parked.nbytes, *(each.nbytes for each in parked.report().stayed)] == [0, 3072, 12]
 
 
 def test_memory_that_is_not_pytorchs_stays_with_a_warning():

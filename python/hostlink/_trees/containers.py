@@ -12,7 +12,7 @@ import sys
 import types
 from collections import OrderedDict, UserDict, UserString, defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -45,6 +45,11 @@ def _layout_of(kind: type) -> tuple[Any, dict[str, Any]]:
         if isinstance(member, types.MemberDescriptorType)
     }
     return native, fields
+
+
+def native_class(value: object) -> type:
+    """The class whose C code made a value. For a plain object that is `object`."""
+    return cast(type, _layout(value)[0])
 
 
 def _dict_of(value: Any) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """Whole jobs on PyTorch's models.
 
 `from_pretrained`, `load_model` and `load` start a model at the speed of the link. `park(model)`
-frees its GPU memory until `resume()`. `offload(model)` runs one that does not fit.
+frees its GPU memory until `resume()`, and in `stable_memory()` its CUDA graphs survive that.
+`offload(model)` runs a model that does not fit.
 `CheckpointWriter` and `CheckpointReader` plug into `torch.distributed.checkpoint`.
 """
 
@@ -19,7 +20,10 @@ if TYPE_CHECKING:
     from ._offload.handle import Offloaded, offload_of
     from ._offload.offload import offload
     from ._offload.report import OffloadReport
-    from ._park import Parked, park
+    from ._park.handle import Parked
+    from ._park.park import park
+    from ._park.report import ParkReport
+    from ._park.stable import stabilize, stable_memory
 
 __all__ = [
     "CheckpointReader",
@@ -27,6 +31,7 @@ __all__ = [
     "CheckpointWriter",
     "OffloadReport",
     "Offloaded",
+    "ParkReport",
     "Parked",
     "from_pretrained",
     "load",
@@ -34,6 +39,8 @@ __all__ = [
     "offload",
     "offload_of",
     "park",
+    "stabilize",
+    "stable_memory",
 ]
 
 _HOMES = {
@@ -42,13 +49,16 @@ _HOMES = {
     "CheckpointWriter": "_distributed.writer",
     "OffloadReport": "_offload.report",
     "Offloaded": "_offload.handle",
-    "Parked": "_park",
+    "ParkReport": "_park.report",
+    "Parked": "_park.handle",
     "from_pretrained": "_loading.pretrained",
     "load": "_loading.pickles",
     "load_model": "_loading.load_model",
     "offload": "_offload.offload",
     "offload_of": "_offload.handle",
-    "park": "_park",
+    "park": "_park.park",
+    "stabilize": "_park.stable",
+    "stable_memory": "_park.stable",
 }
 
 

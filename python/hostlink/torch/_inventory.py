@@ -5,6 +5,7 @@ import enum
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple, cast
 
 import torch
 from torch import nn
@@ -14,12 +15,15 @@ from .._arrays import registry
 from .._arrays.framework import Framework
 from .._arrays.streams import HOST
 from .._arrays.torch import FRAMEWORK
-from .._arrays.torch_gpu import GPU
+from .._arrays.torch_gpu import GPU, RECORD
 from .._arrays.torch_tensors import from_torch, inner_tensors, stored_record
 from .._base.messages import Step, TreePath, path_text, quoted, some_of
 from .._trees import containers
-from .._trees.tree import Parts, Tree
+from .._trees.tree import ATOMS, Parts, Tree
 from ._compat import modules, tensors
+from ._data_walk import data_in
+
+_OF_EVERY_MODULE = frozenset(vars(nn.Module()))
 
 
 class Role(enum.Enum):
@@ -27,7 +31,7 @@ class Role(enum.Enum):
     BUFFER = enum.auto()
     GRADIENT = enum.auto()
     ATTRIBUTE = enum.auto()
-    """A tensor that a module has as a plain attribute."""
+    """A tensor that is a plain attribute of a module or of another tensor, or lies within one."""
     LOOSE = enum.auto()
     """An optimizer's state, or a tensor that was given by itself or in a container."""
 
@@ -73,23 +77,52 @@ class StorageEntry:
     Attributes:
         tensors: The plain ones, and the wrappers and sparse tensors around them.
         users: The entries that those are or are inside.
+        address: 0 if it is parked.
     """
 
     storage: torch.UntypedStorage
     device: int
     dtype: torch.dtype
+    name: str
+    address: int
+    nbytes: int
     tensors: list[torch.Tensor] = field(default_factory=list)
     users: list[TensorEntry] = field(default_factory=list)
 
+    @classmethod
+    def of(
+        cls, storage: torch.UntypedStorage, device: int, dtype: torch.dtype, name: str
+    ) -> "StorageEntry":
+        record = vars(storage).get(RECORD)
+        if record is not None and not record.is_resident:
+            return cls(storage, device, dtype, name, 0, record.nbytes)
+        return cls(storage, device, dtype, name, storage.data_ptr(), storage.nbytes())
+
+    @property
+    def is_on_device(self) -> bool:
+        return self.device != HOST
+
+    @property
+    def range(self) -> tuple[int, int]:
+        return self.address, self.address + self.nbytes
+
     def view(self) -> _core.View:
         """The storage's bytes, as elements that the codec packs if that is what they are."""
-        size, address = self.storage.nbytes(), self.storage.data_ptr()
+        size, address = self.nbytes, self.address
         coded = self.dtype in (torch.bfloat16, torch.float32) and size % self.dtype.itemsize == 0
         dtype = self.dtype if coded else torch.uint8
         shape = (size // dtype.itemsize,)
         return _core.view_of_address(
             self.storage, address, from_torch(dtype), shape, (), False, False
         )
+
+
+class Unreachable(NamedTuple):
+    """Device arrays that are not PyTorch's, or are inside an object that is more than data."""
+
+    name: str
+    nbytes: int
+    is_attribute: bool
 
 
 def listed(entries: Iterable[TensorEntry]) -> str:
@@ -111,24 +144,30 @@ def places_in(module: nn.Module, prefix: str) -> Iterator[tuple[Place, torch.Ten
 
 def may_hold_tensors(value: object) -> bool:
     known = isinstance(value, torch.Tensor | nn.Module | torch.optim.Optimizer)
-    return known or containers.is_collection(value) or containers.parts_of(value) is not None
+    if known or containers.is_collection(value) or containers.parts_of(value) is not None:
+        return True
+    return any(torch.is_tensor(each) for each, _ in data_in(value, None, set()).arrays)
 
 
 class Inventory:
     """The modules, optimizers, tensors and storages within some values, each once.
 
-    Attributes:
-        unreachable: The paths of device arrays that are not PyTorch's, or are inside other objects.
+    With `with_data` it also looks inside the attributes of modules and tensors, and inside objects
+    that hold only data.
     """
 
-    def __init__(self, *values: object) -> None:
+    def __init__(self, *values: object, with_data: bool = False) -> None:
         self.modules: list[nn.Module] = []
         self.optimizers: list[torch.optim.Optimizer] = []
-        self.unreachable: list[str] = []
+        self.unreachable: list[Unreachable] = []
+        self._with_data, self._seen_objects = with_data, set[int]()
         self._entries: dict[int, TensorEntry] = {}
         names = [Step(type(each).__name__) for each in values]
         with tensors.without_torch_function():  # A parked tensor would refuse the questions.
             Tree(None, Parts(names, values, list), self._open)
+            for entry in self.tensors if with_data else ():
+                if vars(entry.tensor) and not _is_stand_in(entry.tensor):
+                    self._add_attributes(vars(entry.tensor), entry.path)
 
     @property
     def tensors(self) -> list[TensorEntry]:
@@ -153,15 +192,40 @@ class Inventory:
             self._note_unreachable(value, [(value, other)], path)
         elif parts := containers.parts_of(value):
             return parts
-        else:
+        elif not self._with_data or not self._add_data(value, Role.LOOSE, path):
             self._note_unreachable(value, containers.held_arrays(value), path)
         return None
 
     def _note_unreachable(
-        self, value: object, arrays: Iterable[tuple[object, Framework]], path: TreePath
+        self,
+        value: object,
+        arrays: Iterable[tuple[object, Framework]],
+        path: TreePath,
+        role: Role = Role.LOOSE,
     ) -> None:
-        if any(_device_of(*each) != HOST for each in arrays):
-            self.unreachable.append(f"{path_text(path)} ({type(value).__name__})")
+        if on_device := [each for each, framework in arrays if _device_of(each, framework) != HOST]:
+            name = f"{path_text(path)} ({type(value).__name__})"
+            size = sum(getattr(each, "nbytes", 0) for each in on_device)
+            self.unreachable.append(Unreachable(name, size, role is Role.ATTRIBUTE))
+
+    def _add_data(self, value: object, role: Role, path: TreePath) -> bool:
+        """Returns whether the value holds only data."""
+        found = data_in(value, path, self._seen_objects)
+        for each, at in found.arrays:
+            if isinstance(each, torch.Tensor):
+                self._add(each, role, at)
+            elif (framework := registry.of_own_class(each)) is not None:
+                self._note_unreachable(each, [(each, framework)], at, role)
+        return not found.has_owner
+
+    def _add_attributes(self, attributes: dict[str, object], path: TreePath) -> None:
+        for key, value in list(attributes.items()):
+            if key in _OF_EVERY_MODULE or type(value) in ATOMS:
+                continue
+            if issubclass(type(value), torch.Tensor):
+                self._add(cast(torch.Tensor, value), Role.ATTRIBUTE, (path, Step(f".{key}")))
+            elif self._with_data:
+                self._add_data(value, Role.ATTRIBUTE, (path, Step(f".{key}")))
 
     def _add_model(self, model: nn.Module, path: TreePath) -> None:
         named = list(model.named_modules(remove_duplicate=False))
@@ -170,10 +234,7 @@ class Inventory:
             for place, tensor in places_in(module, f"{name}." if name else ""):
                 self._add(tensor, place.role, (path, Step(f".{place.name}"))).places.append(place)
         for name, module in named:
-            for key, value in vars(module).items():
-                if issubclass(type(value), torch.Tensor):
-                    step = Step(f".{name}.{key}" if name else f".{key}")
-                    self._add(value, Role.ATTRIBUTE, (path, step))
+            self._add_attributes(vars(module), (path, Step(f".{name}" if name else "")))
 
     def _add(self, tensor: torch.Tensor, role: Role, path: TreePath) -> TensorEntry:
         entry = self._entries.get(id(tensor))
@@ -196,9 +257,8 @@ class Inventory:
                     if (storage := self._storage_of(plain, entry)) is None:
                         continue
                     if id(storage) not in found:
-                        found[id(storage)] = StorageEntry(
-                            storage, GPU.device_of(plain), plain.dtype
-                        )
+                        form = GPU.device_of(plain), plain.dtype, path_text(entry.path)
+                        found[id(storage)] = StorageEntry.of(storage, *form)
                     found[id(storage)].tensors += [plain, *wrappers]
                     found[id(storage)].users.append(entry)
         return list(found.values())
@@ -209,15 +269,18 @@ class Inventory:
         ):
             return None
         if stored_record(plain) is not None:
-            is_stand_in = type(plain).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-            return None if is_stand_in else plain.untyped_storage()
+            return None if _is_stand_in(plain) else plain.untyped_storage()
         try:
             storage = plain.untyped_storage()
             return storage if storage.data_ptr() and storage.nbytes() else None
         except RuntimeError:  # It keeps its memory out of sight.
-            if _device_of(plain, FRAMEWORK) != HOST:
-                self.unreachable.append(path_text(entry.path))
+            self._note_unreachable(plain, [(plain, FRAMEWORK)], entry.path, entry.role)
             return None
+
+
+def _is_stand_in(tensor: torch.Tensor) -> bool:
+    has_memory = type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+    return not has_memory and stored_record(tensor) is not None
 
 
 def _device_of(array: object, framework: Framework) -> int:

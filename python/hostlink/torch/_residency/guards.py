@@ -1,6 +1,7 @@
 """Refuses work on parked tensors, whose kernels would fault the GPU, and serves their values."""
 
 import copy
+import enum
 import functools
 import weakref
 from collections import OrderedDict
@@ -12,9 +13,11 @@ from torch import nn
 
 from ... import _core
 from ..._arrays.torch_gpu import GPU, RECORD
+from ..._arrays.torch_graphs import Absence
 from ..._arrays.torch_tensors import PLAIN, flatten_wrapper, is_wrapper
 from ..._base.error import Error
 from .._compat import modules, tensors
+from .._compat.memory import PoolId
 from .._compat.tensors import Step
 from . import operators  # noqa: F401  A stand-in needs its operators.
 from .record import Residency, StorageRecord, layout_of, record_of
@@ -34,16 +37,19 @@ _ANSWERED_AS_EVER = {
     *("is_floating_point", "is_complex", "is_conj", "is_neg", "is_inference", "is_nested"),
     "is_quantized",
 }
-_SERVED_BY_THE_STORE = {"detach", "data", "copy_", "empty_like"}
-"""What `state_dict` and `load_state_dict` ask for."""
+_SERVED_BY_THE_STORE = {"detach", "data", "copy_", "empty_like", "clone", "item"}
+"""What `state_dict` and `load_state_dict` ask for, of a quantized weight's scales too."""
+
+
+def parked_text(what: str) -> str:
+    return (
+        f"This {what} is parked, and its GPU memory is gone. Call resume() on the handle that "
+        "hostlink.torch.park returned. Parking it again gives another handle."
+    )
 
 
 def refuse_parked(what: str) -> NoReturn:
-    raise Error(
-        f"This {what} is parked, and its GPU memory is gone. Call resume() on the handle that "
-        "hostlink.torch.park returned. Parking it again gives another handle.",
-        "parked",
-    )
+    raise Error(parked_text(what), "parked")
 
 
 class Guarded:
@@ -115,9 +121,8 @@ def _parked_copy(tensor: torch.Tensor, memo: dict[int, Any]) -> torch.Tensor:
                 memo[id(record)] = storage = GPU.empty(
                     (0,), torch.uint8, record.device
                 ).untyped_storage()
-                vars(storage)[RECORD] = ParkedRecord(
-                    record.stored.clone(), record.device, record.name
-                )
+                own = ParkedRecord(record.stored.clone(), record.device, record.name)
+                own.state, vars(storage)[RECORD] = Residency.PARKED, own
             dtype, *geometry = layout_of(tensor)
             empty = torch.empty(0, dtype=dtype, device=tensor.device).set_(memo[id(record)])
             plain = tensors.unchecked_view(empty, *geometry)  # type: ignore[arg-type]
@@ -199,18 +204,36 @@ class TensorGuard:
         return steps
 
 
+class Source(enum.Enum):
+    """Where a parked storage's values come from, unless they are written meanwhile."""
+
+    STORE = enum.auto()
+    ZEROS = enum.auto()
+    POOL = enum.auto()
+    """They are a part of what is stored of a graph's pool."""
+
+
 class ParkedRecord(StorageRecord):
-    """The record of a storage that `park` has met.
+    """The record of a storage that `park` has met. It is resident until the storage is emptied.
 
     Attributes:
         guards: Those of the storage's tensors, oldest first.
-        signature: While it is resident: what the storage looked like on resuming.
+        absence: From the addresses that it had at its latest park.
+        origin: The user's `MemPool` that it was in.
     """
 
-    def __init__(self, stored: _core.StoredArray, device: int, name: str) -> None:
-        super().__init__(stored, device, Residency.PARKED, name)
+    def __init__(
+        self, stored: _core.StoredArray, device: int, name: str, source: Source = Source.STORE
+    ) -> None:
+        super().__init__(stored, device, Residency.RESIDENT, name)
+        self.source = source
         self.guards: list[TensorGuard] = []
-        self.signature: object = None
+        self.absence = Absence(name, 0, 0, is_for_good=True)
+        self.origin: PoolId | None = None
+
+    @property
+    def range(self) -> tuple[int, int]:
+        return self.absence.start, self.absence.end
 
 
 def _tensors_of(owner: Owner, recurse: bool) -> Iterable[object]:

@@ -51,6 +51,14 @@ class WeightStreamer:
         self.running = None
         self._groups.get(group, {}).pop(stored, None)
 
+    def stop(self) -> int:
+        """Gives the buffer up, once the device has ended its copies. Returns its size."""
+        if self.running is None:
+            return 0
+        self.running = None
+        GPU.synchronize(self.device)
+        return self.buffer_bytes
+
     def start(self) -> Running:
         with self._starting, tensors.inference_mode(False):
             if self.running is None:

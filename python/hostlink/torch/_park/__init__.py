@@ -1,0 +1,1 @@
+"""Giving a model's GPU memory back until it is needed, and keeping its addresses meanwhile."""
