@@ -25,7 +25,9 @@ class Whole(NamedTuple):
 
 
 def _escaped(text: str) -> str:
-    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:_LONGEST])
+    shown = text[:_LONGEST]
+    if not shown.isprintable():
+        shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in shown)
     return shown + "..." * (len(text) > _LONGEST)
 
 

@@ -238,7 +238,9 @@ class ParkedRecord(StorageRecord):
 
 def _tensors_of(owner: Owner, recurse: bool) -> Iterable[object]:
     if isinstance(owner, nn.Module):
-        return [*owner.parameters(recurse), *owner.buffers(recurse)]
+        if recurse:
+            return [*owner.parameters(), *owner.buffers()]
+        return [*modules.parameters_of(owner).values(), *modules.buffers_of(owner).values()]
     states = [each for state in owner.state.values() for each in state.values()]
     return [*states, *(each for group in owner.param_groups for each in group["params"])]
 

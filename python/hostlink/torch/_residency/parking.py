@@ -243,6 +243,7 @@ def refill(own: Sequence[Held], inner: Sequence[Held], keep: bool, also: Sequenc
     try:
         run_at_once(step for each in held for step in memory.unlocking(each.storage))
         begun = [_start_filling(group, device) for device, group in groups.items()]
+        last_steps = [*_reinstating(held, keep), *also]  # They are listed while the bytes move.
         for each_transfer in itertools.chain(*begun):
             each_transfer.wait()
         for device, group in groups.items() if keep else ():
@@ -250,7 +251,7 @@ def refill(own: Sequence[Held], inner: Sequence[Held], keep: bool, also: Sequenc
             stream = usual_order(FRAMEWORK, device).stream
             _core.note_checksums([k.record.stored for k in kept], [k.view() for k in kept], *stream)
         _core.trim_device()
-        run_at_once([*_reinstating(held, keep), *also])
+        run_at_once(last_steps)
     except BaseException:
         with ignoring_a_dead_context():
             for device in groups:
