@@ -1,5 +1,7 @@
 """A tensor's bytes outlast a copy on them, whatever becomes of the tensor."""
 
+from multiprocessing.reduction import ForkingPickler
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -129,6 +131,7 @@ def test_a_pinned_tensors_memory_cannot_be_freed_under_the_pin(hold):
                 lambda: tensor.view(-1).resize_(1 << 20),
                 lambda: tensor.untyped_storage().resize_(0),
                 tensor.share_memory_,
+                lambda: ForkingPickler.dumps(tensor),
             ):
                 with pytest.raises(RuntimeError, match=r"not resizable|cannot be replaced"):
                     freeing()

@@ -163,7 +163,8 @@ def keep_in_place(storage: torch.UntypedStorage) -> None:
     # Exporting to NumPy is the one way to make PyTorch's C++ refuse a resize.
     torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
     if not storage.is_shared():
-        vars(storage).update({_KEPT_IN_PLACE: True, "share_memory_": _refuse_to_move})
+        vars(storage).update(dict.fromkeys(tensors.sharing_methods, _refuse_to_move))
+        vars(storage)[_KEPT_IN_PLACE] = True
 
 
 def _after_copies(
@@ -182,6 +183,6 @@ _core.guard_storages(
     torch.UntypedStorage,
     {
         name: functools.partial(_after_copies, getattr(torch.UntypedStorage, name))
-        for name in ("resize_", "share_memory_")
+        for name in ("resize_", *tensors.sharing_methods)
     },
 )

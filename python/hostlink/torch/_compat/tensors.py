@@ -35,6 +35,9 @@ inference_mode = cast(Callable[[bool], AbstractContextManager[object]], torch._C
 set_grad_enabled: Callable[[bool], None] = torch._C._set_grad_enabled
 """Lasts until the enclosing `inference_mode` ends."""
 
+sharing_methods = ("share_memory_", "_share_fd_cpu_", "_share_filename_cpu_")
+"""Those that move a storage to shared memory. `torch.multiprocessing` calls the last two."""
+
 sparse_coo_parts = ("_indices", "_values")
 """The methods that give a COO tensor's parts, whether or not it is coalesced."""
 
