@@ -179,7 +179,7 @@ def test_what_is_discarded_moves_nothing_and_is_zeros_from_then_on(memory, tmp_p
 def test_discarding_drops_no_value_that_was_not_given():
     model, whole, earlier = new_model(), batch(), batch()
     holder = types.SimpleNamespace(layer=nn.Identity())
-    holder.layer.source = model[0].weight.data
+    holder.layer.source, holder.scales = model[0].weight.data, Scales(model[0].bias)
     expected = values_of(model)
     park(earlier)
     park(model, discard=[whole[:4], whole[4:, ::2], earlier, holder]).resume()

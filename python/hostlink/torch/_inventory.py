@@ -34,6 +34,8 @@ class Role(enum.Enum):
     """A tensor that is a plain attribute of a module or of another tensor, or lies within one."""
     LOOSE = enum.auto()
     """An optimizer's state, or a tensor that was given by itself or in a container."""
+    HELD = enum.auto()
+    """A tensor within an object that was given, and that holds only data."""
 
 
 @dataclass(frozen=True)
@@ -192,7 +194,7 @@ class Inventory:
             self._note_unreachable(value, [(value, other)], path)
         elif parts := containers.parts_of(value):
             return parts
-        elif not self._with_data or not self._add_data(value, Role.LOOSE, path):
+        elif not self._with_data or not self._add_data(value, Role.HELD, path):
             self._note_unreachable(value, containers.held_arrays(value), path)
         return None
 

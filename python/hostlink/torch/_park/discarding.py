@@ -31,7 +31,7 @@ def discard_among(discarded: Inventory, entries: list[StorageEntry]) -> set[Stor
     for each in discarded.storages:
         entry = by_storage.get(id(each.storage))
         is_weight = entry and any(user.role is Role.PARAMETER for user in entry.users)
-        if is_weight and all(user.role is Role.ATTRIBUTE for user in each.users):
+        if is_weight and all(user.role in (Role.ATTRIBUTE, Role.HELD) for user in each.users):
             continue  # An object to discard merely refers to it.
         if entry and entry.address and _covers(each):
             dropped.add(entry)
