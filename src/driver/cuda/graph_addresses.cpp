@@ -18,10 +18,9 @@ class address_finder {
     if (cuda_.cuGraphGetNodes_(graph, nullptr, &count) != CUDA_SUCCESS) return false;
     std::vector<CUgraphNode> nodes(count);
     if (count > 0 && cuda_.cuGraphGetNodes_(graph, nodes.data(), &count) != 0) return false;
-    for (CUgraphNode each : nodes) {
-      if (!add_node(each)) return false;
-    }
-    return true;
+    bool known = true;
+    for (CUgraphNode each : nodes) known = known && add_node(each);
+    return known;
   }
 
   std::vector<std::uintptr_t> sorted() && {
@@ -60,7 +59,7 @@ class address_finder {
 
   template <class Description>
   bool add_description(CUgraphNode node, CUresult (*describe)(CUgraphNode, Description*)) {
-    Description description{};
+    Description description{};  // NOLINT(bugprone-invalid-enum-default-initialization)
     if (describe(node, &description) != CUDA_SUCCESS) return false;
     add_words(&description, sizeof description);
     return true;
