@@ -283,6 +283,8 @@ inline constexpr std::size_t spare_room_share = 128;
 /// Stable memory is mapped in pieces of this size: fewer driver calls, against what one stray
 /// tensor keeps on the device.
 inline constexpr std::size_t stable_piece_bytes = 32 * MiB;
+/// Within one array, a resume maps up to this many pieces as one.
+inline constexpr std::size_t joined_stable_pieces = 8;
 /// Thread blocks for one array's checksum, which is enough to keep the device's memory busy.
 inline constexpr std::size_t checksum_blocks = 1024;
 

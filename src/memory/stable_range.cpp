@@ -3,6 +3,7 @@
 #include <hostlink/error.hpp>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <map>
 #include <set>
@@ -53,13 +54,13 @@ stable_range::stable_range(int device, std::size_t bytes) : device_(device), siz
   }
   piece_bytes_ = round_up(tuning::stable_piece_bytes, page);
   data_ = driver::get().reserve(device, reserved_bytes_);
-  mapped_.resize(ceil_div(reserved_bytes_, piece_bytes_));
-  unmapped_pieces += mapped_.size();
+  pieces_.resize(ceil_div(reserved_bytes_, piece_bytes_));
+  unmapped_pieces += pieces_.size();
 }
 
 std::shared_ptr<stable_range> stable_range::make(int device, std::size_t bytes) {
   std::shared_ptr<stable_range> made(new stable_range(device, bytes));
-  made->map(made->addresses());
+  made->map(made->addresses(), {});
   const std::lock_guard lock(reservations().mutex);
   reservations().by_end[made->addresses().end] = {made->addresses().begin, made};
   return made;
@@ -88,7 +89,7 @@ stable_range::~stable_range() {
     lock.unlock();
     if (mapped_bytes() > 0) driver::get().wait_for_device(device_);
     unmap(addresses());
-    unmapped_pieces -= mapped_.size();
+    unmapped_pieces -= pieces_.size();
     driver::get().unreserve(device_, {data_, reserved_bytes_});
   });
 }
@@ -99,7 +100,7 @@ std::vector<std::span<std::byte>> stable_range::runs_in(address_range part, bool
   const std::size_t end = std::min(part.end - address_of(data_), reserved_bytes_);
   for (std::size_t at = (part.begin - address_of(data_)) / piece_bytes_ * piece_bytes_; at < end;
        at += piece_bytes_) {
-    if (mapped_[at / piece_bytes_] != mapped) continue;
+    if ((pieces_[at / piece_bytes_] != piece::unmapped) != mapped) continue;
     if (runs.empty() || runs.back().data() + runs.back().size() != data_ + at) {
       runs.emplace_back(data_ + at, 0);
     }
@@ -108,11 +109,29 @@ std::vector<std::span<std::byte>> stable_range::runs_in(address_range part, bool
   return runs;
 }
 
-void stable_range::note(std::span<std::byte> run, bool mapped) {
-  const std::size_t count = ceil_div(run.size(), piece_bytes_);
-  const auto first = (run.data() - data_) / static_cast<std::ptrdiff_t>(piece_bytes_);
-  std::fill_n(mapped_.begin() + first, count, mapped);
-  mapped ? unmapped_pieces -= count : unmapped_pieces += count;
+address_range stable_range::inner_of(address_range part) const {
+  const std::uintptr_t base = address_of(data_);
+  return {base + round_up(part.begin - base, piece_bytes_),
+          part.end < addresses().end ? part.end - ((part.end - base) % piece_bytes_)
+                                     : base + reserved_bytes_};
+}
+
+bool stable_range::is_joined(std::uintptr_t address) const {
+  const std::size_t offset = address - address_of(data_);
+  return offset < reserved_bytes_ && pieces_[offset / piece_bytes_] == piece::joined;
+}
+
+void stable_range::note(std::span<std::byte> run, std::size_t bytes_in_each) {
+  for (std::size_t at = 0; at < run.size(); at += piece_bytes_) {
+    piece& each = pieces_[(address_of(run.data()) - address_of(data_) + at) / piece_bytes_];
+    if (bytes_in_each == 0) {
+      each = piece::unmapped;
+      ++unmapped_pieces;
+    } else {
+      each = at % bytes_in_each == 0 ? piece::first : piece::joined;
+      --unmapped_pieces;
+    }
+  }
 }
 
 std::vector<std::span<std::byte>> stable_range::mapped_runs() const {
@@ -131,37 +150,46 @@ bool stable_range::is_mapped(address_range part) const {
   return runs_in(part, false).empty();
 }
 
-std::vector<address_range> stable_range::map(address_range part) {
+std::vector<address_range> stable_range::map(address_range part, address_range joined) {
+  if (joined.begin >= joined.end) joined = {part.end, part.end};
+  const std::size_t joined_bytes = piece_bytes_ * tuning::joined_stable_pieces;
+  const std::array<std::pair<address_range, std::size_t>, 3> shares{
+      {{{part.begin, joined.begin}, piece_bytes_},
+       {joined, joined_bytes},
+       {{joined.end, part.end}, piece_bytes_}}};
   const std::lock_guard lock(mutex_);
-  const std::vector runs = runs_in(part, false);
   std::vector<address_range> added;
   try {
-    for (const std::span run : runs) {
-      driver::get().map(device_, run, piece_bytes_);
-      added.push_back(address_range::of(run.data(), run.size()));
+    for (const auto& [share, bytes_in_each] : shares) {
+      for (const std::span run : runs_in(share, false)) {
+        driver::get().map(device_, run, bytes_in_each);
+        note(run, bytes_in_each);
+        added.push_back(address_range::of(run.data(), run.size()));
+      }
     }
   } catch (...) {
-    for (const std::span run : std::span(runs).first(added.size())) {
-      process::clean_up([&] { driver::get().unmap(device_, run); });
-    }
+    for (const address_range each : added) process::clean_up([&] { unmap_runs(each); });
     throw;
   }
-  for (const std::span run : runs) note(run, true);
   return added;
 }
 
-std::size_t stable_range::unmap(address_range part) {
-  const std::uintptr_t base = address_of(data_);
-  part.begin = base + round_up(part.begin - base, piece_bytes_);
-  if (part.end < addresses().end) part.end -= (part.end - base) % piece_bytes_;
-  const std::lock_guard lock(mutex_);
+std::size_t stable_range::unmap_runs(address_range pieces) {
   std::size_t freed = 0;
-  for (const std::span run : runs_in(part, true)) {
+  for (const std::span run : runs_in(pieces, true)) {
     driver::get().unmap(device_, run);
-    note(run, false);
+    note(run, 0);
     freed += run.size();
   }
   return freed;
+}
+
+std::size_t stable_range::unmap(address_range part) {
+  address_range inner = inner_of(part);
+  const std::lock_guard lock(mutex_);
+  while (inner.begin < inner.end && is_joined(inner.begin)) inner.begin += piece_bytes_;
+  while (inner.begin < inner.end && is_joined(inner.end)) inner.end -= piece_bytes_;
+  return unmap_runs(inner);
 }
 
 bool is_unmapped(address_range part) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -38,16 +39,29 @@ class stable_range {
   [[nodiscard]] bool is_mapped(address_range part) const;
 
   /// Maps every piece that has any of `part`, or none. Returns the runs of pieces that are new.
-  std::vector<address_range> map(address_range part);
-  /// Unmaps the pieces that lie wholly in `part`, which no work may be using. Returns their bytes.
+  /// `part` will leave as a whole, so the pieces within it are joined, and take fewer driver calls.
+  std::vector<address_range> map(address_range part) { return map(part, inner_of(part)); }
+  /// Unmaps the pieces that lie wholly in `part`, as do any that they are joined to. No work may be
+  /// using them. Returns their bytes.
   std::size_t unmap(address_range part);
 
  private:
+  enum class piece : std::uint8_t { unmapped, first, joined };
+
   stable_range(int device, std::size_t bytes);
 
+  std::vector<address_range> map(address_range part, address_range joined);
+  /// The pieces that lie wholly in `part`.
+  [[nodiscard]] address_range inner_of(address_range part) const;
+
+  // These need `mutex_`.
   /// The runs of those pieces among `part`'s that are mapped, or that are not.
   [[nodiscard]] std::vector<std::span<std::byte>> runs_in(address_range part, bool mapped) const;
-  void note(std::span<std::byte> run, bool mapped);
+  /// Whether the piece at that address has the same memory as the one before it.
+  [[nodiscard]] bool is_joined(std::uintptr_t address) const;
+  std::size_t unmap_runs(address_range pieces);
+  /// Records that `run` was mapped as allocations of that size, or for 0 that it was unmapped.
+  void note(std::span<std::byte> run, std::size_t bytes_in_each);
 
   int device_;
   std::size_t size_;
@@ -55,7 +69,7 @@ class stable_range {
   std::size_t piece_bytes_;
   std::byte* data_;
   mutable std::mutex mutex_;
-  std::vector<bool> mapped_;  // For each piece.
+  std::vector<piece> pieces_;
 };
 
 /// Whether `part` begins in a stable range, and lacks some of its memory.

@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "base/tuning.hpp"
+#include "memory/stable_range.hpp"
 #include "support/support.hpp"
 
 namespace hostlink::test {
@@ -88,6 +89,22 @@ TEST_F(stable, a_resume_maps_only_what_it_needs_and_the_rest_is_refused) {
   } catch (const error& failure) {
     EXPECT_TRUE(holds(failure.what(), "unmapped"));
   }
+}
+
+TEST_F(stable, pieces_that_were_mapped_for_one_array_leave_only_together) {
+  stable_buffer buffer(5 * piece);
+  const auto range = detail::stable_range::at(detail::address_of(buffer.data()));
+  const auto halves = [&](std::size_t first, std::size_t end) {
+    return detail::address_range::of(buffer.data() + (first * piece / 2),
+                                     (end - first) * piece / 2);
+  };
+  EXPECT_EQ(range->unmap(halves(1, 5)), piece);
+  buffer.unmap();
+  range->map(halves(1, 9));
+  EXPECT_EQ(range->unmap(halves(4, 8)), 0U);
+  EXPECT_EQ(range->unmap(halves(0, 6)), piece);
+  EXPECT_EQ(range->unmap(halves(2, 9)), 3 * piece);
+  EXPECT_EQ(buffer.mapped_bytes(), piece);
 }
 
 TEST_F(stable, a_resume_that_finds_too_little_memory_fails_whole_and_can_be_tried_again) {
