@@ -15,7 +15,8 @@ function(embed_kernels name)
             --name hostlink_${name} ${name}.fatbin > ${generated}/${name}.inc
     DEPENDS driver/cuda/${name}.cu array/scalar.hpp ${ARGN})
 endfunction()
-embed_kernels(kernels driver/cuda/kernel_shapes.hpp array/conversion.hpp array/strided.hpp)
+embed_kernels(kernels driver/cuda/kernel_shapes.hpp array/conversion.hpp array/strided.hpp
+  base/crc32_arithmetic.hpp codec/crc32_columns.hpp)
 embed_kernels(codec_kernels codec/checksum.hpp codec/format.hpp codec/groups.hpp)
 add_custom_target(hostlink_kernels DEPENDS ${generated}/kernels.inc ${generated}/codec_kernels.inc)
 
@@ -183,6 +184,7 @@ add_library(hostlink_core OBJECT
   streamer/sender.cpp
   streamer/stall_meter.cpp
   streamer/streaming.cpp
+  transfer/device_sums.cpp
   transfer/inline_leg.cpp
   transfer/lane_pass.cpp
   transfer/page_faulters.cpp

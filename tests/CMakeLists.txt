@@ -136,7 +136,7 @@ foreach(machine IN LISTS machines)
 endforeach()
 
 # The CUDA back end over the stand-in for the driver, as each driver that it plays.
-set(by_driver array_copy.* capture.* conformance.* context.* copy.* dead_context.* loading.*
+set(by_driver array_copy.* capture.* checksums.refuse_* conformance.* context.* copy.* dead_context.* loading.*
   managed.* order.* pinning.* reading.* relay.* rows.* save_order.* segments.* view_of_host.*
   stable.* stash.takes_* update.*)
 list(JOIN by_driver : by_driver)

@@ -45,6 +45,15 @@ class array_file {
   /// Throws if the checksum of a tensor with any of these bytes is wrong. It first reads whatever
   /// nobody has read of such a tensor.
   virtual void check_intact(std::uint64_t /*offset*/, std::uint64_t /*size*/) const {}
+  /// For a reader that will sum one whole tensor itself. `read` passes over its bytes while the
+  /// result lives. That is null unless exactly these bytes have a checksum that is yet to be
+  /// checked.
+  [[nodiscard]] virtual std::shared_ptr<const void> leave_unsummed(std::uint64_t /*offset*/,
+                                                                   std::uint64_t /*size*/) const {
+    return nullptr;
+  }
+  /// Takes that reader's CRC-32 of the tensor, by which `check_intact` then goes.
+  virtual void note_sum(std::uint64_t /*offset*/, std::uint32_t /*crc*/) const {}
 
   /// An array that begins at `offset` in `file`, with `like`'s type, shape, strides and byte order.
   static array_ref place(array_ref like, std::shared_ptr<const array_file> file,

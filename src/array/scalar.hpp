@@ -7,11 +7,7 @@
 #include <cstdint>
 #include <cstring>
 
-#if defined(__CUDACC__) || defined(__CUDA__)
-#define HOSTLINK_ANYWHERE __host__ __device__ inline __attribute__((always_inline))
-#else
-#define HOSTLINK_ANYWHERE inline __attribute__((always_inline))
-#endif
+#include "base/anywhere.hpp"
 
 namespace hostlink::detail {
 

@@ -5,26 +5,17 @@
 #include <array>
 #include <bit>
 
+#include "base/crc32_arithmetic.hpp"
+
 namespace hostlink::detail {
 namespace {
-
-/// Of two polynomials, modulo CRC-32's. The highest bit of each is its constant term.
-constexpr std::uint32_t product_of(std::uint32_t a, std::uint32_t b) {
-  constexpr std::uint32_t modulus = 0xEDB88320;
-  std::uint32_t product = 0;
-  for (; a != 0; a <<= 1) {
-    product ^= b * (a >> 31);
-    b = (b >> 1) ^ (modulus * (b & 1));
-  }
-  return product;
-}
 
 /// Entry n moves a CRC past 2^n bytes. zlib's `crc32_combine` does that too, but before 1.2.12 it
 /// works these out in every call, which takes longer than the CRC of a piece.
 constexpr auto byte_shifts = [] {
-  std::array<std::uint32_t, 64> shifts{std::uint32_t{1} << (31 - 8)};
+  std::array<std::uint32_t, 64> shifts{crc32_shift(1)};
   for (std::size_t at = 1; at < shifts.size(); ++at) {
-    shifts[at] = product_of(shifts[at - 1], shifts[at - 1]);
+    shifts[at] = crc32_product(shifts[at - 1], shifts[at - 1]);
   }
   return shifts;
 }();
@@ -38,9 +29,12 @@ std::uint32_t crc32_of(std::span<const std::byte> bytes) {
 std::uint32_t crc32_of(std::string_view bytes) { return crc32_of(std::as_bytes(std::span(bytes))); }
 
 std::uint32_t crc32_share(std::span<const std::byte> piece, std::uint64_t bytes_after) {
-  std::uint32_t crc = crc32_of(piece);
+  return crc32_past(crc32_of(piece), bytes_after);
+}
+
+std::uint32_t crc32_past(std::uint32_t crc, std::uint64_t bytes_after) {
   for (; bytes_after != 0; bytes_after &= bytes_after - 1) {
-    crc = product_of(crc, byte_shifts[std::countr_zero(bytes_after)]);
+    crc = crc32_product(crc, byte_shifts[std::countr_zero(bytes_after)]);
   }
   return crc;
 }

@@ -177,6 +177,10 @@ inline constexpr std::size_t file_lanes_per_device = lanes_per_device / 2;
 inline constexpr std::size_t file_lanes_per_stream = 2;
 /// One read from the page cache: fewer calls, against sharing a slot among many workers.
 inline constexpr std::size_t cached_piece_bytes = 512 * KiB;
+/// From this size a load has the device check its tensors: the workers' time, against a launch.
+inline constexpr std::size_t min_device_summed_bytes = 8 * MiB;
+/// One thread block's share of that: fewer pieces for the host to join, against idle SMs.
+inline constexpr std::size_t device_summed_piece_bytes = 256 * KiB;
 /// Nothing pushes a load's last bytes out of the cores, so this many are demoted: the workers'
 /// time, against the device's.
 inline constexpr std::size_t demoted_tail_bytes = 16 * MiB;
@@ -285,7 +289,7 @@ inline constexpr std::size_t spare_room_share = 128;
 inline constexpr std::size_t stable_piece_bytes = 32 * MiB;
 /// Within one array, a resume maps up to this many pieces as one.
 inline constexpr std::size_t joined_stable_pieces = 8;
-/// Thread blocks for one array's checksum, which is enough to keep the device's memory busy.
+/// Thread blocks for a checksum, which is enough to keep the device's memory busy.
 inline constexpr std::size_t checksum_blocks = 1024;
 
 // Streamers

@@ -101,4 +101,21 @@ void run_on_host(pass which, const block& each, std::uint32_t* counters) {
   (each.element_bytes == 2 ? run_tiles<2> : run_tiles<4>)(which, each, counters);
 }
 
+std::uint32_t crc_on_host(const crc_piece& piece) {
+  static const auto constants = [] {
+    std::pair<crc_tables, std::array<std::uint32_t, crc_columns>> made{};
+    for (unsigned at = 0; at < crc_columns; ++at) {
+      made.first.fill(at);
+      made.second[at] = column_factor(at);
+    }
+    return made;
+  }();
+  const auto& [tables, factors] = constants;
+  std::uint32_t columns = 0;
+  for (unsigned at = 0; at < crc_columns; ++at) {
+    columns ^= crc32_product(crc_of_column(piece, at, tables), factors[at]);
+  }
+  return crc_of_piece(columns, piece.size);
+}
+
 }  // namespace hostlink::detail::codec

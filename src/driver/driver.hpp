@@ -28,6 +28,7 @@
 #include "base/capability.hpp"
 #include "base/descriptor.hpp"
 #include "base/numa.hpp"
+#include "codec/crc32_columns.hpp"
 #include "codec/format.hpp"
 #include "driver/storage_reader.hpp"
 
@@ -220,6 +221,7 @@ class driver {
   virtual void run_codec(bound_stream stream, codec::pass which, const codec::block_list& list) = 0;
   virtual void add_checksum(bound_stream stream, std::span<const std::byte> bytes,
                             std::uint64_t* sum) = 0;
+  virtual void compute_crcs(bound_stream stream, std::span<codec::crc_piece> pieces) = 0;
   /// Stores `write` once earlier work is visible to the host, then parks the stream until `wait`'s
   /// counter reaches its value, comparing cyclically. Either may be left out.
   virtual void write_then_wait(bound_stream stream, std::optional<counter_value> write,

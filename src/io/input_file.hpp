@@ -42,6 +42,13 @@ class input_file final : public array_file {
   void expect(std::vector<summed_range> ranges);
   [[nodiscard]] bool has_checksums() const override { return checks_ != nullptr; }
   void check_intact(std::uint64_t offset, std::uint64_t size) const override;
+  [[nodiscard]] std::shared_ptr<const void> leave_unsummed(std::uint64_t offset,
+                                                           std::uint64_t size) const override {
+    return checks_ ? checks_->leave_unsummed(offset, size) : nullptr;
+  }
+  void note_sum(std::uint64_t offset, std::uint32_t crc) const override {
+    checks_->note_sum(offset, crc);
+  }
   /// Null for a file with no checksums.
   [[nodiscard]] read_checks* checks() const { return checks_.get(); }
 

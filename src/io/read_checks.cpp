@@ -44,8 +44,32 @@ void read_checks::note(std::uint64_t offset, std::span<const std::byte> bytes) {
     const std::uint64_t to = std::min(end, each.end());
     // A column's many short reads would each leave an interval. The range is read whole instead.
     if (bytes.size() < array_file::block_bytes && to - from < each.size) continue;
-    sum(&each - ranges_.data(), from, bytes.subspan(from - offset, to - from));
+    const auto index = static_cast<std::size_t>(&each - ranges_.data());
+    if (!is_left_to_others(index)) sum(index, from, bytes.subspan(from - offset, to - from));
   }
+}
+
+bool read_checks::is_left_to_others(std::size_t index) {
+  const std::lock_guard lock(mutex_);
+  return tallies_[index].whole_crc || !tallies_[index].summed_elsewhere.expired();
+}
+
+std::shared_ptr<const void> read_checks::leave_unsummed(std::uint64_t offset, std::uint64_t size) {
+  const std::span some = overlapping(ranges_, offset, offset + size);
+  if (some.size() != 1 || some[0].offset != offset || some[0].size != size) return nullptr;
+  const std::lock_guard lock(mutex_);
+  tally& own = tallies_[some.data() - ranges_.data()];
+  if (own.whole_crc || own.summed_bytes == size) return nullptr;
+  std::shared_ptr turn = own.summed_elsewhere.lock();
+  if (!turn) own.summed_elsewhere = turn = std::make_shared<bool>();
+  return turn;
+}
+
+void read_checks::note_sum(std::uint64_t offset, std::uint32_t crc) {
+  const summed_range& range = overlapping(ranges_, offset, offset + 1).front();
+  const std::lock_guard lock(mutex_);
+  std::optional<std::uint32_t>& known = tallies_[&range - ranges_.data()].whole_crc;
+  if (!known || crc != range.crc) known = crc;  // Of two readers, one that saw damage decides.
 }
 
 void read_checks::sum(std::size_t index, std::uint64_t offset, std::span<const std::byte> bytes) {
@@ -73,6 +97,7 @@ std::vector<std::pair<std::size_t, read_checks::interval>> read_checks::unread_o
   const std::lock_guard lock(mutex_);
   for (const summed_range& each : some) {
     const auto index = static_cast<std::size_t>(&each - ranges_.data());
+    if (tallies_[index].whole_crc) continue;
     for (auto [begin, end] : tallies_[index].unclaimed_within({each.offset, each.end()})) {
       for (; begin < end; begin += tuning::checked_piece_bytes) {
         pieces.emplace_back(index,
@@ -105,8 +130,8 @@ std::vector<summed_range> read_checks::damaged_within(const array_file& file, st
     // Another thread may still be summing what it has read.
     wait_until([&](const backoff&) {
       const std::lock_guard lock(mutex_);
-      if (own.summed_bytes < each.size) return poll_result::stalled;
-      if (own.crc != each.crc) damaged.push_back(each);
+      if (!own.whole_crc && own.summed_bytes < each.size) return poll_result::stalled;
+      if (own.whole_crc.value_or(own.crc) != each.crc) damaged.push_back(each);
       return poll_result::finished;
     });
   }

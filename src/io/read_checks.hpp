@@ -4,7 +4,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -23,6 +25,10 @@ class read_checks {
   explicit read_checks(std::vector<summed_range> ranges);
 
   void note(std::uint64_t offset, std::span<const std::byte> bytes);
+  /// As `array_file` has them.
+  [[nodiscard]] std::shared_ptr<const void> leave_unsummed(std::uint64_t offset,
+                                                           std::uint64_t size);
+  void note_sum(std::uint64_t offset, std::uint32_t crc);
 
   /// The ranges that overlap these bytes and have the wrong checksum. Whatever nobody has read of
   /// an overlapping range is read now from `file`, which adds its size to `read_bytes`.
@@ -42,11 +48,15 @@ class read_checks {
     std::map<std::uint64_t, std::uint64_t> claimed;
     std::uint64_t summed_bytes = 0;
     std::uint32_t crc = 0;
+    /// Alive while a reader sums the whole range by itself. Its result overrules the pieces'.
+    std::weak_ptr<const void> summed_elsewhere;
+    std::optional<std::uint32_t> whole_crc;
 
     [[nodiscard]] std::vector<interval> unclaimed_within(interval part) const;
     void claim(interval part);
   };
 
+  [[nodiscard]] bool is_left_to_others(std::size_t index);
   void sum(std::size_t index, std::uint64_t offset, std::span<const std::byte> bytes);
   /// What nobody has read of these ranges, in pieces, each with the index of its range.
   std::vector<std::pair<std::size_t, interval>> unread_of(std::span<const summed_range> some);

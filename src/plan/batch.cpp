@@ -57,9 +57,6 @@ endpoint classify_array(const array_ref& array, std::string_view name, batch& in
       std::ranges::find(newest_first, array_file::of(array)) == newest_first.end()) {
     files.push_back(array_file::of(array));
   }
-  if (array.in_file() && array_file::of(array)->has_checksums()) {
-    into.held.summed.emplace_back(array_file::of(array).get(), into.held.touched.back());
-  }
   return where;
 }
 
@@ -74,6 +71,12 @@ void add_segment(const array_ref& dst, const array_ref& src, const batch_options
   if (rows || !dst.is_row_major() || !src.is_row_major() || dst.byte_order() != src.byte_order() ||
       dst.type() != src.type()) {
     next.layout = std::make_shared<strided_layout>(pair_up(dst, src, rows));
+  }
+  if (src.in_file() && next.file()->has_checksums()) {
+    const std::span hull = hull_of(src);
+    const bool mirrored = !next.layout && next.to.kind == memory_kind::device;
+    into.held.summed.push_back({next.file(), array_file::offset_of(hull.data()), hull.size(),
+                                mirrored ? next.dst : nullptr, next.to.device});
   }
   append(into.segments, std::move(next));
 }
@@ -122,9 +125,7 @@ void naming_pair(std::size_t index, std::size_t count, const batch_options& opti
 
 void resources::check_reads() const {
   for (const auto& each : files) each->check_unchanged();
-  for (const auto& [file, range] : summed) {
-    file->check_intact(range.begin - address_of(array_file::address_at(0)), range.size());
-  }
+  for (const summed_read& each : summed) each.file->check_intact(each.offset, each.size);
 }
 
 void check_same_form(const array_ref& dst, const array_ref& src) {

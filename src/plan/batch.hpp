@@ -20,14 +20,23 @@
 
 namespace hostlink::detail {
 
+/// What is read of a file that has checksums.
+struct summed_read {
+  const array_file* file = nullptr;
+  std::uint64_t offset = 0;
+  std::size_t size = 0;
+  /// Where the bytes arrive on `device`. Null unless they arrive there all, and as they are.
+  const std::byte* copy = nullptr;
+  int device = 0;
+};
+
 /// What a batch's segments refer to.
 struct resources {
   std::vector<address_range> touched{};
   table_list tables{};
   std::vector<std::shared_ptr<const array_file>> files{};
   std::vector<memory_owner> owners{};
-  /// What is read of those files that have checksums.
-  std::vector<std::pair<const array_file*, address_range>> summed{};
+  std::vector<summed_read> summed{};
 
   /// Throws unless the bytes that were read are those that the files were written with.
   void check_reads() const;

@@ -13,6 +13,7 @@
 #include "driver/shareable_stream.hpp"
 #include "memory/host_pages.hpp"
 #include "plan/route.hpp"
+#include "transfer/device_sums.hpp"
 #include "transfer/inline_leg.hpp"
 #include "transfer/page_faulters.hpp"
 #include "transfer/progress_meter.hpp"
@@ -73,7 +74,12 @@ class submission {
       wait_for_stream(stream_);
     }
     call_scope::note_begun();
+    const device_sums sums(plan_.held, stream_);
     for (const leg& each : plan_.legs) enqueue(each);
+    if (!sums.empty()) {
+      wait_and_check();  // A read that failed must not pass for damage.
+      sums.finish(tables_);
+    }
     plan_.held.check_reads();
     if (unmarked_) ends_.push_back(mark_end(stream_, plan_.context.captured));
   }

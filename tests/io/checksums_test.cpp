@@ -27,6 +27,25 @@ TEST(crc32, is_zlibs_whatever_the_pieces_and_their_order) {
             crc32_combine(detail::crc32_of(first), 0, 5 * GiB));
 }
 
+TEST(crc32, is_zlibs_on_the_device_for_any_size) {
+  detail::driver& gpu = detail::driver::get();
+  if (!gpu.may_launch(0)) GTEST_SKIP() << "needs kernels";
+  const bytes values = pattern(300'001, 1);
+  const memory on_device(memory_kind::device, values);
+  constexpr std::array sizes{1U, 3U, 16U, 17U, 4095U, 4096U, 4097U, 262'144U, 200'001U};
+  pinned_buffer<detail::codec::crc_piece> pieces(3000);  // More than the kernel has blocks.
+  for (std::size_t at = 0; at < pieces.size(); ++at) {
+    pieces.data()[at] = {reinterpret_cast<const std::byte*>(on_device.data()) + (at % 64 * 16),
+                         at < sizes.size() ? sizes.at(at) : static_cast<std::uint32_t>(at)};
+  }
+  gpu.compute_crcs(gpu.bind({}), {pieces.data(), pieces.size()});
+  gpu.sync_stream(gpu.bind({}));
+  for (std::size_t at = 0; at < pieces.size(); ++at) {
+    const detail::codec::crc_piece& each = pieces.data()[at];
+    ASSERT_EQ(each.crc, ::crc32(0, values.data() + (at % 64 * 16), each.size)) << each.size;
+  }
+}
+
 class checksums : public testing::Test {
  protected:
   static constexpr std::int64_t rows = 2500;
@@ -77,6 +96,40 @@ TEST_F(checksums, refuse_any_read_of_a_damaged_tensor_and_no_other) {
   }
   const auto loaded = load_checkpoint(folder.path(), {.names = {{"a"}}});
   EXPECT_TRUE(same(read(loaded.tensors.at("a").data(), 3), small));
+}
+
+TEST_F(checksums, are_the_devices_work_once_for_a_whole_tensor_and_otherwise_the_workers) {
+  if (!emulated()) GTEST_SKIP() << "needs the emulated device";
+  const memory into(memory_kind::device, bytes(large.size() + 1));
+  const auto launches_of = [&](const array_ref& matrix, std::size_t offset) {
+    const std::size_t before = emulator().launches();
+    copy(array_ref(into.data() + offset, {rows, columns}), matrix);
+    return emulator().launches() - before;
+  };
+  const auto opened = [&] { return open_checkpoint(folder.path()).tensors.at("m"); };
+  const array_ref matrix = opened();
+  EXPECT_EQ(launches_of(matrix, 0), 1U);
+  EXPECT_EQ(launches_of(matrix, 0), 0U);
+  EXPECT_EQ(launches_of(opened(), 1), 0U);
+  flip_a_bit_of_the_last_row();
+  const array_ref damaged = opened();
+  for (const std::size_t offset : {0, 0, 1}) {
+    EXPECT_TRUE(fails(errc::bad_file, {"is damaged"}, [&] { launches_of(damaged, offset); }));
+  }
+  EXPECT_TRUE(fails(errc::bad_file, {"is damaged"}, [&] { launches_of(opened(), 1); }));
+}
+
+TEST_F(checksums, do_not_take_a_failed_read_for_damage) {
+  const array_ref matrix = open_checkpoint(folder.path()).tensors.at("m");
+  const memory into(memory_kind::device, bytes(large.size()));
+  const auto read_all = [&] { copy(array_ref(into.data(), {rows, columns}), matrix); };
+  {
+    file_system disk;
+    disk.on_read = [](file_system::request& next) { return next.offset > 9'000'000 ? EIO : 0; };
+    EXPECT_TRUE(fails(errc::io, {}, read_all));
+  }
+  read_all();
+  EXPECT_TRUE(same(into.read(), large));
 }
 
 TEST_F(checksums, take_no_second_read_of_a_whole_load_even_with_gpudirect_storage_on) {

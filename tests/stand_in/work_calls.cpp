@@ -92,6 +92,15 @@ constexpr std::array kernels{
              return [list = argument<const block_move*>(all, 0),
                      count = argument<std::size_t>(all, 1)] { move_list({reach_as(list), count}); };
            }},
+    kernel{"hostlink_crcs",
+           [](void** all) -> std::function<void()> {
+             return [list = argument<codec::crc_piece*>(all, 0),
+                     count = argument<std::size_t>(all, 1)] {
+               for (codec::crc_piece& each : std::span(reach_as(list), count)) {
+                 each.crc = codec::crc_on_host({reach(each.bytes), each.size});
+               }
+             };
+           }},
     kernel{"hostlink_measure", bind_pass<codec::pass::measure>},
     kernel{"hostlink_pack", bind_pass<codec::pass::pack>},
     kernel{"hostlink_unpack", bind_pass<codec::pass::unpack>},

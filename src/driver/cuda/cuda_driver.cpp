@@ -347,6 +347,11 @@ class cuda_driver final : public driver {
     launch_checksum(cuda_, stream.handle, bytes, sum);
   }
 
+  void compute_crcs(bound_stream stream, std::span<codec::crc_piece> pieces) override {
+    const scope in(contexts_, stream.device);
+    launch_crcs(cuda_, stream.handle, pieces);
+  }
+
   void write_then_wait(bound_stream stream, std::optional<counter_value> write,
                        std::optional<counter_value> wait) override {
     if (!write && !wait) return;

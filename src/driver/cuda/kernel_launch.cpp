@@ -41,7 +41,7 @@ const auto& codec_kernels(const cuda_library& cuda) {
   return all;
 }
 
-enum class mover { words, elements, blocks };
+enum class mover { words, elements, blocks, crcs };
 
 struct launch_shape {
   std::size_t columns = 1;
@@ -59,9 +59,9 @@ void launch(const cuda_library& cuda, CUstream stream, CUkernel kernel, launch_s
 }
 
 CUkernel kernel_of(const cuda_library& cuda, mover which) {
-  static const std::array all =
-      load(cuda, hostlink_kernels,
-           std::array{"hostlink_move_words", "hostlink_move_elements", "hostlink_move_blocks"});
+  static const std::array all = load(cuda, hostlink_kernels,
+                                     std::array{"hostlink_move_words", "hostlink_move_elements",
+                                                "hostlink_move_blocks", "hostlink_crcs"});
   return all.at(static_cast<std::size_t>(which));
 }
 
@@ -142,6 +142,11 @@ void launch_codec(const cuda_library& cuda, CUstream stream, codec::pass which,
       std::ranges::max(std::span(list.blocks, list.size), {}, &codec::block::count).tiles();
   launch(cuda, stream, codec_kernels(cuda).at(static_cast<std::size_t>(which)),
          {std::max(most_tiles, 1U), list.size, codec::tile_groups}, list);
+}
+
+void launch_crcs(const cuda_library& cuda, CUstream stream, std::span<codec::crc_piece> pieces) {
+  const launch_shape shape{std::min(tuning::checksum_blocks, pieces.size()), 1, codec::crc_columns};
+  launch(cuda, stream, kernel_of(cuda, mover::crcs), shape, pieces.data(), pieces.size());
 }
 
 void launch_checksum(const cuda_library& cuda, CUstream stream, std::span<const std::byte> bytes,

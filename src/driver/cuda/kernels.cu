@@ -1,7 +1,9 @@
 // The mover: kernels for ends that the copy engine serves badly. Either end may be pinned host
 // memory, so they keep many wide loads in flight. No block waits for another, or for the host.
+// The CRC's kernel is here too, so that a first load needs only this binary.
 // Compiled to a fat binary that the library embeds and loads through the driver.
 #include "array/strided.hpp"
+#include "codec/crc32_columns.hpp"
 #include "driver/cuda/kernel_shapes.hpp"
 
 namespace {
@@ -189,3 +191,33 @@ extern "C" __global__ void __launch_bounds__(mover_threads)
     move_together(blocks[at], threadIdx.x % team, team);
   }
 }
+
+/// Gives each piece its CRC-32. A block of threads takes one piece at a time.
+// NOLINTBEGIN(bugprone-dynamic-static-initializers): shared memory.
+extern "C" __global__ void __launch_bounds__(hostlink::detail::codec::crc_columns)
+    hostlink_crcs(hostlink::detail::codec::crc_piece* pieces, std::size_t count) {
+  using namespace hostlink::detail;
+  __shared__ codec::crc_tables tables;
+  __shared__ const std::byte* bytes;
+  __shared__ std::uint32_t size;
+  __shared__ std::uint32_t columns;
+  tables.fill(threadIdx.x);
+  const std::uint32_t factor = codec::column_factor(threadIdx.x);
+  for (std::size_t at = blockIdx.x; at < count; at += gridDim.x) {
+    if (threadIdx.x == 0) {  // The list is in host memory, so one thread reads it.
+      bytes = pieces[at].bytes;
+      size = pieces[at].size;
+      columns = 0;
+    }
+    __syncthreads();
+    std::uint32_t own =
+        crc32_product(factor, codec::crc_of_column({bytes, size}, threadIdx.x, tables));
+    for (unsigned distance = 16; distance > 0; distance /= 2) {
+      own ^= __shfl_xor_sync(~0U, own, distance);
+    }
+    if (threadIdx.x % 32 == 0) atomicXor(&columns, own);
+    __syncthreads();
+    if (threadIdx.x == 0) pieces[at].crc = codec::crc_of_piece(columns, size);
+  }
+}
+// NOLINTEND(bugprone-dynamic-static-initializers)

@@ -131,6 +131,7 @@ class emulated_driver final : public driver {
   void run_codec(bound_stream stream, codec::pass which, const codec::block_list& list) override;
   void add_checksum(bound_stream stream, std::span<const std::byte> bytes,
                     std::uint64_t* sum) override;
+  void compute_crcs(bound_stream stream, std::span<codec::crc_piece> pieces) override;
   void write_then_wait(bound_stream stream, std::optional<counter_value> write,
                        std::optional<counter_value> wait) override;
 

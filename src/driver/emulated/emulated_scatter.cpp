@@ -127,4 +127,20 @@ void emulated_driver::add_checksum(bound_stream stream, std::span<const std::byt
   });
 }
 
+void emulated_driver::compute_crcs(bound_stream stream, std::span<codec::crc_piece> pieces) {
+  maybe_refuse();
+  ++launches_;
+  enqueue(stream, [=, this] {
+    touch_memory([&] {
+      for (codec::crc_piece& each : pieces) {
+        if (!reachable(stream.device, {&each, each.bytes})) {
+          kill(status::illegal_address);
+          return;
+        }
+        each.crc = codec::crc_on_host(each);
+      }
+    });
+  });
+}
+
 }  // namespace hostlink::detail
