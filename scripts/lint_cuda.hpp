@@ -19,6 +19,8 @@ __device__ unsigned long long atomicAdd(unsigned long long*, unsigned long long)
 __device__ unsigned atomicAdd(unsigned*, unsigned);
 __device__ unsigned atomicSub(unsigned*, unsigned);
 __device__ unsigned atomicOr(unsigned*, unsigned);
+__device__ unsigned atomicXor(unsigned*, unsigned);
+__device__ unsigned __shfl_xor_sync(unsigned, unsigned, unsigned);
 __device__ float sqrtf(float);
 __device__ float logf(float);
 __device__ float cospif(float);
