@@ -27,3 +27,15 @@ def test_no_call_has_pytorch_import_its_symbolic_shapes(tmp_path):
             eval(call)
             assert "sympy" not in sys.modules, call
     """)
+
+
+def test_moving_an_object_imports_none_of_the_jobs_on_models():
+    framework("torch")
+    run_python("""
+        import sys, types, numpy, torch, hostlink
+        hostlink.to_device(types.SimpleNamespace(x=numpy.ones(3)))
+        assert "hostlink.torch._compat.pytree" in sys.modules
+        assert "hostlink.torch._inventory" not in sys.modules
+        hostlink.torch.park(hostlink.to_device(torch.ones(3))).resume()
+    """)
+    run_python("import sys, hostlink.torch; assert 'hostlink.torch._inventory' in sys.modules")

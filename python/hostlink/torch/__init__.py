@@ -76,9 +76,16 @@ if not TYPE_CHECKING:
         globals()[name] = found
         return found
 
-    # The lower layers import `_compat` through this package before they are whole themselves. Then
-    # each job is imported at its first use.
-    if not any(name.startswith("hostlink._arrays.torch") for name in list(sys.modules)):
+    def _importer() -> str:
+        """The name of the module whose `import` is running this one."""
+        frame = sys._getframe(2)
+        while frame.f_back and frame.f_globals.get("__name__", "").startswith("importlib"):
+            frame = frame.f_back
+        return frame.f_globals.get("__name__", "")
+
+    # The lower layers import `_compat` through this package. They need no job, and may not be whole
+    # themselves yet. Then each job is imported at its first use.
+    if not _importer().startswith("hostlink._"):
         for _name in __all__:
             if not _name.startswith("Checkpoint"):
                 __getattr__(_name)
