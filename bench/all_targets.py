@@ -18,7 +18,7 @@ PARTS = {
     "copies": ["native", "eight-cores", "two-cores", "scaling", "routes", "memory", "machines"],
     "arrays": ["python", "scatter", "trees", "offload", "wrappers"],
     "files": ["tmpfs", "disk", "starting"],
-    "swapping": ["stash", "stash-native", "stash-eight-cores", "stable", "offloading"],
+    "swapping": ["stash", "stash-native", "stash-eight-cores", "offloading"],
     "checkpoints": ["saving", "saving-offloaded"],
 }
 
@@ -81,7 +81,6 @@ def steps_of(build: Path, disk: Path) -> dict[str, tuple[list[Any], Callable[[st
         "stash": [python, BENCH / "stash_targets.py"],
         "stash-native": [build / "bench/hostlink_stash"],
         "stash-eight-cores": [build / "bench/hostlink_stash", "--cpus", "8"],
-        "stable": [python, BENCH / "stable_targets.py"],
         "starting": [python, BENCH / "start_targets.py"],
         "offloading": [python, BENCH / "offload_targets.py", disk],
         "saving": [python, BENCH / "checkpoint_targets.py", disk],

@@ -82,6 +82,7 @@ def cell_of(rounds: list[Figures], key: str) -> tuple[str, float]:
 def main() -> None:
     start(in_fresh_process(torch.cuda.get_device_name))
     section("stable")
+    llama("meta")  # What that imports takes seconds, and each forked process would do it again.
     for name in WAYS:
         is_peer = not name.startswith("hostlink")
         first = [in_fresh_process(cycles, name, 1)[0] for _ in range(1 if is_peer else FIRST_CALLS)]
