@@ -76,8 +76,8 @@ class HOSTLINK_API stored_array {
 ///
 /// A source on the device moves only if its checksum differs from the stored array's. Its values go
 /// into the memory that the old ones had, unless they do not fit or something shares that memory.
-/// `options` say how values are held otherwise. After a failure, the arrays that were to move have
-/// unspecified values until the next update.
+/// `options` say how values are held otherwise. After a failure, the arrays that were to move may
+/// be zeros until the next update.
 HOSTLINK_API std::size_t update(std::span<const stored_array> stored,
                                 std::span<const array_ref> from, const stash_options& options = {});
 

@@ -14,6 +14,7 @@
 #include "store/stored_state.hpp"
 #include "store/stored_values.hpp"
 #include "store/streams.hpp"
+#include "store/zeros.hpp"
 
 namespace hostlink::detail {
 namespace {
@@ -72,8 +73,16 @@ std::size_t update_stored(std::span<const stored_array> stored, std::span<const 
     sources.push_back(from[at]);
     rooms.push_back(each.room(order));
   }
-  const std::vector values =
-      hold_for_updates(sources, {options.memory, options.pack, order.ref()}, rooms);
+  std::vector<array_ref> values;
+  try {
+    values = hold_for_updates(sources, {options.memory, options.pack, order.ref()}, rooms);
+  } catch (...) {
+    // A room may hold a part of the new packed form, which the CPUs must not try to unpack.
+    for (auto& [at, each] : rewrites) {
+      replaced.push_back(each.finish(stored_values::of_entry(zeros_like(from[at])), std::nullopt));
+    }
+    throw;
+  }
   std::size_t moved = 0;
   auto next = values.begin();
   for (auto& [at, each] : rewrites) {

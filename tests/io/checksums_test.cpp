@@ -99,7 +99,7 @@ TEST_F(checksums, refuse_any_read_of_a_damaged_tensor_and_no_other) {
 }
 
 TEST_F(checksums, are_the_devices_work_once_for_a_whole_tensor_and_otherwise_the_workers) {
-  if (!emulated()) GTEST_SKIP() << "needs the emulated device";
+  REQUIRE_EMULATED();
   const memory into(memory_kind::device, bytes(large.size() + 1));
   const auto launches_of = [&](const array_ref& matrix, std::size_t offset) {
     const std::size_t before = emulator().launches();

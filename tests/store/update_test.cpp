@@ -96,6 +96,23 @@ TEST(update, follows_a_read_that_is_still_queued_in_another_stream) {
   EXPECT_TRUE(model.are_in(stored));
 }
 
+TEST(update, that_fails_leaves_readable_values_and_can_be_tried_again) {
+  REQUIRE_EMULATED();
+  trained_layers model;
+  const std::vector stored = store_for_updates(model.arrays, {.memory = stash_memory::pinned});
+  const bytes old = model.layers[1].values;
+  model.replace(0, pattern(2 * weight_elements, 3));
+  model.replace(1, learned(weight_elements, 4));
+  emulator().emulate({.refuse_pinning = true});  // The array that grew is pinned last.
+  EXPECT_THROW(update(stored, model.arrays, {.memory = stash_memory::pinned}), error);
+  emulator().emulate({});
+  bytes read(old.size(), 1);
+  stored[1].read({read.data(), dtype::bfloat16, {weight_elements}});
+  EXPECT_TRUE(same(read, bytes(old.size())));
+  EXPECT_EQ(update(stored, model.arrays), 4U * weight_elements);
+  EXPECT_TRUE(model.are_in(stored));
+}
+
 TEST(update, moves_an_array_that_was_overwritten_or_is_given_with_other_strides) {
   const memory square(memory_kind::device, pattern(64 * 64, 1));
   const std::array rows{array_ref(square.data(), dtype::uint8, {64, 64})};
