@@ -14,6 +14,7 @@ from support import EMULATED, needs_gpu
 import hostlink
 from hostlink import _core
 from hostlink._arrays import torch_graphs
+from hostlink._arrays.torch_gpu import GPU
 from hostlink.torch import park, stabilize, stable_memory
 
 
@@ -48,13 +49,20 @@ def capture(monkeypatch):
         return graph, output
 
     def emulated(model, x, pool=None):
-        graph, addresses = EmulatedGraph(), [each.data_ptr() for each in [x, *model.parameters()]]
+        graph, output = EmulatedGraph(), hostlink.to_device(model(x))
+        addresses = [each.data_ptr() for each in [x, output, *model.parameters()]]
         monkeypatch.setattr(_core, "captured_addresses", lambda *stream: sorted(addresses))
         graph.capture_begin(pool)
-        graph.step, graph.output = lambda: model(x), model(x)
+        graph.step, graph.output = lambda: model(x), output
         graph.capture_end()
-        return graph, graph.output
+        pools[output.data_ptr()] = graph.pool()
+        return graph, output
 
+    def with_pools(device):
+        return [each._replace(pool=pools.get(each.start, each.pool)) for each in segments(device)]
+
+    pools, segments = {}, GPU.segments
+    monkeypatch.setattr(GPU, "segments", with_pools)
     with torch.no_grad():
         yield emulated if EMULATED else on_gpu
 
@@ -106,6 +114,25 @@ def test_graphs_over_stable_memory_take_turns(capture, made_stable):
         assert refuses(graphs[1 - at][0].replay)
         assert replays(*graphs[at], expected[at])
         parked[at] = park(models[at], unchanged=True)
+
+
+def test_a_graph_that_reads_another_graphs_output_waits_for_that_pool(capture):
+    x = batch()
+    with stable_memory():
+        encoder, decoder = new_model().eval(), new_model().eval()
+        first, encoded = capture(encoder, x)
+        second = capture(decoder, encoded)
+    expected = decoder(encoder(x))
+    first.replay()
+    with park(encoder):
+        assert refuses(encoded.sum)
+        with pytest.raises(hostlink.Error, match="points to a CUDA graph's pool, which is parked"):
+            second[0].replay()
+    assert replays(*second, expected)
+    with park(decoder) as parked, park(encoder):
+        parked.resume()
+        assert replays(*second, expected)
+        assert refuses(first.replay)
 
 
 def test_a_graph_whose_addresses_are_unknown_is_taken_to_point_anywhere(capture, monkeypatch):

@@ -7,7 +7,7 @@ from collections.abc import Sequence, Set
 from ... import _core
 from ..._arrays import torch_graphs
 from ..._arrays.torch_gpu import GPU
-from ..._arrays.torch_graphs import GraphPool
+from ..._arrays.torch_graphs import Absence, GraphPool, GraphRecord
 from .._compat.memory import DEFAULT_POOL
 from .._compat.tensors import Step
 from .._inventory import StorageEntry
@@ -20,6 +20,13 @@ from .graph_pools import PoolPlan
 from .handle import LeavingPool, ParkedPool, unmap_vacant
 from .layout import Layout
 from .report import Stayed
+
+
+def _telling(graphs: Sequence[GraphRecord], absences: Sequence[Absence]) -> list[Step]:
+    return [
+        functools.partial(each.current_absences().extend, each.missing_among(absences))
+        for each in graphs
+    ]
 
 
 class DevicePark:
@@ -54,9 +61,8 @@ class DevicePark:
             segments = layout.segments_of(pool.id)
             if not is_ours or not segments or isinstance(pool.parked, ParkedPool):
                 continue
-            if reason := graph_pools.why_pool_stays(pool, graphs, leaving, layout) or self._claim(
-                pool
-            ):
+            reason = graph_pools.why_pool_stays(pool, graphs, leaving, layout) or self._claim(pool)
+            if reason:
                 size = sum(each.end - each.start for each in segments)
                 self.stayed.append(Stayed(graph_pools.NAME, size, reason))
             else:
@@ -93,12 +99,9 @@ class DevicePark:
         return self._held([*self.entries, *(each for plan in self._plans for each in plan.inner)])
 
     def steps(self, keep: bool) -> list[Step]:
-        """Tell the graphs what has left."""
+        """The steps that tell the graphs what has left."""
         absences = [self.records[each].absence for each in self._leaving]
-        steps: list[Step] = [
-            functools.partial(each.current_absences().extend, each.missing_among(absences))
-            for each in self._graphs
-        ]
+        steps = _telling(self._graphs, absences)
         if not torch_graphs.first_move:
             moves = [each for each in absences if each.is_for_good]
             steps.append(functools.partial(torch_graphs.first_move.extend, moves[:1]))
@@ -106,6 +109,9 @@ class DevicePark:
             parts, inner = self._held(plan.parts), self._held(plan.inner)
             parked = ParkedPool(weakref.ref(plan.pool), parts, inner, keep)
             steps.append(setting(plan.pool, "parked", parked))
+            # Another pool's graph may read a tensor of this one, as a decoder reads an encoder's.
+            others = [each for each in self._graphs if each.pool is not plan.pool]
+            steps += _telling(others, [each.record.absence for each in parts])
         return steps
 
     def free(self) -> None:

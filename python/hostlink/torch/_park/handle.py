@@ -60,14 +60,18 @@ def unmap_vacant(layout: Layout) -> None:
 
 
 def _pools_for(held: Sequence[Held]) -> list[ParkedPool]:
-    """The parked pools that hold any of these storages, or whose graphs point to one."""
+    """The parked pools that hold any of these storages, or that a graph needs together with one."""
     records, found = {each.record for each in held}, []
     absences = {each.absence for each in records}
     for device in {each.device for each in records}:
-        for pool, graphs in by_pool(torch_graphs.graphs_on(device)).items():
+        graphs = torch_graphs.graphs_on(device)
+        waiting = [each for each in graphs if not absences.isdisjoint(each.absences)]
+        needed = {absence for each in waiting for absence in each.absences}
+        for pool in by_pool(graphs):
             if isinstance(parked := pool.parked, ParkedPool) and (
                 any(each.record in records for each in parked.inner)
-                or any(not absences.isdisjoint(each.absences) for each in graphs)
+                or any(each.pool is pool for each in waiting)
+                or any(each.record.absence in needed for each in parked.parts)
             ):
                 found.append(parked)
     return found
