@@ -83,9 +83,14 @@ bool process_reader::read_line(fields& line) {
 }
 
 void process_reader::begin(fields& line) {
+  constexpr std::size_t most_listed = 1000;
   const auto now = line.number<std::int64_t>();
   if (!into_.origin) into_.origin = now;
   process_ = {pid_, line.rest()};
+  if (auto& listed = into_.totals.processes; !place_in_list_ && listed.size() < most_listed) {
+    place_in_list_ = listed.size();
+    listed.push_back(*process_);
+  }
   if (into_.timeline) into_.timeline->add_process(pid_, line.rest());
 }
 
@@ -145,13 +150,12 @@ void process_reader::keep(const trace_event& event, std::string_view label) {
 }
 
 void process_reader::finish() {
-  constexpr std::size_t most_listed = 1000;
   if (!process_) return;
   analysis_.finish();
   trace_totals& totals = into_.totals;
   ++totals.process_count;
   if (!process_->complete) ++totals.incomplete_count;
-  if (totals.processes.size() < most_listed) totals.processes.push_back(*process_);
+  if (place_in_list_) totals.processes[*place_in_list_] = *process_;
 }
 
 }  // namespace hostlink::cli

@@ -43,6 +43,7 @@ class process_reader {
   process_analysis analysis_;
   std::string unfinished_line_;
   std::optional<traced_process> process_;
+  std::optional<std::size_t> place_in_list_;
   std::unordered_map<std::uint32_t, std::string> names_;
 };
 

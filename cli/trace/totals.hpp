@@ -50,7 +50,7 @@ struct traced_process {
 /// Of all the processes together. Its size does not grow with a run's length.
 struct trace_totals {
   trace_model model;
-  std::vector<traced_process> processes;  ///< The first thousand.
+  std::vector<traced_process> processes;  ///< The first thousand, in the order that they began.
   std::uint64_t process_count = 0;
   std::uint64_t incomplete_count = 0;
   std::vector<std::string> problems;

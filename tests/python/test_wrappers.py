@@ -219,7 +219,7 @@ def test_trace_adds_up_children_and_reports_after_a_crash(tmp_path):
     result = hostlink_command("trace", "--json", "--timeline", tmp_path / "timeline", "--", *parent)
     assert result.returncode == -signal.SIGABRT
     report = json.loads(result.stderr)
-    assert [each["complete"] for each in report["processes"]] == [True, False]
+    assert [each["complete"] for each in report["processes"]] == [False, True]
     assert report["processes"][0]["command"] == 'a "b" \ufffd'
     assert [(each["count"], each["bytes"]) for each in report["copies"]] == [(2, 24690)]
     events = json.loads((tmp_path / "timeline").read_text())["traceEvents"]
