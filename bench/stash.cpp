@@ -71,8 +71,8 @@ void restores(const std::string& cpus) {
 
 void kernels_for(dtype type) {
   constexpr std::size_t blocks = codec::block_list::capacity;
-  const auto element_bytes = static_cast<std::uint32_t>(size_of(type));
-  const std::size_t block_bytes = std::size_t{codec::block_elements} * element_bytes;
+  const codec::number number = codec::number_of(type).value_or(codec::number{});
+  const std::size_t block_bytes = std::size_t{codec::block_elements} * size_of(type);
   hostlink::device_buffer<std::byte> elements(blocks * block_bytes);
   hostlink::device_buffer<std::byte> packed((blocks + 1) * block_bytes);
   hostlink::device_buffer<std::uint32_t> counters(blocks);
@@ -84,7 +84,7 @@ void kernels_for(dtype type) {
     list.blocks[at] = {elements.data() + (at * block_bytes),
                        packed.data() + (at * block_bytes),
                        codec::block_elements,
-                       element_bytes,
+                       number,
                        0,
                        at};
   }

@@ -15,6 +15,7 @@
 
 __device__ void* memcpy(void*, const void*, size_t);
 __device__ void __threadfence_system();
+__device__ int __syncthreads_count(int);
 __device__ unsigned long long atomicAdd(unsigned long long*, unsigned long long);
 __device__ unsigned atomicAdd(unsigned*, unsigned);
 __device__ unsigned atomicSub(unsigned*, unsigned);

@@ -17,7 +17,8 @@ function(embed_kernels name)
 endfunction()
 embed_kernels(kernels driver/cuda/kernel_shapes.hpp array/conversion.hpp array/strided.hpp
   base/crc32_arithmetic.hpp codec/crc32_columns.hpp)
-embed_kernels(codec_kernels codec/checksum.hpp codec/format.hpp codec/groups.hpp)
+embed_kernels(codec_kernels codec/checksum.hpp codec/format.hpp codec/groups.hpp
+  codec/splits.hpp)
 add_custom_target(hostlink_kernels DEPENDS ${generated}/kernels.inc ${generated}/codec_kernels.inc)
 
 # The command and the tests link these objects directly, since they reach below the public interface.

@@ -31,7 +31,8 @@ enum class stash_memory {
 
 struct stash_options {
   stash_memory memory = stash_memory::automatic;
-  /// Packs the bfloat16 and float32 arrays that are on `stream`'s device, without loss.
+  /// Packs the arrays of bfloat16, float16, float32 and float8 that are on `stream`'s device,
+  /// without loss.
   bool pack = true;
   /// Stream 0 is that of the first array on a device, here and in a restore.
   stream_ref stream = {};

@@ -1,19 +1,21 @@
-// The packed form of bfloat16 and float32 elements. It lives in memory alone, and may change.
+// The packed form of floating-point elements. It lives in memory alone, and may change.
 //
 // Only exponents are coded. A tile ranks its exponents by how common they are, and codes each in
 // tiers of 2 bits. A tier's codes 0 to 2 name three exponents, and its code 3 escapes to the next
 // tier. After the third tier comes the exponent itself, as a literal byte.
 //
 //   block:  a table with a 32-bit entry for each tile | the tiles, in any order
-//   tile:   header | sign and 7 mantissa bits of each element | low halves, of float32
-//           | first tier | tail
+//   tile:   header | planes with the other bits of each element | first tier | tail
 //   tail:   second tier | third tier | literals
 //
 // A tile that would not shrink holds its elements raw. A coded tile is filled up with zeros.
 #pragma once
 
+#include <hostlink/dtype.hpp>
+
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "array/scalar.hpp"
 
@@ -34,8 +36,39 @@ inline constexpr unsigned escape = 3;
 /// The commonest exponents have a rank below this, and all others have this one.
 inline constexpr unsigned literal_rank = tiers * escape;
 
-/// A table's entry is its tile's offset in the block, plus this if the tile is raw.
+/// A table's entry is its tile's offset in the block, plus these flags.
 inline constexpr std::uint32_t raw_flag = 1;
+/// Of a float16 tile whose last three bits are coded with the exponents.
+inline constexpr std::uint32_t short_flag = 2;
+
+/// The types that are packed.
+enum class number : std::uint32_t { bfloat16, float32, float16, float8 };
+
+/// Empty for a type that is always held raw.
+inline std::optional<number> number_of(dtype type) {
+  switch (type) {
+    case dtype::bfloat16:
+      return number::bfloat16;
+    case dtype::float32:
+      return number::float32;
+    case dtype::float16:
+      return number::float16;
+    case dtype::float8_e4m3:
+    case dtype::float8_e4m3b11fnuz:
+    case dtype::float8_e4m3fn:
+    case dtype::float8_e4m3fnuz:
+    case dtype::float8_e5m2:
+    case dtype::float8_e5m2fnuz:
+      return number::float8;
+    default:
+      return std::nullopt;
+  }
+}
+
+HOSTLINK_ANYWHERE constexpr unsigned bytes_of(number type) {
+  if (type == number::float8) return 1;
+  return type == number::float32 ? 4 : 2;
+}
 
 /// Unpacking may be given any bytes, since a failed transfer still sends its slots. It then reads
 /// less than this far past the end of a block, and writes only the block's elements.
@@ -56,7 +89,7 @@ struct block {
   std::byte* elements = nullptr;  ///< Aligned to an element.
   std::byte* packed = nullptr;
   std::uint32_t count = 0;
-  std::uint32_t element_bytes = 0;
+  number type = number::bfloat16;
   std::uint32_t packed_bytes = 0;
   std::uint32_t counter = 0;  ///< The index of its counter, for measuring and packing.
 
@@ -66,7 +99,7 @@ struct block {
     return at_most(count - (tile * tile_elements), tile_elements);
   }
   [[nodiscard]] HOSTLINK_ANYWHERE std::byte* elements_of(unsigned tile) const {
-    return elements + (std::size_t{tile} * tile_elements * element_bytes);
+    return elements + (std::size_t{tile} * tile_elements * bytes_of(type));
   }
 };
 
@@ -105,16 +138,7 @@ struct [[gnu::may_alias]] alignas(alignment) tile_header {
   }
 };
 
-/// Offsets in a coded tile, whose elements have `Bytes` each.
-template <unsigned Bytes>
-struct tile_layout {
-  static constexpr unsigned fractions = sizeof(tile_header);
-  static constexpr unsigned low_halves = fractions + tile_elements;
-  static constexpr unsigned first_tier = low_halves + ((Bytes - 2) * tile_elements);
-  static constexpr unsigned tail = first_tier + (tile_groups * 4);
-};
-
-/// With a longer tail, a tile is raw.
-inline constexpr unsigned max_tail_bytes = (2 * tile_elements) - tile_layout<2>::tail;
+/// With a longer tail, a tile of any type is raw.
+inline constexpr unsigned max_tail_bytes = tile_elements - sizeof(tile_header) - (tile_groups * 4);
 
 }  // namespace hostlink::detail::codec

@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "codec/format.hpp"
+#include "codec/splits.hpp"
 
 // A kernel keeps a group in registers only if every index into it is a constant.
 #ifdef __CUDA_ARCH__
@@ -27,33 +28,78 @@ HOSTLINK_ANYWHERE word& word_at(std::byte* start, unsigned index) {
   return reinterpret_cast<word*>(start)[index];
 }
 
-/// A field of `Bytes` for each element of a group.
-template <unsigned Bytes>
-struct [[gnu::may_alias]] alignas(alignment) fields {
-  static constexpr unsigned per_word = 4 / Bytes;
+/// A field of `Bits` for each element of a group.
+template <unsigned Bits>
+struct [[gnu::may_alias]] alignas(at_most(2 * Bits, alignment)) fields {
+  using unit = std::conditional_t<Bits == 1, std::uint16_t, std::uint32_t>;
+  static constexpr unsigned per_unit = 8 * sizeof(unit) / Bits;
+  static constexpr std::uint32_t mask = ~0U >> (32 - Bits);
 
-  std::uint32_t words[group_elements / per_word];  // NOLINT(modernize-avoid-c-arrays)
+  unit units[group_elements / per_unit];  // NOLINT(modernize-avoid-c-arrays)
 
   [[nodiscard]] HOSTLINK_ANYWHERE std::uint32_t get(unsigned index) const {
-    return (words[index / per_word] >> (index % per_word * 8 * Bytes)) &
-           (~0U >> (32 - (8 * Bytes)));
+    return (units[index / per_unit] >> (index % per_unit * Bits)) & mask;
   }
   /// The field must be 0, and `value` must fit it.
   HOSTLINK_ANYWHERE void set(unsigned index, std::uint32_t value) {
-    words[index / per_word] |= value << (index % per_word * 8 * Bytes);
-  }
-
-  // For fields that are whole elements, whose upper 16 bits are alike in both types.
-  [[nodiscard]] HOSTLINK_ANYWHERE std::uint32_t upper_half(unsigned index) const {
-    return get(index) >> (8 * (Bytes - 2));
-  }
-  [[nodiscard]] HOSTLINK_ANYWHERE std::uint32_t exponent(unsigned index) const {
-    return (upper_half(index) >> 7) & 0xFF;
+    units[index / per_unit] |= value << (index % per_unit * Bits);
   }
 };
 
+/// A group's share of a plane that a type does not have.
+template <>
+struct fields<0> {
+  static constexpr std::uint32_t mask = 0;
+
+  static HOSTLINK_ANYWHERE std::uint32_t get(unsigned /*index*/) { return 0; }
+  static HOSTLINK_ANYWHERE void set(unsigned /*index*/, std::uint32_t /*value*/) {}
+};
+
 template <unsigned Bytes>
-using element_bits = std::conditional_t<Bytes == 2, std::uint16_t, std::uint32_t>;
+using group_of = fields<8 * Bytes>;
+
+template <unsigned Bytes>
+using element_bits =
+    std::conditional_t<Bytes == 1, std::uint8_t,
+                       std::conditional_t<Bytes == 2, std::uint16_t, std::uint32_t>>;
+
+/// The bits of a group's elements that are not coded.
+template <class Split>
+struct group_rest {
+  static constexpr unsigned third_shift = Split::first_bits + Split::second_bits;
+
+  fields<Split::first_bits> first{};
+  fields<Split::second_bits> second{};
+  fields<Split::third_bits> third{};
+
+  [[nodiscard]] HOSTLINK_ANYWHERE std::uint32_t get(unsigned index) const {
+    return first.get(index) | (second.get(index) << Split::first_bits) |
+           (third.get(index) << third_shift);
+  }
+  HOSTLINK_ANYWHERE void set(unsigned index, std::uint32_t rest) {
+    first.set(index, rest & first.mask);
+    second.set(index, (rest >> Split::first_bits) & second.mask);
+    third.set(index, (rest >> third_shift) & third.mask);
+  }
+
+  /// Gives `move(own, in_tile)` each plane's fields here, and their place in a tile.
+  template <class Move>
+  HOSTLINK_ANYWHERE void pair_with(std::byte* tile, unsigned group, const Move& move) {
+    move(first, value_at<decltype(first)>(tile + Split::first_plane, group));
+    if constexpr (Split::second_bits > 0) {
+      move(second, value_at<decltype(second)>(tile + Split::second_plane, group));
+    }
+    if constexpr (Split::third_bits > 0) {
+      move(third, value_at<decltype(third)>(tile + Split::third_plane, group));
+    }
+  }
+
+  static HOSTLINK_ANYWHERE group_rest read(std::byte* tile, unsigned group) {
+    group_rest rest;
+    rest.pair_with(tile, group, [](auto& own, const auto& in_tile) { own = in_tile; });
+    return rest;
+  }
+};
 
 HOSTLINK_ANYWHERE bool is_whole(const std::byte* elements, unsigned count, unsigned group) {
   return (group + 1) * group_elements <= count &&
@@ -62,9 +108,9 @@ HOSTLINK_ANYWHERE bool is_whole(const std::byte* elements, unsigned count, unsig
 
 /// One group of a tile's `count` elements. Those past the end are 0.
 template <unsigned Bytes>
-HOSTLINK_ANYWHERE fields<Bytes> load_group(std::byte* elements, unsigned count, unsigned group) {
-  if (is_whole(elements, count, group)) return value_at<fields<Bytes>>(elements, group);
-  fields<Bytes> values{};
+HOSTLINK_ANYWHERE group_of<Bytes> load_group(std::byte* elements, unsigned count, unsigned group) {
+  if (is_whole(elements, count, group)) return value_at<group_of<Bytes>>(elements, group);
+  group_of<Bytes> values{};
   HOSTLINK_UNROLLED
   for (unsigned index = 0; index < group_elements; ++index) {
     const unsigned at = (group * group_elements) + index;
@@ -75,9 +121,9 @@ HOSTLINK_ANYWHERE fields<Bytes> load_group(std::byte* elements, unsigned count, 
 
 template <unsigned Bytes>
 HOSTLINK_ANYWHERE void store_group(std::byte* elements, unsigned count, unsigned group,
-                                   const fields<Bytes>& values) {
+                                   const group_of<Bytes>& values) {
   if (is_whole(elements, count, group)) {
-    value_at<fields<Bytes>>(elements, group) = values;
+    value_at<group_of<Bytes>>(elements, group) = values;
     return;
   }
   HOSTLINK_UNROLLED
@@ -86,6 +132,19 @@ HOSTLINK_ANYWHERE void store_group(std::byte* elements, unsigned count, unsigned
     if (at < count) value_at<element_bits<Bytes>>(elements, at) = values.get(index);
   }
 }
+
+/// Whether a group of float16 has more use for its last three bits than values made from bfloat16.
+HOSTLINK_ANYWHERE bool uses_last_bits(const group_of<2>& values) {
+  unsigned count = 0;
+  HOSTLINK_UNROLLED
+  for (unsigned index = 0; index < group_elements; ++index) {
+    count += (values.get(index) & short_float16_split::last_bits) != 0 ? 1 : 0;
+  }
+  return count > group_elements / 2;
+}
+
+/// Whether a float16 tile is short, given how many of its groups use their last bits.
+HOSTLINK_ANYWHERE bool is_short_with(unsigned groups) { return groups <= tile_groups / 8; }
 
 /// An exponent and how often a tile has it, as one number that sorts by both.
 HOSTLINK_ANYWHERE std::uint32_t tally(unsigned exponent, unsigned count) {
@@ -106,10 +165,12 @@ struct tile_choice {
   tile_header header;
   unsigned bytes;
   bool raw;
+  /// What it adds to its entry.
+  std::uint32_t flag;
 };
 
 /// `commonest` has the tally of each rank below `literal_rank`, or 0.
-template <unsigned Bytes>
+template <class Split>
 HOSTLINK_ANYWHERE tile_choice choose(const std::uint32_t* commonest, unsigned count) {
   tile_header header{};
   unsigned left = tile_elements;
@@ -120,9 +181,9 @@ HOSTLINK_ANYWHERE tile_choice choose(const std::uint32_t* commonest, unsigned co
     header.tables[rank / escape] |= (commonest[rank] & 0xFF) << (rank % escape * 8);
     left -= commonest[rank] >> 8;
   }
-  const unsigned coded = aligned(tile_layout<Bytes>::tail + header.literals() + left);
-  const unsigned raw = parts_of(count, group_elements) * sizeof(fields<Bytes>);
-  return {header, at_most(coded, raw), coded >= raw};
+  const unsigned coded = aligned(Split::tail + header.literals() + left);
+  const unsigned raw = parts_of(count, group_elements) * sizeof(group_of<Split::bytes>);
+  return {header, at_most(coded, raw), coded >= raw, coded >= raw ? raw_flag : Split::flag};
 }
 
 /// A group's codes in each tier, from the low bits up. Unused bits are 0.
@@ -149,12 +210,13 @@ HOSTLINK_ANYWHERE unsigned escapes_in(std::uint32_t codes) {
 }
 
 /// `ranks` has the rank of each exponent.
-template <unsigned Bytes>
-HOSTLINK_ANYWHERE group_codes codes_of(const fields<Bytes>& values, const std::uint8_t* ranks) {
+template <class Split>
+HOSTLINK_ANYWHERE group_codes codes_of(const group_of<Split::bytes>& values,
+                                       const std::uint8_t* ranks) {
   group_codes codes;
   HOSTLINK_UNROLLED
   for (unsigned index = group_elements; index-- > 0;) {
-    const unsigned rank = ranks[values.exponent(index)];
+    const unsigned rank = ranks[Split::exponent(values.get(index))];
     codes.first = (codes.first << 2) | at_most(rank, escape);
     if (rank >= escape) codes.second = (codes.second << 2) | at_most(rank - escape, escape);
     if (rank >= 2 * escape) codes.third = (codes.third << 2) | (rank - (2 * escape));
@@ -163,27 +225,23 @@ HOSTLINK_ANYWHERE group_codes codes_of(const fields<Bytes>& values, const std::u
 }
 
 /// Writes a group's share of a tile, but for the tail.
-template <unsigned Bytes>
-HOSTLINK_ANYWHERE void write_planes(std::byte* tile, unsigned group, const fields<Bytes>& values,
+template <class Split>
+HOSTLINK_ANYWHERE void write_planes(std::byte* tile, unsigned group,
+                                    const group_of<Split::bytes>& values,
                                     const group_codes& codes) {
-  using layout = tile_layout<Bytes>;
-  fields<1> fractions{};
-  fields<2> low_halves{};
+  group_rest<Split> rest;
   HOSTLINK_UNROLLED
   for (unsigned index = 0; index < group_elements; ++index) {
-    const std::uint32_t upper = values.upper_half(index);
-    fractions.set(index, ((upper >> 8) & 0x80) | (upper & 0x7F));
-    low_halves.set(index, values.get(index) & 0xFFFF);
+    rest.set(index, Split::rest(values.get(index)));
   }
-  value_at<fields<1>>(tile + layout::fractions, group) = fractions;
-  if (Bytes == 4) value_at<fields<2>>(tile + layout::low_halves, group) = low_halves;
-  word_at(tile + layout::first_tier, group) = codes.first;
+  rest.pair_with(tile, group, [](const auto& own, auto& in_tile) { in_tile = own; });
+  word_at(tile + Split::first_tier, group) = codes.first;
 }
 
 /// Gives a group's share of a tail to `merge(index, bits)`, which sets those bits in that word.
-template <unsigned Bytes, class Merge>
+template <class Split, class Merge>
 HOSTLINK_ANYWHERE void write_tail(const tile_header& header, tail_position at,
-                                  const fields<Bytes>& values, const group_codes& codes,
+                                  const group_of<Split::bytes>& values, const group_codes& codes,
                                   const std::uint8_t* ranks, const Merge& merge) {
   const auto put = [&](unsigned bit, std::uint32_t bits) {
     const std::uint64_t moved = std::uint64_t{bits} << (bit % 32);
@@ -195,7 +253,7 @@ HOSTLINK_ANYWHERE void write_tail(const tile_header& header, tail_position at,
   if (escapes_in(codes.third) == 0) return;
   HOSTLINK_UNROLLED
   for (unsigned index = 0; index < group_elements; ++index) {
-    const std::uint32_t exponent = values.exponent(index);
+    const std::uint32_t exponent = Split::exponent(values.get(index));
     if (ranks[exponent] == literal_rank) put(8 * (header.literals() + at.literals++), exponent);
   }
 }
@@ -213,24 +271,22 @@ HOSTLINK_ANYWHERE std::uint32_t read_codes(std::byte* tier, unsigned position, u
 
 /// Unpacks one group. `before(tier, count)` is told how many of the group's codes escape from that
 /// tier, and returns how many did in the tile's earlier groups.
-template <unsigned Bytes, class Before>
-HOSTLINK_ANYWHERE fields<Bytes> read_group(std::byte* tile, unsigned group, const Before& before) {
-  using layout = tile_layout<Bytes>;
+template <class Split, class Before>
+HOSTLINK_ANYWHERE group_of<Split::bytes> read_group(std::byte* tile, unsigned group,
+                                                    const Before& before) {
   const auto header = value_at<tile_header>(tile);
-  const auto fractions = value_at<fields<1>>(tile + layout::fractions, group);
-  fields<2> low_halves{};
-  if (Bytes == 4) low_halves = value_at<fields<2>>(tile + layout::low_halves, group);
+  const auto rest = group_rest<Split>::read(tile, group);
 
-  std::byte* tail = tile + layout::tail;
+  std::byte* tail = tile + Split::tail;
   const auto follow = [&](unsigned tier, std::uint32_t codes, std::byte* next_tier) {
     return read_codes(next_tier, before(tier, escapes_in(codes)), escapes_in(codes));
   };
-  group_codes codes{word_at(tile + layout::first_tier, group)};
+  group_codes codes{word_at(tile + Split::first_tier, group)};
   codes.second = follow(0, codes.first, tail);
   codes.third = follow(1, codes.second, tail + header.third_tier());
   const std::byte* literal = tail + header.literals() + before(2, escapes_in(codes.third));
 
-  fields<Bytes> values{};
+  group_of<Split::bytes> values{};
   HOSTLINK_UNROLLED
   for (unsigned index = 0; index < group_elements; ++index) {
     unsigned code = (codes.first >> (2 * index)) & 3;
@@ -247,9 +303,7 @@ HOSTLINK_ANYWHERE fields<Bytes> read_group(std::byte* tile, unsigned group, cons
     }
     std::uint32_t exponent = (table >> (8 * code)) & 0xFF;
     if (code == escape) exponent = static_cast<std::uint32_t>(*literal++);
-    const std::uint32_t fraction = fractions.get(index);
-    const std::uint32_t upper = ((fraction & 0x80) << 8) | (exponent << 7) | (fraction & 0x7F);
-    values.set(index, (upper << (8 * (Bytes - 2))) | low_halves.get(index));
+    values.set(index, Split::join(exponent, rest.get(index)));
   }
   return values;
 }
@@ -259,7 +313,7 @@ HOSTLINK_ANYWHERE fields<Bytes> read_group(std::byte* tile, unsigned group, cons
 HOSTLINK_ANYWHERE std::uint32_t entry_for(const block& into, const tile_choice& choice,
                                           std::uint32_t room) {
   if (room < choice.bytes || room > into.packed_bytes - into.table_bytes()) return 0;
-  return into.table_bytes() + room - choice.bytes + (choice.raw ? raw_flag : 0);
+  return into.table_bytes() + room - choice.bytes + choice.flag;
 }
 
 /// Where an entry's tile is. A wild entry still gives a place in the block.

@@ -9,7 +9,7 @@
 namespace hostlink::detail::codec {
 namespace {
 
-template <unsigned Bytes>
+template <class Split>
 struct ranked_tile {
   ranked_tile(const block& of, unsigned tile) {
     std::array<std::uint32_t, exponents> tallies{};
@@ -17,9 +17,9 @@ struct ranked_tile {
       tallies[exponent] = tally(exponent, 0);
     }
     for (unsigned group = 0; group < tile_groups; ++group) {
-      groups[group] = load_group<Bytes>(of.elements_of(tile), of.count_in(tile), group);
+      groups[group] = load_group<Split::bytes>(of.elements_of(tile), of.count_in(tile), group);
       for (unsigned index = 0; index < group_elements; ++index) {
-        tallies[groups[group].exponent(index)] += tally(0, 1);
+        tallies[Split::exponent(groups[group].get(index))] += tally(0, 1);
       }
     }
     std::array<std::uint32_t, literal_rank> commonest{};
@@ -27,7 +27,7 @@ struct ranked_tile {
       ranks[exponent] = rank_of(tallies.data(), exponent);
       if (ranks[exponent] < literal_rank) commonest[ranks[exponent]] = tallies[exponent];
     }
-    choice = choose<Bytes>(commonest.data(), of.count_in(tile));
+    choice = choose<Split>(commonest.data(), of.count_in(tile));
   }
 
   void write(std::byte* tile) const {
@@ -36,39 +36,39 @@ struct ranked_tile {
       return;
     }
     value_at<tile_header>(tile) = choice.header;
-    std::byte* tail = tile + tile_layout<Bytes>::tail;
-    std::memset(tail, 0, choice.bytes - tile_layout<Bytes>::tail);
+    std::byte* tail = tile + Split::tail;
+    std::memset(tail, 0, choice.bytes - Split::tail);
     tail_position at;
     for (unsigned group = 0; group < tile_groups; ++group) {
-      const group_codes codes = codes_of(groups[group], ranks.data());
-      write_planes(tile, group, groups[group], codes);
-      write_tail(choice.header, at, groups[group], codes, ranks.data(),
-                 [&](unsigned index, std::uint32_t bits) { word_at(tail, index) |= bits; });
+      const group_codes codes = codes_of<Split>(groups[group], ranks.data());
+      write_planes<Split>(tile, group, groups[group], codes);
+      write_tail<Split>(choice.header, at, groups[group], codes, ranks.data(),
+                        [&](unsigned index, std::uint32_t bits) { word_at(tail, index) |= bits; });
       at.second += escapes_in(codes.first);
       at.third += escapes_in(codes.second);
       at.literals += escapes_in(codes.third);
     }
   }
 
-  std::array<fields<Bytes>, tile_groups> groups;
+  std::array<group_of<Split::bytes>, tile_groups> groups;
   std::array<std::uint8_t, exponents> ranks;
   tile_choice choice;
 };
 
-template <unsigned Bytes>
+template <class Split>
 void pack_tile(const block& into, unsigned tile, std::uint32_t& counter) {
-  const ranked_tile<Bytes> ranked(into, tile);
+  const ranked_tile<Split> ranked(into, tile);
   const std::uint32_t room = std::exchange(counter, counter - ranked.choice.bytes);
   const std::uint32_t entry = word_at(into.packed, tile) = entry_for(into, ranked.choice, room);
   if (entry != 0) ranked.write(tile_at(into, entry));
 }
 
-template <unsigned Bytes>
+template <class Split>
 void unpack_tile(const block& from, unsigned tile) {
   const std::uint32_t entry = word_at(from.packed, tile);
   const unsigned count = from.count_in(tile);
   if ((entry & raw_flag) != 0) {
-    std::memcpy(from.elements_of(tile), tile_at(from, entry), count * Bytes);
+    std::memcpy(from.elements_of(tile), tile_at(from, entry), count * Split::bytes);
     return;
   }
   std::array<unsigned, tiers> escaped{};
@@ -76,29 +76,38 @@ void unpack_tile(const block& from, unsigned tile) {
     return std::exchange(escaped[tier], escaped[tier] + more);
   };
   for (unsigned group = 0; group < parts_of(count, group_elements); ++group) {
-    store_group(from.elements_of(tile), count, group,
-                read_group<Bytes>(tile_at(from, entry), group, before));
+    store_group<Split::bytes>(from.elements_of(tile), count, group,
+                              read_group<Split>(tile_at(from, entry), group, before));
   }
 }
 
-template <unsigned Bytes>
-void run_tiles(pass which, const block& each, std::uint32_t* counters) {
-  if (which == pass::pack) std::memset(each.packed, 0, each.table_bytes());
-  for (unsigned tile = 0; tile < each.tiles(); ++tile) {
-    if (which == pass::unpack) {
-      unpack_tile<Bytes>(each, tile);
-    } else if (which == pass::pack) {
-      pack_tile<Bytes>(each, tile, counters[each.counter]);
-    } else {
-      counters[each.counter] += ranked_tile<Bytes>(each, tile).choice.bytes;
-    }
+bool is_short_tile(const block& of, unsigned tile) {
+  unsigned groups = 0;
+  for (unsigned group = 0; group < tile_groups; ++group) {
+    groups += uses_last_bits(load_group<2>(of.elements_of(tile), of.count_in(tile), group)) ? 1 : 0;
   }
+  return is_short_with(groups);
 }
 
 }  // namespace
 
 void run_on_host(pass which, const block& each, std::uint32_t* counters) {
-  (each.element_bytes == 2 ? run_tiles<2> : run_tiles<4>)(which, each, counters);
+  if (which == pass::pack) std::memset(each.packed, 0, each.table_bytes());
+  for (unsigned tile = 0; tile < each.tiles(); ++tile) {
+    const auto is_short = [&] {
+      return which == pass::unpack ? (word_at(each.packed, tile) & short_flag) != 0
+                                   : is_short_tile(each, tile);
+    };
+    with_split(each.type, is_short, [&]<class Split>(Split) {
+      if (which == pass::unpack) {
+        unpack_tile<Split>(each, tile);
+      } else if (which == pass::pack) {
+        pack_tile<Split>(each, tile, counters[each.counter]);
+      } else {
+        counters[each.counter] += ranked_tile<Split>(each, tile).choice.bytes;
+      }
+    });
+  }
 }
 
 std::uint32_t crc_on_host(const crc_piece& piece) {

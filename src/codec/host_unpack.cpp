@@ -48,36 +48,48 @@ void expand(const std::byte* codes, unsigned count, std::uint32_t table,
   }
 }
 
-template <class Element>
+/// One element's field of a plane.
+template <unsigned Bits>
+std::uint32_t field_at(const std::byte* plane, unsigned index) {
+  if constexpr (Bits == 0) {
+    return 0;
+  } else if constexpr (Bits >= 8) {
+    element_bits<Bits / 8> field = 0;
+    std::memcpy(&field, plane + (index * sizeof(field)), sizeof(field));
+    return field;
+  } else {
+    constexpr unsigned in_byte = 8 / Bits;
+    return (static_cast<unsigned>(plane[index / in_byte]) >> (index % in_byte * Bits)) &
+           fields<Bits>::mask;
+  }
+}
+
+template <class Split>
 void unpack_coded(std::byte* tile, unsigned count, std::byte* elements) {
-  using layout = tile_layout<sizeof(Element)>;
   const auto header = value_at<tile_header>(tile);
-  const std::byte* tail = tile + layout::tail;
+  const std::byte* tail = tile + Split::tail;
   tier_exponents one{};
   tier_exponents other{};
   unsigned literals = 0;
   for (unsigned word = 0; word < parts_of(header.third_codes, group_elements); ++word) {
-    literals += escapes_in(word_at(tile + layout::tail + header.third_tier(), word));
+    literals += escapes_in(word_at(tile + Split::tail + header.third_tier(), word));
   }
   std::memcpy(one.data(), tail + header.literals(), literals);
   expand(tail + header.third_tier(), header.third_codes, header.tables[2], one.data(),
          other.data());
   expand(tail, header.second_codes, header.tables[1], other.data(), one.data());
-  expand(tile + layout::first_tier, tile_elements, header.tables[0], one.data(), other.data());
+  expand(tile + Split::first_tier, tile_elements, header.tables[0], one.data(), other.data());
 
-  std::array<Element, tile_elements> values;
+  std::array<element_bits<Split::bytes>, tile_elements> values;
   for (unsigned index = 0; index < tile_elements; ++index) {
-    const auto fraction = static_cast<std::uint8_t>(tile[layout::fractions + index]);
-    const auto upper = static_cast<std::uint16_t>(((fraction & 0x80) << 8) | (other[index] << 7) |
-                                                  (fraction & 0x7F));
-    values[index] = upper;
-    if constexpr (sizeof(Element) == 4) {
-      std::uint16_t lower = 0;
-      std::memcpy(&lower, tile + layout::low_halves + (std::size_t{2} * index), sizeof(lower));
-      values[index] = (values[index] << 16) | lower;
-    }
+    const std::uint32_t rest =
+        field_at<Split::first_bits>(tile + Split::first_plane, index) |
+        (field_at<Split::second_bits>(tile + Split::second_plane, index) << Split::first_bits) |
+        (field_at<Split::third_bits>(tile + Split::third_plane, index)
+         << group_rest<Split>::third_shift);
+    values[index] = Split::join(other[index], rest);
   }
-  std::memcpy(elements, values.data(), count * sizeof(Element));
+  std::memcpy(elements, values.data(), std::size_t{count} * Split::bytes);
 }
 
 }  // namespace
@@ -86,12 +98,12 @@ void unpack_tile_on_host(const block& from, unsigned tile, std::byte* elements) 
   const std::uint32_t entry = word_at(from.packed, tile);
   const unsigned count = from.count_in(tile);
   if ((entry & raw_flag) != 0) {
-    std::memcpy(elements, tile_at(from, entry), std::size_t{count} * from.element_bytes);
-  } else if (from.element_bytes == 2) {
-    unpack_coded<std::uint16_t>(tile_at(from, entry), count, elements);
-  } else {
-    unpack_coded<std::uint32_t>(tile_at(from, entry), count, elements);
+    std::memcpy(elements, tile_at(from, entry), std::size_t{count} * bytes_of(from.type));
+    return;
   }
+  with_split(
+      from.type, [&] { return (entry & short_flag) != 0; },
+      [&]<class Split>(Split) { unpack_coded<Split>(tile_at(from, entry), count, elements); });
 }
 
 }  // namespace hostlink::detail::codec

@@ -17,10 +17,9 @@ void block_schedule::add(const array_ref& on_device, endpoint where, const held_
   strided_layout layout = held_ == side::dst ? pair_up(part, on_device) : pair_up(on_device, part);
   reorder(layout, held_);
   std::byte* elements = held_ == side::dst ? layout.src.base : layout.dst.base;
-  const auto element_bytes = static_cast<std::uint32_t>(size_of(part.type()));
-  const bool in_place = layout.plain() && address_of(elements) % element_bytes == 0;
+  const bool in_place = layout.plain() && address_of(elements) % size_of(part.type()) == 0;
   const bool whole = part.size() == held.form.size();
-  arrays_.push_back({elements, where, element_bytes,
+  arrays_.push_back({elements, where, held.number,
                      in_place && whole ? nullptr : std::make_shared<const strided_layout>(layout)});
 
   const std::size_t end = first_element + part.size();
@@ -57,9 +56,9 @@ std::byte* block_schedule::place(std::byte* window, std::size_t index, std::size
 void block_schedule::move_elements(const scheduled_block& of, const workspace& space,
                                    stream_enqueuer& stream) const {
   const device_end& array = arrays_[of.array];
-  const std::size_t units = array.element_bytes / unit_bytes(*array.layout, held_);
+  const std::size_t units = bytes_of(array.type) / unit_bytes(*array.layout, held_);
   const strided_part part{*array.layout, of.first_element * units, of.wanted * units};
-  const std::byte* wanted = space.elements() + (std::size_t{of.skipped} * array.element_bytes);
+  const std::byte* wanted = space.elements() + (std::size_t{of.skipped} * bytes_of(array.type));
   const strided_part through = through_buffer(part, held_, wanted, true);
   held_ == side::dst ? stream.add(through, space.end(), array.where)
                      : stream.add(through, array.where, space.end());
@@ -81,10 +80,10 @@ void block_schedule::launch(codec::pass which, std::size_t index, std::byte* win
     if (each.indirect && held_ == side::dst) move_elements(each, space, stream);
     list.blocks[list.size++] = {
         .elements = each.indirect ? space.elements()
-                                  : array.elements + (each.first_element * array.element_bytes),
+                                  : array.elements + (each.first_element * bytes_of(array.type)),
         .packed = place(window, index, each.offset),
         .count = each.count,
-        .element_bytes = array.element_bytes,
+        .type = array.type,
         .packed_bytes = each.bytes,
         .counter = static_cast<std::uint32_t>(number)};
     if (each.indirect || list.size == codec::block_list::capacity) flush();

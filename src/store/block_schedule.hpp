@@ -52,7 +52,7 @@ class block_schedule {
   struct device_end {
     std::byte* elements;
     endpoint where;
-    std::uint32_t element_bytes;
+    codec::number type;
     /// Null if the kernels can use all of the elements where they are.
     std::shared_ptr<const strided_layout> layout;
   };

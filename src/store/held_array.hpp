@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "codec/format.hpp"
+
 namespace hostlink::detail {
 
 /// How one array's bytes lie in a `held_memory`.
@@ -18,6 +20,8 @@ struct held_array {
   std::size_t room = 0;
   /// The size of each block's packed form. Empty for an array that is raw.
   std::vector<std::uint32_t> block_bytes{};
+  /// What the codec takes the elements for, if it is given them.
+  codec::number number{};
 
   [[nodiscard]] bool packed() const { return !block_bytes.empty(); }
 };

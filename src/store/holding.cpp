@@ -41,9 +41,11 @@ array_ref held_form(const array_ref& source) {
           {std::move(strides), source.byte_order()}};
 }
 
-bool suits_codec(const array_ref& source) {
-  return (source.type() == dtype::bfloat16 || source.type() == dtype::float32) &&
-         source.byte_order() == std::endian::native && source.size() >= codec::tile_elements;
+/// Empty for an array that is held raw whatever its values.
+std::optional<codec::number> coded_as(const array_ref& source) {
+  const bool suits =
+      source.byte_order() == std::endian::native && source.size() >= codec::tile_elements;
+  return suits ? codec::number_of(source.type()) : std::nullopt;
 }
 
 /// One call of `hold_arrays` or `hold_for_updates`.
@@ -60,8 +62,10 @@ class holder {
     held_.reserve(sources.size());
     for (std::size_t index = 0; index < sources.size(); ++index) {
       held_.push_back({.form = held_form(sources[index]), .bytes = sources[index].size_bytes()});
-      if (options.pack && suits_codec(sources[index]) && kernels_reach(ends_[index], stream_) &&
+      const std::optional<codec::number> number = coded_as(sources[index]);
+      if (options.pack && number && kernels_reach(ends_[index], stream_) &&
           driver::get().may_launch(stream_.device)) {
+        held_.back().number = *number;
         to_pack_.push_back(index);
       }
     }
@@ -132,8 +136,7 @@ class holder {
     wait_for_stream(stream_);
     try {
       // Loading a kernel may wait for the device, which `restore_async` should not.
-      driver::get().run_codec(stream_, codec::pass::unpack,
-                              {.blocks = {{.element_bytes = 2}}, .size = 1});
+      driver::get().run_codec(stream_, codec::pass::unpack, {.blocks = {}, .size = 1});
       copy_counters(counters, sizes.data(), sizes.size());
       all->launch(codec::pass::measure, 0, space_->window(0), counters, *space_, stream);
       copy_counters(sizes.data(), counters, sizes.size());

@@ -82,8 +82,7 @@ void stored_values::read(std::uint64_t offset, std::span<std::byte> dst) const {
 }
 
 void stored_values::unpack(std::uint64_t offset, std::span<std::byte> dst) const {
-  const auto element_bytes = static_cast<std::uint32_t>(size_of(held_.form.type()));
-  const std::size_t tile_bytes = std::size_t{codec::tile_elements} * element_bytes;
+  const std::size_t tile_bytes = std::size_t{codec::tile_elements} * size_of(held_.form.type());
   std::array<std::byte, codec::tile_elements * sizeof(float)> whole_tile;
   while (!dst.empty()) {
     const std::size_t index = offset / tile_bytes / codec::block_tiles;
@@ -91,7 +90,7 @@ void stored_values::unpack(std::uint64_t offset, std::span<std::byte> dst) const
     const codec::block from{.packed = block(index),
                             .count = static_cast<std::uint32_t>(
                                 std::min<std::size_t>(codec::block_elements, elements_left)),
-                            .element_bytes = element_bytes,
+                            .type = held_.number,
                             .packed_bytes = held_.block_bytes[index]};
     const auto tile = static_cast<unsigned>(offset / tile_bytes % codec::block_tiles);
     const std::size_t skipped = offset % tile_bytes;

@@ -14,7 +14,8 @@ namespace {
 using detail::codec::block_elements;
 using detail::codec::tile_elements;
 
-constexpr std::array coded_types{dtype::bfloat16, dtype::float32};
+constexpr std::array coded_types{dtype::bfloat16, dtype::float32, dtype::float16,
+                                 dtype::float8_e4m3fn, dtype::float8_e5m2};
 
 /// Restores by the kernels and by the host, and returns the share of the bytes that was held.
 double share_after_round_trip(dtype type, const bytes& values) {
@@ -30,17 +31,18 @@ double share_after_round_trip(dtype type, const bytes& values) {
   return static_cast<double>(kept.held_bytes()) / static_cast<double>(kept.nbytes());
 }
 
-TEST(codec, is_exact_for_every_bfloat16_and_every_high_half_of_a_float32) {
+TEST(codec, is_exact_for_every_value_of_two_bytes_and_every_high_half_of_a_float32) {
   constexpr std::size_t patterns = 65536;
-  constexpr std::size_t apart = 9;  // Patterns alone would leave their tiles raw.
+  constexpr std::size_t apart = 37;  // Patterns alone would leave their tiles raw.
   for (const dtype type : coded_types) {
     const std::size_t size = size_of(type);
     // In order, a tile's few exponents get codes. Shuffled, they are literals.
-    for (const std::size_t step : {1, 40503}) {
-      bytes values = weights(type, patterns * apart, spread::trained, step);
+    for (const auto& [step, seed] : {std::pair{1, 1}, {40503, 1}, {40503, 2}}) {
+      bytes values = weights(type, patterns * apart, spread::trained, seed);
       for (std::size_t index = 0; index < patterns; ++index) {
         const auto bits = static_cast<std::uint16_t>(index * step);
-        std::memcpy(&values[(index * apart * size) + size - 2], &bits, 2);
+        const std::size_t kept = std::min(size, sizeof(bits));
+        std::memcpy(&values[(index * apart * size) + size - kept], &bits, kept);
       }
       EXPECT_LT(share_after_round_trip(type, values), 0.9) << size << " " << step;
     }
@@ -49,15 +51,18 @@ TEST(codec, is_exact_for_every_bfloat16_and_every_high_half_of_a_float32) {
 
 TEST(codec, shrinks_trained_weights_and_never_grows_others) {
   constexpr std::size_t count = block_elements + 12345;
-  const auto share = [](dtype type, spread how) {
-    return share_after_round_trip(type, weights(type, count, how, 1));
+  const auto share = [](dtype type, spread how, unsigned seed = 1) {
+    return share_after_round_trip(type, weights(type, count, how, seed));
   };
   EXPECT_LT(share(dtype::bfloat16, spread::trained), 0.68);
   EXPECT_LT(share(dtype::bfloat16, spread::masked), 0.68);
   EXPECT_LT(share(dtype::bfloat16, spread::outliers), 0.69);
   EXPECT_LT(share(dtype::float32, spread::trained), 0.84);
   for (const dtype type : coded_types) EXPECT_NEAR(share(type, spread::random_bits), 1, 0.005);
-  EXPECT_NEAR(share(dtype::float16, spread::trained), 1, 0.005);
+  EXPECT_LT(share(dtype::float16, spread::trained), 0.86);
+  EXPECT_LT(share(dtype::float16, spread::trained, 2), 0.68);
+  EXPECT_LT(share(dtype::float8_e4m3fn, spread::trained), 0.84);
+  EXPECT_NEAR(share(dtype::int16, spread::trained), 1, 0.005);
 }
 
 /// An array somewhere inside device memory, whose other bytes must not change.
@@ -95,8 +100,7 @@ void round_trip_of_random_arrays() {
   std::vector<array_ref> src;
   std::vector<array_ref> dst;
   for (std::size_t left = 1 + below(4); left > 0; --left) {
-    const dtype type =
-        *rc::gen::element(dtype::bfloat16, dtype::float32, dtype::bfloat16, dtype::int16);
+    const dtype type = below(6) == 0 ? dtype::int16 : *rc::gen::elementOf(coded_types);
     const bytes elements =
         weights(type, any_length(), *rc::gen::elementOf(all_spreads), below(1000));
     const auto any_offset = [&] { return below(17) * (below(4) == 0 ? 1 : size_of(type)); };
@@ -128,7 +132,7 @@ TEST(codec, unpacks_any_bytes_within_its_bounds) {
   constexpr std::uint32_t packed_bytes = 4 * tile_elements;
   const detail::bound_stream legacy = gpu().bind({});
   for (std::uint64_t seed = 0; seed < 40; ++seed) {
-    const dtype type = coded_types.at(seed % 2);
+    const dtype type = coded_types.at(seed % coded_types.size());
     bytes noise = pattern(packed_bytes + detail::codec::overread_bytes, seed);
     if (seed % 4 >= 2) std::ranges::fill(noise, seed % 8 >= 4 ? 0xFF : 0xFE);
     for (std::size_t entry = 0; seed >= 20 && entry < 6; ++entry) {  // Offsets that are inside.
@@ -141,7 +145,8 @@ TEST(codec, unpacks_any_bytes_within_its_bounds) {
     detail::codec::block_list list{.blocks = {}, .size = 1};
     list.blocks[0] = {reinterpret_cast<std::byte*>(result.where.data() + 64),
                       reinterpret_cast<std::byte*>(packed.data()), count,
-                      static_cast<std::uint32_t>(size_of(type)), packed_bytes};
+                      detail::codec::number_of(type).value_or(detail::codec::number{}),
+                      packed_bytes};
     gpu().run_codec(legacy, detail::codec::pass::unpack, list);
     bytes all = result.where.read();
     std::fill_n(all.data() + 64, size, 0);

@@ -27,6 +27,20 @@ unsigned exponent_for(spread how, unsigned dice) {
   }
 }
 
+/// Keeps an element's sign and mantissa. A narrower type gets the exponent's low bits.
+void set_exponent(dtype type, std::uint8_t* element, unsigned exponent) {
+  std::uint8_t& last = element[size_of(type) - 1];
+  if (size_of(type) == 1) {
+    last = (last & 0x87) | ((exponent & 0xF) << 3);
+  } else if (type == dtype::float16) {
+    last = (last & 0x83) | ((exponent & 0x1F) << 2);
+  } else {
+    std::uint8_t& before = element[size_of(type) - 2];
+    before = (before & 0x7F) | (exponent << 7);
+    last = (last & 0x80) | (exponent >> 1);
+  }
+}
+
 }  // namespace
 
 bytes weights(dtype type, std::size_t count, spread how, std::uint64_t seed) {
@@ -44,10 +58,9 @@ bytes weights(dtype type, std::size_t count, spread how, std::uint64_t seed) {
       std::fill_n(&values[at], size, 0);
       continue;
     }
-    const unsigned exponent = exponent_for(now, dice);
-    std::uint8_t* high = &values[at + size - 2];
-    high[0] = (high[0] & 0x7F) | (exponent << 7);
-    high[1] = (high[1] & 0x80) | (exponent >> 1);
+    set_exponent(type, &values[at], exponent_for(now, dice));
+    // Half of the seeds give float16 that could have been made from bfloat16.
+    if (type == dtype::float16 && seed % 2 == 0 && dice % 251 != 0) values[at] &= 0xF8;
   }
   return values;
 }

@@ -16,7 +16,7 @@ inline constexpr std::array all_spreads{spread::trained,     spread::zeros,    s
                                         spread::not_numbers, spread::outliers, spread::wide,
                                         spread::random_bits, spread::in_runs};
 
-/// The elements have 2 or 4 bytes, and are laid out as bfloat16 or float32 is.
+/// Elements that are no floats have 2 or 4 bytes, and are laid out as bfloat16 or float32 is.
 bytes weights(dtype type, std::size_t count, spread how, std::uint64_t seed);
 
 /// A one-dimensional array on a device, and the bytes that it began with.

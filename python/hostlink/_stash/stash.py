@@ -131,8 +131,8 @@ def stash(tree: object, *, memory: str = "auto", pack: bool = True, stream: obje
             held too, and its other leaves are kept as they are.
         memory: "pageable", "pinned", or "auto", which pins only where the CPUs cannot fill the link
             and the pinned limit allows it.
-        pack: Packs bfloat16 and float32 on the GPU, without loss. With kernels off, or no room on
-            the GPU for packing, they are held raw.
+        pack: Packs floats of up to 32 bits on the GPU, without loss. With kernels off, or no room
+            on the GPU for packing, they are held raw.
         stream: The stream that orders the reading, and the only one. None is the current stream of
             the arrays' framework.
 

@@ -24,6 +24,12 @@ from ._compat import modules, tensors
 from ._data_walk import data_in
 
 _OF_EVERY_MODULE = frozenset(vars(nn.Module()))
+_PACKED = frozenset(
+    (
+        *(torch.float32, torch.bfloat16, torch.float16),
+        *(torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz),
+    )
+)
 
 
 class Role(enum.Enum):
@@ -111,7 +117,7 @@ class StorageEntry:
     def view(self) -> _core.View:
         """The storage's bytes, as elements that the codec packs if that is what they are."""
         size, address = self.nbytes, self.address
-        coded = self.dtype in (torch.bfloat16, torch.float32) and size % self.dtype.itemsize == 0
+        coded = self.dtype in _PACKED and size % self.dtype.itemsize == 0
         dtype = self.dtype if coded else torch.uint8
         shape = (size // dtype.itemsize,)
         return _core.view_of_address(

@@ -38,16 +38,16 @@ struct ranking {
   std::uint8_t ranks[exponents];
 };
 
-template <unsigned Bytes>
-__device__ __forceinline__ tile_choice rank_tile(const fields<Bytes>& values, unsigned count,
-                                                 ranking& shared) {
+template <class Split>
+__device__ __forceinline__ tile_choice rank_tile(const group_of<Split::bytes>& values,
+                                                 unsigned count, ranking& shared) {
   shared.tallies[threadIdx.x] = 0;
   if (threadIdx.x < literal_rank) shared.commonest[threadIdx.x] = 0;
   __syncthreads();
   // The hardware merges a warp's increments of one address, but no other sums.
 #pragma unroll
   for (unsigned index = 0; index < group_elements; ++index) {
-    atomicAdd(&shared.tallies[values.exponent(index)], 1U);
+    atomicAdd(&shared.tallies[Split::exponent(values.get(index))], 1U);
   }
   __syncthreads();
   shared.tallies[threadIdx.x] = tally(threadIdx.x, shared.tallies[threadIdx.x]);
@@ -56,15 +56,21 @@ __device__ __forceinline__ tile_choice rank_tile(const fields<Bytes>& values, un
   shared.ranks[threadIdx.x] = rank;
   if (rank < literal_rank) shared.commonest[rank] = shared.tallies[threadIdx.x];
   __syncthreads();
-  return choose<Bytes>(shared.commonest, count);
+  return choose<Split>(shared.commonest, count);
 }
 
-template <unsigned Bytes>
+__device__ __forceinline__ bool is_short_tile(const block& of) {
+  const auto values =
+      load_group<2>(of.elements_of(blockIdx.x), of.count_in(blockIdx.x), threadIdx.x);
+  return is_short_with(__syncthreads_count(uses_last_bits(values) ? 1 : 0));
+}
+
+template <class Split>
 __device__ __forceinline__ void measure_tile(const block& of, std::uint32_t* counter,
                                              ranking& shared) {
   const unsigned count = of.count_in(blockIdx.x);
-  const auto values = load_group<Bytes>(of.elements_of(blockIdx.x), count, threadIdx.x);
-  const tile_choice choice = rank_tile(values, count, shared);
+  const auto values = load_group<Split::bytes>(of.elements_of(blockIdx.x), count, threadIdx.x);
+  const tile_choice choice = rank_tile<Split>(values, count, shared);
   if (threadIdx.x == 0) atomicAdd(counter, choice.bytes);
 }
 
@@ -75,14 +81,14 @@ struct packing {
   std::uint32_t entry;
 };
 
-template <unsigned Bytes>
+template <class Split>
 __device__ __forceinline__ void pack_tile(const block& into, std::uint32_t* counter,
                                           packing& shared) {
   const unsigned group = threadIdx.x;
   const unsigned count = into.count_in(blockIdx.x);
-  const auto values = load_group<Bytes>(into.elements_of(blockIdx.x), count, group);
+  const auto values = load_group<Split::bytes>(into.elements_of(blockIdx.x), count, group);
   for (unsigned at = group; at < max_tail_bytes / 4; at += tile_groups) shared.tail[at] = 0;
-  const tile_choice choice = rank_tile(values, count, shared.ranked);
+  const tile_choice choice = rank_tile<Split>(values, count, shared.ranked);
   if (group == 0) {
     shared.entry = entry_for(into, choice, atomicSub(counter, choice.bytes));
     word_at(into.packed, blockIdx.x) = shared.entry;
@@ -92,41 +98,42 @@ __device__ __forceinline__ void pack_tile(const block& into, std::uint32_t* coun
   }
 
   // One sum serves all three parts of the tail, with 16 bits for each.
-  const group_codes codes = codes_of(values, shared.ranked.ranks);
+  const group_codes codes = codes_of<Split>(values, shared.ranked.ranks);
   const unsigned long long escapes = escapes_in(codes.first) | (escapes_in(codes.second) << 16) |
                                      (std::uint64_t{escapes_in(codes.third)} << 32);
   const unsigned long long before = sum_before(escapes, shared.sums);
   if (shared.entry == 0) return;
   std::byte* tile = tile_at(into, shared.entry);
   if (choice.raw) {
-    if (group * group_elements < count) value_at<fields<Bytes>>(tile, group) = values;
+    if (group * group_elements < count) value_at<group_of<Split::bytes>>(tile, group) = values;
     return;
   }
   if (group == 0) value_at<tile_header>(tile) = choice.header;
-  write_planes(tile, group, values, codes);
+  write_planes<Split>(tile, group, values, codes);
   const tail_position at{static_cast<std::uint16_t>(before),
                          static_cast<std::uint16_t>(before >> 16),
                          static_cast<std::uint16_t>(before >> 32)};
-  write_tail(choice.header, at, values, codes, shared.ranked.ranks,
-             [&](unsigned index, std::uint32_t bits) { atomicOr(&shared.tail[index], bits); });
+  write_tail<Split>(
+      choice.header, at, values, codes, shared.ranked.ranks,
+      [&](unsigned index, std::uint32_t bits) { atomicOr(&shared.tail[index], bits); });
   __syncthreads();
-  constexpr unsigned tail = tile_layout<Bytes>::tail;
+  constexpr unsigned tail = Split::tail;
   for (unsigned index = group; index < (choice.bytes - tail) / 4; index += tile_groups) {
     word_at(tile + tail, index) = shared.tail[index];
   }
 }
 
-template <unsigned Bytes>
+template <class Split>
 __device__ __forceinline__ void unpack_tile(const block& from, unsigned (&sums)[tiers][warps]) {
   const std::uint32_t entry = word_at(from.packed, blockIdx.x);
   const unsigned count = from.count_in(blockIdx.x);
   const auto before = [&](unsigned tier, unsigned escapes) {
     return sum_before(escapes, sums[tier]);
   };
-  const fields<Bytes> values = (entry & raw_flag) != 0
-                                   ? load_group<Bytes>(tile_at(from, entry), count, threadIdx.x)
-                                   : read_group<Bytes>(tile_at(from, entry), threadIdx.x, before);
-  store_group(from.elements_of(blockIdx.x), count, threadIdx.x, values);
+  const group_of<Split::bytes> values =
+      (entry & raw_flag) != 0 ? load_group<Split::bytes>(tile_at(from, entry), count, threadIdx.x)
+                              : read_group<Split>(tile_at(from, entry), threadIdx.x, before);
+  store_group<Split::bytes>(from.elements_of(blockIdx.x), count, threadIdx.x, values);
 }
 
 }  // namespace
@@ -136,8 +143,9 @@ extern "C" __global__ void __launch_bounds__(tile_groups) hostlink_measure(const
   const block each = list.blocks[blockIdx.y];
   if (blockIdx.x >= each.tiles()) return;
   std::uint32_t* counter = list.counters + each.counter;
-  each.element_bytes == 2 ? measure_tile<2>(each, counter, shared)
-                          : measure_tile<4>(each, counter, shared);
+  with_split(
+      each.type, [&] { return is_short_tile(each); },
+      [&](auto split) { measure_tile<decltype(split)>(each, counter, shared); });
 }
 
 extern "C" __global__ void __launch_bounds__(tile_groups) hostlink_pack(const block_list list) {
@@ -145,15 +153,18 @@ extern "C" __global__ void __launch_bounds__(tile_groups) hostlink_pack(const bl
   const block each = list.blocks[blockIdx.y];
   if (blockIdx.x >= each.tiles()) return;
   std::uint32_t* counter = list.counters + each.counter;
-  each.element_bytes == 2 ? pack_tile<2>(each, counter, shared)
-                          : pack_tile<4>(each, counter, shared);
+  with_split(
+      each.type, [&] { return is_short_tile(each); },
+      [&](auto split) { pack_tile<decltype(split)>(each, counter, shared); });
 }
 
 extern "C" __global__ void __launch_bounds__(tile_groups) hostlink_unpack(const block_list list) {
   __shared__ unsigned sums[tiers][warps];
   const block each = list.blocks[blockIdx.y];
   if (blockIdx.x >= each.tiles()) return;
-  each.element_bytes == 2 ? unpack_tile<2>(each, sums) : unpack_tile<4>(each, sums);
+  with_split(
+      each.type, [&] { return (word_at(each.packed, blockIdx.x) & short_flag) != 0; },
+      [&](auto split) { unpack_tile<decltype(split)>(each, sums); });
 }
 
 /// Adds the checksum of any bytes to `sum`. The threads of the whole grid share the words.
