@@ -79,6 +79,7 @@ add_library(hostlink_core OBJECT
   driver/cuda/virtual_memory.cpp
   driver/driver.cpp
   driver/emulated/address_space.cpp
+  driver/emulated/emulated_capture.cpp
   driver/emulated/emulated_driver.cpp
   driver/emulated/emulated_scatter.cpp
   driver/emulated/emulated_streams.cpp

@@ -24,6 +24,7 @@ inline constexpr int already_registered = 712;
 inline constexpr int not_registered = 713;
 inline constexpr int not_supported = 801;
 inline constexpr int capture_unsupported = 900;
+inline constexpr int capture_unjoined = 904;
 }  // namespace status
 
 /// The error for `cuda_status`, with its cause and remedy. `action` completes "... failed".

@@ -13,6 +13,7 @@
 #include "base/settings.hpp"
 #include "driver/driver.hpp"
 #include "driver/emulated/address_space.hpp"
+#include "driver/emulated/emulated_capture.hpp"
 #include "driver/emulated/residency.hpp"
 #include "driver/emulated/work_queue.hpp"
 
@@ -150,13 +151,20 @@ class emulated_driver final : public driver {
     bool destroyed = false;
     std::shared_ptr<work_queue> queue = std::make_shared<work_queue>();
     marker last{};
-    std::optional<graph> capture{};
+    /// Alive until the capture that the stream began, or has joined, ends.
+    std::weak_ptr<emulated_capture> capture{};
+    /// Only the stream that began a capture has it here.
+    std::shared_ptr<emulated_capture> own_capture{};
+    emulated_capture::tips tips{};
   };
   struct event_state {
     int device = 0;
     bool timing = false;
     std::vector<marker> recorded{};
     std::shared_ptr<time_point> time{};
+    /// The capture that it was last recorded in, if any.
+    std::weak_ptr<emulated_capture> capture{};
+    emulated_capture::tips tips{};
   };
   struct device_state {
     std::uint64_t legacy_id = 0;

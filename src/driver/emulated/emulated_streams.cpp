@@ -61,8 +61,8 @@ work_queue::marker emulated_driver::enqueue(bound_stream stream, work_queue::ope
   check_alive();
   std::unique_lock lock(mutex_);
   stream_state& state = state_of(stream);
-  if (state.capture) {
-    state.capture->push_back(std::move(work));
+  if (const auto capture = state.capture.lock()) {
+    state.tips = capture->add(std::move(work), state.tips, !state.own_capture);
     return {};
   }
   const auto delay = emulation_.max_delay * (random_() % 4 == 0 ? random_() % 101 : 0) / 100;
@@ -92,12 +92,19 @@ void emulated_driver::forget(bound_stream stream, std::span<std::byte> bytes) {
 
 void emulated_driver::begin_capture(bound_stream stream) {
   const std::lock_guard lock(mutex_);
-  state_of(stream).capture.emplace();
+  stream_state& state = state_of(stream);
+  state.capture = state.own_capture = std::make_shared<emulated_capture>();
+  state.tips.clear();
 }
 
 emulated_driver::graph emulated_driver::end_capture(bound_stream stream) {
   const std::lock_guard lock(mutex_);
-  return std::exchange(state_of(stream).capture, std::nullopt).value_or(graph{});
+  stream_state& state = state_of(stream);
+  const auto capture = std::exchange(state.own_capture, nullptr);
+  if (!capture) return {};
+  if (!capture->ends_at(state.tips))
+    throw status_error(status::capture_unjoined, "Ending a capture");
+  return capture->in_order(random_() % 2 == 0);
 }
 
 CUstream_st* emulated_driver::create_stream(int device, int priority) {
@@ -133,13 +140,14 @@ std::uint64_t emulated_driver::stream_id(bound_stream stream) {
 
 bool emulated_driver::capturing(bound_stream stream) {
   const std::lock_guard lock(mutex_);
-  return state_of(stream).capture.has_value();
+  return !state_of(stream).capture.expired();
 }
 
 std::vector<work_queue::marker> emulated_driver::work_in(bound_stream stream, bool all) {
   const std::lock_guard lock(mutex_);
   const stream_state& state = state_of(stream);
-  if (state.capture) throw status_error(status::capture_unsupported, "Waiting for a stream");
+  if (!state.capture.expired())
+    throw status_error(status::capture_unsupported, "Waiting for a stream");
   std::vector<marker> work =
       all || !state.blocking ? implicit_waits(stream) : std::vector<marker>{};
   work.push_back(state.last);
@@ -222,12 +230,15 @@ void emulated_driver::record(bound_stream stream, CUevent_st* event) {
   const std::lock_guard lock(mutex_);
   state_of(event).recorded = {std::move(recorded)};
   state_of(event).time = std::move(time);
+  state_of(event).capture = state_of(stream).capture;
+  state_of(event).tips = state_of(stream).tips;
 }
 
 void emulated_driver::record_every_stream(int device, CUevent_st* event) {
   std::vector<marker> work = work_on(device);
   const std::lock_guard lock(mutex_);
   state_of(event).recorded = std::move(work);
+  state_of(event).capture.reset();
 }
 
 void emulated_driver::hold_every_stream(int device, CUevent_st* event) {
@@ -236,6 +247,13 @@ void emulated_driver::hold_every_stream(int device, CUevent_st* event) {
 }
 
 void emulated_driver::wait_event(bound_stream stream, CUevent_st* event) {
+  if (const std::lock_guard lock(mutex_); !state_of(event).capture.expired()) {
+    stream_state& state = state_of(stream);
+    if (state.capture.expired()) state.tips.clear();
+    state.capture = state_of(event).capture;
+    std::ranges::copy(state_of(event).tips, std::back_inserter(state.tips));
+    return;
+  }
   enqueue(stream, [recorded = work_in(event)] { std::ranges::for_each(recorded, &marker::wait); });
 }
 
