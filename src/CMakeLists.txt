@@ -180,6 +180,7 @@ add_library(hostlink_core OBJECT
   store/updating.cpp
   store/zeros.cpp
   streamer/buffer_map.cpp
+  streamer/fixed_schedule.cpp
   streamer/forecast.cpp
   streamer/group_source.cpp
   streamer/residency.cpp

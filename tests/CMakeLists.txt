@@ -54,6 +54,7 @@ add_executable(hostlink_tests
   store/stash_test.cpp
   store/stored_array_test.cpp
   store/update_test.cpp
+  streamer/captured_step_test.cpp
   streamer/forecast_test.cpp
   streamer/layout_test.cpp
   streamer/random_order_test.cpp

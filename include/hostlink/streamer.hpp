@@ -16,6 +16,7 @@
 namespace hostlink {
 
 namespace detail {
+class fixed_schedule;
 class streaming;
 struct group_use;
 }  // namespace detail
@@ -140,9 +141,39 @@ class HOSTLINK_API streamer {
   [[nodiscard]] streamer_report report() const;
 
  private:
+  friend class captured_step;
+
   [[nodiscard]] detail::streaming& state() const;
 
   std::shared_ptr<detail::streaming> state_;
+};
+
+/// A streamer's groups in one CUDA graph, which sends them through the buffer each time that it
+/// runs. The groups that stream must be in pinned memory. Thread-safe.
+///
+/// Keep the step for as long as the graph is launched. Launches and the streamer's own leases may
+/// alternate in any order. Copies of a step share its state.
+class HOSTLINK_API captured_step {
+ public:
+  /// May be called before the capture or during it.
+  explicit captured_step(const streamer& source);
+
+  /// As the streamer's `acquire`, in a stream that is capturing. Drop the lease before the capture
+  /// ends.
+  [[nodiscard]] group_lease acquire(std::size_t group, stream_ref stream) const;
+
+  /// Hold the result while you launch the graph in `stream`, and then drop it. Does not wait for
+  /// the device. Throws `out_of_device_memory` while a lease holds some of the buffer, and
+  /// `invalid_argument` unless the step `is_current`.
+  [[nodiscard]] group_lease lease_for_launch(stream_ref stream = {}) const;
+
+  /// False once an array that the graph streams has been overwritten. Capture it again then.
+  [[nodiscard]] bool is_current() const;
+
+ private:
+  [[nodiscard]] detail::fixed_schedule& state() const;
+
+  std::shared_ptr<detail::fixed_schedule> state_;
 };
 
 }  // namespace hostlink

@@ -7,9 +7,11 @@
 #include <list>
 #include <mutex>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "base/process.hpp"
+#include "base/refuse.hpp"
 #include "base/waiting.hpp"
 #include "codec/format.hpp"
 #include "memory/device_frees.hpp"
@@ -59,7 +61,10 @@ std::shared_ptr<workspace> new_workspace(int device, workspace_use use,
 }  // namespace
 
 workspace::workspace(int device, std::size_t windows)
-    : memory_(new_device_scratch(device, bytes_with(windows))),
+    : workspace(device, windows, new_device_scratch(device, bytes_with(windows))) {}
+
+workspace::workspace(int device, std::size_t windows, std::shared_ptr<std::byte> memory)
+    : memory_(std::move(memory)),
       // The link idles if unpacking waits behind the application's kernels.
       side_({.priority = std::numeric_limits<std::int8_t>::min(), .device = device}),
       last_use_(device) {
@@ -70,9 +75,27 @@ workspace_lease::workspace_lease(bound_stream stream, workspace_use use) : strea
   wait_until([&](const backoff&) {
     return try_to_take(use) ? poll_result::finished : poll_result::stalled;
   });
+  follow_last_use();
+}
+
+workspace_lease::workspace_lease(bound_stream stream, std::shared_ptr<workspace> wanted)
+    : stream_(stream), space_(std::move(wanted)) {
+  wait_until([&](const backoff&) {
+    const std::lock_guard lock(workspaces().mutex);
+    if (space_->lessee_ == std::this_thread::get_id()) {
+      refuse("The lease for another graph's launch is still held. Drop it first.");
+    }
+    if (space_->lessee_ != std::thread::id()) return poll_result::stalled;
+    space_->lessee_ = std::this_thread::get_id();
+    return poll_result::finished;
+  });
+  follow_last_use();
+}
+
+void workspace_lease::follow_last_use() {
   if (!space_ || space_->last_stream_ == 0) return;
   try {
-    driver::get().wait_event(stream, space_->last_use_.get());
+    driver::get().wait_event(stream_, space_->last_use_.get());
   } catch (...) {
     give_back();
     throw;
@@ -91,7 +114,8 @@ bool workspace_lease::try_to_take(workspace_use use) {
     auto each = known.alive.lock();
     if (!each || each->side_.device() != stream_.device) continue;
     here.push_back(each);
-    if (each->leased_ || (space_ && space_->windows() >= each->windows())) continue;
+    if (each->lessee_ != std::thread::id() || (space_ && space_->windows() >= each->windows()))
+      continue;
     if (!oldest) oldest = each;
     if (each->last_stream_ == own_stream || gpu.event_done(stream_.device, each->last_use_.get())) {
       space_ = each;
@@ -100,7 +124,7 @@ bool workspace_lease::try_to_take(workspace_use use) {
   if (!space_) space_ = new_workspace(stream_.device, use, here);
   if (!space_) space_ = oldest;
   if (!space_) return here.empty();
-  space_->leased_ = true;
+  space_->lessee_ = std::this_thread::get_id();
   bool kept = use == workspace_use::restoring;
   std::erase_if(all, [&](const known_workspace& each) {
     const bool same = each.alive.lock() == space_;
@@ -113,7 +137,7 @@ bool workspace_lease::try_to_take(workspace_use use) {
 
 void workspace_lease::give_back() {
   const std::lock_guard lock(workspaces().mutex);
-  space_->leased_ = false;
+  space_->lessee_ = {};
 }
 
 workspace_lease::~workspace_lease() {

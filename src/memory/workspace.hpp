@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
+#include <thread>
 
 #include "base/tuning.hpp"
 #include "driver/driver.hpp"
@@ -20,6 +21,12 @@ namespace hostlink::detail {
 class workspace {
  public:
   workspace(int device, std::size_t windows);
+  workspace(int device, std::size_t windows, std::shared_ptr<std::byte> memory);
+
+  /// One with a stream and events of its own, for work that runs only under a lease of this one.
+  [[nodiscard]] std::shared_ptr<workspace> sharing_windows() const {
+    return std::make_shared<workspace>(side_.device(), windows(), memory_);
+  }
 
   [[nodiscard]] std::size_t windows() const { return passed_.size(); }
 
@@ -49,7 +56,8 @@ class workspace {
   std::deque<pooled_event> passed_;
   pooled_event last_use_;
   std::uint64_t last_stream_ = 0;
-  bool leased_ = false;
+  /// The thread that has the lease, if there is one.
+  std::thread::id lessee_;
 };
 
 enum class workspace_use {
@@ -64,6 +72,8 @@ class workspace_lease {
  public:
   /// Waits only while other threads have all of the device's.
   workspace_lease(bound_stream stream, workspace_use use);
+  /// Waits while another thread has that one, and throws if this thread has it.
+  workspace_lease(bound_stream stream, std::shared_ptr<workspace> wanted);
   workspace_lease(const workspace_lease&) = delete;
   workspace_lease& operator=(const workspace_lease&) = delete;
   ~workspace_lease();
@@ -73,6 +83,7 @@ class workspace_lease {
 
  private:
   bool try_to_take(workspace_use use);
+  void follow_last_use();
   void give_back();
 
   bound_stream stream_;

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "array/geometry.hpp"
+#include "base/text.hpp"
+#include "store/codec_work.hpp"
 #include "store/restoring.hpp"
 #include "store/stored_state.hpp"
 #include "store/stored_values.hpp"
@@ -18,6 +20,20 @@ std::size_t room_for(const streamed_array& each) {
 
 bool is_in_file(const array_ref& values) {
   return stored_values::under(values)->memory() == nullptr;
+}
+
+/// Null unless the values are packed.
+const stored_values* packed_under(const array_ref& values) {
+  const stored_values* stored = stored_values::under(values);
+  return stored != nullptr && stored->held().packed() ? stored : nullptr;
+}
+
+bool is_pinned_block(const array_ref& values) {
+  if (const stored_values* stored = stored_values::under(values)) {
+    return stored->memory() != nullptr && stored->memory()->kind() == memory_kind::pinned;
+  }
+  return values.is_row_major() && values.byte_order() == std::endian::native &&
+         classify(values, "array").kind == memory_kind::pinned;
 }
 
 void upload(batch work, bound_stream stream) {
@@ -42,6 +58,12 @@ group_source::group_source(array_group arrays) : arrays_(std::move(arrays)) {
 bool group_source::in_file() const {
   return std::ranges::any_of(arrays_, [](const streamed_array& each) {
     return each.stored && is_in_file(stored_state::of(*each.stored).current().array);
+  });
+}
+
+bool group_source::has_packed_arrays() const {
+  return std::ranges::any_of(arrays_, [](const streamed_array& each) {
+    return each.stored && packed_under(stored_state::of(*each.stored).current().array) != nullptr;
   });
 }
 
@@ -85,6 +107,44 @@ void group_source::send(std::byte* room, bound_stream stream) const {
   if (!held_dst.empty())
     restoring(held_dst, held_src, stream.ref()).run(stream.ref(), caller::goes_on);
   if (!dst.empty()) upload(make_batch(dst, src), stream);
+}
+
+std::vector<array_ref> group_source::values_for_graph(std::size_t number) const {
+  std::vector<array_ref> values;
+  for (const streamed_array& each : arrays_) {
+    auto now = each.stored ? stored_state::of(*each.stored).current()
+                           : stored_state::current_values{each.array, {}};
+    if (now.array.size() > 0 && !is_pinned_block(now.array)) {
+      throw error(errc::capturing,
+                  text("A graph can stream only from pinned memory with no gaps, and group {} is "
+                       "in a file or in other memory. Hold the arrays in pinned memory, within the "
+                       "pinned limit, or run this work without capturing it.",
+                       number));
+    }
+    now.arriving.wait();
+    values.push_back(std::move(now.array));
+  }
+  return values;
+}
+
+void group_source::capture(std::span<const array_ref> values, std::byte* room, bound_stream stream,
+                           const std::shared_ptr<workspace>& space) const {
+  const std::vector<array_ref> placed = arrays_at(room);
+  table_list tables;
+  stream_enqueuer enqueuer(stream, {}, true, tables);
+  for (std::size_t at = 0; at < values.size(); ++at) {
+    const array_ref& from = values[at];
+    if (from.size() == 0) continue;
+    if (const stored_values* packed = packed_under(from)) {
+      const auto schedule = std::make_shared<block_schedule>(side::src);
+      schedule->add(placed[at], {memory_kind::device, stream.device}, packed->held(), from, 0);
+      unpacking_work(schedule, space)
+          ->enqueue(enqueuer, 0, {packed->block(0), packed->held().bytes}, packed->memory()->end());
+    } else {
+      driver::get().copy(stream, const_cast<void*>(placed[at].data()), unwrapped(from).data(),
+                         from.size_bytes());
+    }
+  }
 }
 
 }  // namespace hostlink::detail

@@ -4,10 +4,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
 #include "driver/driver.hpp"
+#include "memory/workspace.hpp"
 
 namespace hostlink::detail {
 
@@ -18,6 +20,7 @@ class group_source {
 
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
   [[nodiscard]] bool in_file() const;
+  [[nodiscard]] bool has_packed_arrays() const;
   /// Whether some array is in memory that the group does not keep alive.
   [[nodiscard]] bool borrows() const;
   /// Rises whenever one of the arrays is overwritten.
@@ -26,6 +29,13 @@ class group_source {
   [[nodiscard]] std::vector<array_ref> arrays_at(std::byte* room) const;
   /// Enqueues the copies into `room`. Blocks until any read of a file has succeeded.
   void send(std::byte* room, bound_stream stream) const;
+
+  /// The arrays' current values, once they have arrived in host memory. Refuses values that a graph
+  /// cannot copy. `number` is what the error calls the group.
+  [[nodiscard]] std::vector<array_ref> values_for_graph(std::size_t number) const;
+  /// Adds the copies of those values into `room` to the graph that `stream` is capturing.
+  void capture(std::span<const array_ref> values, std::byte* room, bound_stream stream,
+               const std::shared_ptr<workspace>& space) const;
 
  private:
   array_group arrays_;

@@ -62,6 +62,15 @@ std::vector<std::size_t> streamed_in(std::vector<std::size_t> order, const resid
 /// No group has this version, so a placement that is given it is sent again.
 constexpr std::uint64_t failed_version = UINT64_MAX;
 
+/// The group of a placement that is the whole buffer.
+constexpr std::size_t no_group = SIZE_MAX;
+
+void refuse_graph(bound_stream stream) {
+  if (!driver::get().capturing(stream)) return;
+  throw error(errc::capturing,
+              "The stream is capturing a graph. Acquire the graph's groups from a captured_step.");
+}
+
 bool is_leased(const placement& each) { return each.leases > 0; }
 
 /// Nothing may run the caller's code while it has a streamer's lock.
@@ -143,20 +152,47 @@ void streaming::wind_down() {
   hold_untracked(device_, memory_);
 }
 
-bound_stream streaming::checked_stream(std::size_t group, stream_ref stream) const {
-  driver& gpu = driver::get();
-  check_group(group, groups_.size());
-  const bound_stream order = gpu.bind(stream.on(device_));
+bool streaming::has_packed_groups() const {
+  return std::ranges::any_of(groups_, &group_source::has_packed_arrays);
+}
+
+std::optional<std::size_t> streaming::resident_offset(std::size_t group) {
+  const uninterrupted_lock lock(mutex_);
+  return residents_[group] ? std::optional(residents_[group]->offset) : std::nullopt;
+}
+
+bound_stream streaming::checked_stream(stream_ref stream) const {
+  const bound_stream order = driver::get().bind(stream.on(device_));
   if (order.device != device_) {
     refuse(text("The streamer is on device {}, and the stream is on device {}.", device_,
                 order.device));
   }
-  if (gpu.capturing(order)) {
-    throw error(errc::capturing,
-                "Streamed arrays cannot be used in a graph, since their addresses change. Run "
-                "this work without capturing it.");
-  }
   return order;
+}
+
+bound_stream streaming::checked_stream(std::size_t group, stream_ref stream) const {
+  check_group(group, groups_.size());
+  return checked_stream(stream);
+}
+
+void streaming::refuse_for_room(std::size_t bytes) const {
+  throw error(errc::out_of_device_memory,
+              text("The leases that are held leave no room for a group of {} in the streamer's "
+                   "buffer of {}. Drop one first, or raise the device budget.",
+                   size_text(bytes), size_text(layout_.buffer_bytes)));
+}
+
+void streaming::fill(const std::shared_ptr<placement>& added, const group_source* source) {
+  added->sending->cancelled = source == nullptr;
+  sender::errand next{
+      .source = source, .room = memory_.get() + added->offset, .result = added->sending};
+  for (const auto& replaced : buffer_.add(added)) {
+    replaced->sending->cancelled = true;
+    next.evicted.emplace_back(memory_.get() + replaced->offset, replaced->bytes);
+    for (const auto& each : replaced->last_uses) next.after.uses.push_back(each.second);
+    next.after.sendings.push_back(replaced->sending);
+  }
+  sender_.send(std::move(next));
 }
 
 std::shared_ptr<placement> streaming::send(std::size_t group,
@@ -166,15 +202,8 @@ std::shared_ptr<placement> streaming::send(std::size_t group,
   if (!offset) return nullptr;
   const auto added = std::make_shared<placement>(placement{
       group, *offset, source.bytes(), source.version(), std::make_shared<arrival>(device_)});
-  sender::errand next{.source = &source, .room = memory_.get() + *offset, .result = added->sending};
-  for (const auto& replaced : buffer_.add(added)) {
-    replaced->sending->cancelled = true;
-    next.evicted.emplace_back(memory_.get() + replaced->offset, replaced->bytes);
-    for (const auto& each : replaced->last_uses) next.after.uses.push_back(each.second);
-    next.after.sendings.push_back(replaced->sending);
-  }
   counts_.moved_bytes += source.bytes();
-  sender_.send(std::move(next));
+  fill(added, &source);
   return added;
 }
 
@@ -237,18 +266,14 @@ std::shared_ptr<placement> streaming::claim(std::size_t group) {
              size_text(groups_[group].bytes()), untracked_cause_->what()),
         untracked_cause_->cuda_status());
   }
-  if (!found) {
-    throw error(errc::out_of_device_memory,
-                text("The leases that are held leave no room for a group of {} in the streamer's "
-                     "buffer of {}. Drop one first, or raise the device budget.",
-                     size_text(groups_[group].bytes()), size_text(layout_.buffer_bytes)));
-  }
+  if (!found) refuse_for_room(groups_[group].bytes());
   ++found->leases;
   return found;
 }
 
 group_lease streaming::acquire(std::size_t group, stream_ref stream) {
   const auto use = std::make_shared<group_use>(shared_from_this(), checked_stream(group, stream));
+  refuse_graph(use->stream);
   std::optional<event> wanted;
   {
     const uninterrupted_lock lock(mutex_);
@@ -274,6 +299,31 @@ group_lease streaming::acquire(std::size_t group, stream_ref stream) {
   }
   use->arrays = groups_[group].arrays_at(memory_.get() + held.offset);
   return {use, use->arrays};
+}
+
+group_lease streaming::acquire_buffer(stream_ref stream, std::size_t moved_bytes) {
+  const auto use = std::make_shared<group_use>(shared_from_this(), checked_stream(stream));
+  refuse_graph(use->stream);
+  {
+    const uninterrupted_lock lock(mutex_);
+    if (!buffer_.room_for(layout_.buffer_bytes, is_leased)) {
+      throw error(errc::out_of_device_memory,
+                  "A graph needs all of the streamer's buffer, and a lease holds some of it. Drop "
+                  "the lease first.");
+    }
+    const auto whole = std::make_shared<placement>(
+        placement{no_group, 0, layout_.buffer_bytes, 0, std::make_shared<arrival>(device_)});
+    fill(whole, nullptr);
+    buffer_.disown(*whole);
+    ++whole->leases;
+    use->held = whole;
+    counts_.moved_bytes += moved_bytes;
+  }
+  const arrival& emptied = *use->held->sending;
+  wait_until_enqueued(emptied);
+  emptied.enqueued.get();
+  driver::get().wait_event(use->stream, emptied.arrived.get());
+  return {use, {}};
 }
 
 void streaming::note_last_use(placement& held, bound_stream stream) {
@@ -302,7 +352,8 @@ void streaming::release(placement& held, bound_stream stream) {
   }
   untracked_use_ = already_untracked;
   --held.leases;
-  if (held.sending) send_ahead();
+  // Another launch is likely to follow a graph's, and would wait for what was sent in vain.
+  if (held.sending && held.group != no_group) send_ahead();
 }
 
 streamer_report streaming::report() {
@@ -312,10 +363,6 @@ streamer_report streaming::report() {
   counts_.stalled_seconds = stalls_.stalled_seconds();
   counts_.limit = stalls_.limit();
   return counts_;
-}
-
-group_use::~group_use() {
-  if (held) process::clean_up([&] { owner->release(*held, stream); });
 }
 
 }  // namespace hostlink::detail

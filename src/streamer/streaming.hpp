@@ -13,24 +13,33 @@
 #include "streamer/buffer_map.hpp"
 #include "streamer/forecast.hpp"
 #include "streamer/group_source.hpp"
+#include "streamer/lease.hpp"
 #include "streamer/sender.hpp"
 #include "streamer/stall_meter.hpp"
 
 namespace hostlink::detail {
 
 /// What a streamer and its leases share. Thread-safe.
-class streaming : public std::enable_shared_from_this<streaming> {
+class streaming final : public lessor, public std::enable_shared_from_this<streaming> {
  public:
   static std::shared_ptr<streaming> make(std::vector<array_group> groups,
                                          const streamer_options& options);
-  streaming(const streaming&) = delete;
-  streaming& operator=(const streaming&) = delete;
-  ~streaming() = default;
 
   group_lease acquire(std::size_t group, stream_ref stream);
-  void release(placement& held, bound_stream stream);
+  /// A lease of the whole buffer, which loses its groups. `moved_bytes` are added to the report.
+  group_lease acquire_buffer(stream_ref stream, std::size_t moved_bytes);
+  void release(placement& held, bound_stream stream) override;
 
+  [[nodiscard]] int device() const { return device_; }
   [[nodiscard]] const residency& layout() const { return layout_; }
+  [[nodiscard]] const group_source& group(std::size_t index) const { return groups_[index]; }
+  [[nodiscard]] bool has_packed_groups() const;
+  [[nodiscard]] std::byte* memory() const { return memory_.get(); }
+  /// Where a group lies in `memory`, if it is resident.
+  [[nodiscard]] std::optional<std::size_t> resident_offset(std::size_t group);
+  [[nodiscard]] bound_stream checked_stream(stream_ref stream) const;
+  [[nodiscard]] bound_stream checked_stream(std::size_t group, stream_ref stream) const;
+  [[noreturn]] void refuse_for_room(std::size_t bytes) const;
   streamer_report report();
 
  private:
@@ -40,8 +49,9 @@ class streaming : public std::enable_shared_from_this<streaming> {
   /// Hands the device memory to the ledger, until every copy and every use of it has ended.
   void wind_down();
 
-  bound_stream checked_stream(std::size_t group, stream_ref stream) const;
   std::shared_ptr<placement> claim(std::size_t group);
+  /// Has the sender fill a placement's room from `source`, or with none only wait for it.
+  void fill(const std::shared_ptr<placement>& added, const group_source* source);
   std::shared_ptr<placement> send(std::size_t group,
                                   const std::function<bool(const placement&)>& stays);
   /// The group's room in the buffer, unless that has values which have since been overwritten.
@@ -69,20 +79,6 @@ class streaming : public std::enable_shared_from_this<streaming> {
   /// Whether a lease has ended with no event to say when.
   bool untracked_use_ = false;
   std::optional<error> untracked_cause_;
-};
-
-/// What a `group_lease` points to.
-struct group_use {
-  group_use(std::shared_ptr<streaming> from, bound_stream order)
-      : owner(std::move(from)), stream(order) {}
-  group_use(const group_use&) = delete;
-  group_use& operator=(const group_use&) = delete;
-  ~group_use();
-
-  std::shared_ptr<streaming> owner;
-  bound_stream stream;
-  std::shared_ptr<placement> held;
-  std::vector<array_ref> arrays;
 };
 
 }  // namespace hostlink::detail

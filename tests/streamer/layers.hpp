@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <deque>
 #include <string>
@@ -64,19 +65,21 @@ class layers {
     }
   }
 
-  void use(const streamer& source, std::initializer_list<std::size_t> order, stream_ref stream) {
+  /// `source` is a streamer or a captured step.
+  void use(const auto& source, std::initializer_list<std::size_t> order, stream_ref stream) {
     for (const std::size_t group : order) use(source.acquire(group, stream), group, stream);
   }
 
-  /// The streams have been waited for.
-  testing::AssertionResult all_saw_their_own() {
-    const std::deque<sight> sights = std::exchange(sights_, {});
-    if (sights.empty()) return testing::AssertionFailure() << "No group was used.";
-    for (std::size_t at = 0; at < sights.size(); ++at) {
-      if (auto result = same(sights[at].found, *sights[at].expected); !result) {
+  /// The streams have been waited for. A graph's uses are `kept` for its next launch.
+  testing::AssertionResult all_saw_their_own(bool kept = false) {
+    if (sights_.empty()) return testing::AssertionFailure() << "No group was used.";
+    for (std::size_t at = 0; at < sights_.size(); ++at) {
+      if (auto result = same(sights_[at].found, *sights_[at].expected); !result) {
         return result << " in use " << at / 2;
       }
+      std::ranges::fill(sights_[at].found, 0);
     }
+    if (!kept) sights_.clear();
     return testing::AssertionSuccess();
   }
 
