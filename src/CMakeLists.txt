@@ -173,6 +173,7 @@ add_library(hostlink_core OBJECT
   store/codec_work.cpp
   store/held_memory.cpp
   store/holding.cpp
+  store/joined_entries.cpp
   store/restoring.cpp
   store/staging_speed.cpp
   store/stored_state.cpp

@@ -316,6 +316,9 @@ def store_for_updates(
 def store_zeros(like: View, /) -> StoredArray:
     """An array of zeros, which takes no memory."""
 
+def joined_entries(entries: list[View], rows: int, /) -> View | None:
+    """The bytes of files' entries side by side, each taken as so many rows. Nothing is read."""
+
 def update(
     arrays: list[StoredArray],
     views: list[View],

@@ -5,6 +5,7 @@
 #include "base/machine.hpp"
 #include "bindings.hpp"
 #include "memory/array_memory.hpp"
+#include "store/joined_entries.hpp"
 #include "store/stored_state.hpp"
 #include "store/updating.hpp"
 #include "store/zeros.hpp"
@@ -96,6 +97,10 @@ void bind_store(nb::module_& module) {
   module.def("store_for_updates", store_views<store_for_updates>);
   module.def("store_zeros", [](const view& like) {
     return adopted(stored_array(detail::zeros_like(like.array)));
+  });
+  module.def("joined_entries", [](const nb::list& views, std::size_t rows) {
+    const std::optional<array_ref> joined = detail::joined_entries(arrays_in(views), rows);
+    return joined ? std::optional(view{*joined, nb::none()}) : std::nullopt;
   });
   module.def("update", update_from);
   module.def("note_checksums", note_checksums_of);
