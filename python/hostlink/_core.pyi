@@ -156,6 +156,9 @@ def wait_for_copies(address: int, size: int, /) -> None: ...
 def emulated_allocator(device: int, /) -> int:
     """The address of a `c10::Allocator` of the emulated device's memory."""
 
+def begin_emulated_capture() -> Callable[[], Callable[[], None]]:
+    """In the legacy stream. Calling the result ends it, and gives what launches the graph."""
+
 def make_emulated_stable(device: int, stable: bool, /) -> None:
     """Has that allocator give stable memory, or ordinary memory again."""
 
@@ -351,16 +354,42 @@ def available_memory() -> int: ...
 def plan_residency(group_bytes: list[int], budget: int, /) -> tuple[list[bool], int]:
     """Whether each group is resident, and the size of the buffer."""
 
-@final
 class Leases:
     """Groups' turns on the device, which all end with the `with` statement."""
 
     def __enter__(self) -> Leases: ...
     def __exit__(self, *exception: object) -> None: ...
     def acquire(
-        self, streamer: Streamer, group: int, index: int, device: int, handle: int, /
+        self, source: Streamer | CapturedStep, group: int, index: int, device: int, handle: int, /
     ) -> int | None:
         """The address of one of a group's arrays. None if other leases leave no room."""
+
+    def acquire_for_launch(self, step: CapturedStep, device: int, handle: int, /) -> bool:
+        """False while other leases hold some of the buffer."""
+
+@final
+class CallScope(Leases):
+    """One call of a module. A thread's scopes nest."""
+
+    def __enter__(self) -> CallScope: ...
+    @property
+    def exposed(self) -> dict[Any, Any]:
+        """It is emptied when the scope ends."""
+
+    def patch(self, owner: object, address: int, replacement: bytes, /) -> None:
+        """Overwrites memory that `owner` keeps alive, until the scope ends."""
+
+def innermost_scope() -> CallScope | None: ...
+def exposure_of(key: object, /) -> Any:
+    """What the `exposed` of one of the thread's scopes has for the key, or None."""
+
+def add_checksum(elements: View, total: View, device: int, handle: int, /) -> bool:
+    """Enqueues adding a checksum to 8 bytes on the device. False if it runs no kernels."""
+
+@final
+class CapturedStep:
+    def __init__(self, streamer: Streamer, /) -> None: ...
+    def is_current(self) -> bool: ...
 
 @final
 class Streamer:

@@ -6,6 +6,7 @@
 
 #include "base/process.hpp"
 #include "bindings.hpp"
+#include "driver/emulated/emulated_driver.hpp"
 
 namespace hostlink::python {
 namespace {
@@ -40,11 +41,27 @@ nb::object beside_captures(int device, nb::handle action) {
   return result;
 }
 
+/// Begins a capture in the emulated device's legacy stream. Calling the result ends it, and gives
+/// what launches the graph.
+nb::object begin_emulated_capture() {
+  auto& emulated = dynamic_cast<detail::emulated_driver&>(driver::get());
+  const detail::bound_stream stream = emulated.bind(stream_of(0, 1));
+  emulated.begin_capture(stream);
+  return nb::cpp_function([&emulated, stream] {
+    return nb::cpp_function([&emulated, stream, graph = emulated.end_capture(stream)] {
+      without_gil([&] {
+        for (const auto& node : graph) emulated.launch(stream, node);
+      });
+    });
+  });
+}
+
 }  // namespace
 
 void bind_graphs(nb::module_& module) {
   module.def("note_capture", note_capture);
   module.def("captured_addresses", captured_addresses);
+  module.def("begin_emulated_capture", begin_emulated_capture);
   module.def("beside_captures", beside_captures);
 }
 
