@@ -25,7 +25,8 @@ class _Patch:
 _lock = threading.Lock()
 _patches: dict[tuple[ModuleType, str], _Patch] = {}
 _hooks: ContextVar[Hooks | None] = ContextVar("hostlink_hooks", default=None)
-_lasting: dict[int, Function] = {}
+_lasting: dict[int, tuple[Function, ...]] = {}
+"""By the id of each wrapper that stays: itself, and the calls that it and those within it make."""
 
 
 def has_parameters(place: tuple[ModuleType, str], *names: str) -> bool:
@@ -72,12 +73,13 @@ def hooked(hooks: Hooks) -> Iterator[None]:
 def wrap_for_good(owner: object, name: str, call: Function) -> None:
     """Has a function of a class's or a module's own run `call(original, ...)`, if it has one."""
     original = vars(owner).get(name)
-    if not callable(original) or id(original) in _lasting:
+    within = _lasting.get(id(original), ())
+    if not callable(original) or call in within:
         return
 
     @functools.wraps(original)
     def wrapper(*args: object, **kwargs: object) -> object:
         return call(original, *args, **kwargs)
 
-    _lasting[id(wrapper)] = wrapper
+    _lasting[id(wrapper)] = wrapper, call, *within
     setattr(owner, name, wrapper)
