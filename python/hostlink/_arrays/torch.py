@@ -60,7 +60,7 @@ class Torch(FrameworkOf[torch.Tensor]):
         return GPU.stream_handle(device) or LEGACY
 
     def is_capturing(self) -> bool:
-        return self.has_streams() and torch.cuda.is_current_stream_capturing()
+        return GPU.is_capturing()
 
     def allocating_in(self, stream: Stream) -> contextlib.AbstractContextManager[object]:
         return GPU.selecting(stream)

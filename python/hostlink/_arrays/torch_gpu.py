@@ -102,6 +102,9 @@ class Gpu:
     def record_stream(self, tensor: torch.Tensor) -> None:
         tensor.record_stream(torch.cuda.current_stream(tensor.device))
 
+    def is_capturing(self) -> bool:
+        return self.has_streams() and torch.cuda.is_current_stream_capturing()
+
     def before_kernels(self, stream: Stream) -> None:
         """Makes PyTorch's next operations follow the work that is now in its current stream."""
 

@@ -80,6 +80,7 @@ class GraphRecord:
         capture: Alive while the graph is being captured.
         addresses: In order. None during the capture, and if the driver cannot tell.
         absences: Those of the storages that the graph may point to.
+        before_replay: Each is given the record, and takes the leases that a replay needs.
     """
 
     device: int
@@ -87,6 +88,7 @@ class GraphRecord:
     capture: "weakref.finalize[[object], object]"
     addresses: npt.NDArray[np.uint64] | None = None
     absences: list[Absence] = field(default_factory=list)
+    before_replay: list[Callable[["GraphRecord", _core.Leases], None]] = field(default_factory=list)
 
     def points_into(self, ranges: Sequence[tuple[int, int]]) -> list[bool]:
         if self.addresses is None or not ranges:
@@ -115,6 +117,8 @@ _unused_pools: dict[PoolId, int] = {}
 """The device of each stable pool that is waiting for its first graph."""
 _constants = weakref.WeakKeyDictionary[object, dict[object, list[int]]]()
 _thread = _Thread()
+_captures: dict[object, tuple[int, GraphRecord]] = {}
+"""The graphs that are being captured, each with the thread that began that."""
 
 first_move: list[Absence] = []
 """Of ordinary memory. A graph from before this module's import may point to that."""
@@ -135,6 +139,16 @@ def graphs_on(device: int) -> list[GraphRecord]:
 
 def is_any_captured() -> bool:
     return any(each.capture.alive for each in _every_record())
+
+
+def capture_here() -> GraphRecord | None:
+    """The graph that the current stream is capturing. Autograd captures on a thread of its own."""
+    if not _captures or not GPU.is_capturing():
+        return None
+    under_way = dict(list(_captures.values()))
+    return under_way.get(threading.get_ident()) or (
+        under_way.popitem()[1] if len(under_way) == 1 else None
+    )
 
 
 def _refuse(absence: Absence) -> NoReturn:
@@ -174,6 +188,7 @@ def _new_pool_handle(original: Method) -> object:
 
 
 def _capture_ended(pause: object) -> None:
+    _captures.pop(pause, None)
     _core.note_capture(False)
     torch_pools.unpause(pause)
 
@@ -194,7 +209,8 @@ def _begin(original: Method, graph: object, pool: Any = None, *args: Any, **kwar
         except BaseException:
             capture()
             raise
-        _records[graph] = GraphRecord(device, shared, capture)
+        _records[graph] = record = GraphRecord(device, shared, capture)
+        _captures[pause] = threading.get_ident(), record
 
     begin() if shared is None else shared.use(begin)
     if shared is not None and shared.id in _unused_pools:  # The graph keeps it from now on.
@@ -223,8 +239,17 @@ def _reset(original: Method, graph: object) -> None:
     original(graph)
 
 
+def _under_leases(record: GraphRecord, original: Method, *args: object) -> object:
+    with _core.Leases() as leases:
+        for take in record.before_replay:
+            take(record, leases)
+        return original(*args)
+
+
 def _replay(original: Method, graph: object, *args: object) -> object:
     record = _records.get(graph)
+    if record is not None and record.before_replay:
+        original = functools.partial(_under_leases, record, original)
     if _thread.runs_compiled:  # It has compared its tensors' addresses with those it captured.
         if record is not None:
             record.absences.clear()
