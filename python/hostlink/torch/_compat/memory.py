@@ -16,6 +16,9 @@ DEFAULT_POOL: PoolId = (0, 0)
 _native: Any = torch._C
 """A build without CUDA lacks most of these names."""
 
+_HEAD_BYTES = 64
+"""A C++ storage has its memory's address and its flags within these. Other pointers follow."""
+
 
 def has_pools() -> bool:
     """From PyTorch 2.8 on, with its own allocator."""
@@ -80,12 +83,11 @@ def _lock_flags() -> tuple[int, int] | None:
     Some releases can set them and have no call that clears them. So a trial finds the bytes that
     setting them changes, and checks that clearing those allows the address again.
     """
-    flags_end = 64  # The storage's pointers follow.
     trial = torch.UntypedStorage(1, device="cpu")
-    before = ctypes.string_at(trial._cdata, flags_end)
+    before = ctypes.string_at(trial._cdata, _HEAD_BYTES)
     tensors.forbid_address(trial, "")
-    after = ctypes.string_at(trial._cdata, flags_end)
-    changed = [at for at in range(flags_end) if before[at] != after[at]]
+    after = ctypes.string_at(trial._cdata, _HEAD_BYTES)
+    changed = [at for at in range(_HEAD_BYTES) if before[at] != after[at]]
     if not changed or any(before[changed[0] : changed[-1] + 1]):
         return None
     flags = changed[0], changed[-1] + 1 - changed[0]
@@ -115,3 +117,26 @@ def locking(storage: torch.UntypedStorage, message: str) -> list[Step]:
         return []
     lock = _native._set_storage_data_ptr_access_error_msg
     return [functools.partial(lock, storage._cdata, message)]
+
+
+@functools.cache
+def _pointer_offset() -> int | None:
+    """Where a C++ storage has the address of its memory, by a trial."""
+    trial = torch.UntypedStorage(1, device="cpu")
+    found = ctypes.string_at(trial._cdata, _HEAD_BYTES).find(_as_pointer(trial.data_ptr()))
+    return None if found < 0 else found
+
+
+def _as_pointer(address: int) -> bytes:
+    return bytes(ctypes.c_void_p(address))
+
+
+def pointing(storage: torch.UntypedStorage, address: int) -> list[tuple[int, bytes]]:
+    """The places and the bytes with which a locked storage that has no memory has that address.
+
+    It is empty if this PyTorch's storages are laid out in an unknown way.
+    """
+    if (pointer := _pointer_offset()) is None or (flags := _lock_flags()) is None:
+        return []
+    start = storage._cdata
+    return [(start + pointer, _as_pointer(address)), (start + flags[0], bytes(flags[1]))]

@@ -31,6 +31,12 @@ def written_arguments(operator: Operator) -> list[tuple[int, str]]:
     ]
 
 
+def is_recorded() -> bool:
+    """Whether `make_fx` is recording this thread's operators in a graph."""
+    proxy = torch._C._TorchDispatchModeKey.PROXY
+    return bool(torch._C._len_torch_dispatch_stack() and torch._C._get_dispatch_mode(proxy))
+
+
 def is_composite(operator: Operator) -> bool:
     """Whether PyTorch defines it by other operators."""
     return operator.has_kernel_for_dispatch_key(_COMPOSITE)

@@ -1,8 +1,9 @@
 """PyTorch's private names for tensors, storages, streams and autograd."""
 
+import contextlib
 import functools
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar, cast
 
@@ -51,6 +52,35 @@ def run_under(mode: torch.overrides.TorchFunctionMode, action: Callable[[], _Res
     finally:
         while torch._C._len_torch_function_stack() > depth:
             torch._C._pop_torch_function_stack()
+
+
+@contextlib.contextmanager
+def without_torch_modes() -> Iterator[None]:
+    """A context in which modes of `__torch_function__` are passed over, and subclasses are not."""
+    depth = torch._C._len_torch_function_stack()
+    modes = [torch._C._pop_torch_function_stack() for _ in range(depth)]
+    try:
+        yield
+    finally:
+        for each in reversed(modes):
+            torch._C._push_on_torch_function_stack(each)
+
+
+in_functorch: Callable[[], bool] = torch._C._are_functorch_transforms_active
+
+
+def is_observed() -> bool:
+    """Whether a mode, a tracer or a transform sees this thread's operations."""
+    has_modes = torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack()
+    return bool(has_modes or torch._C._get_tracing_state() or in_functorch())
+
+
+is_any_autocast_enabled: Callable[[], bool] = torch._C._is_any_autocast_enabled
+
+
+def base_of(tensor: torch.Tensor) -> torch.Tensor | None:
+    """None unless it is a view."""
+    return tensor._base
 
 
 def in_forward_ad() -> bool:
