@@ -50,3 +50,8 @@ def random_input(*shape, seed=0, dtype=torch.float32):
 def layers(count=8, width=128, dtype=torch.float32):
     torch.manual_seed(0)
     return torch.nn.Sequential(*(torch.nn.Linear(width, width) for _ in range(count))).to(dtype)
+
+
+def is_within(handle, budget):
+    report = handle.report()
+    return bool(report.streamed) and report.resident_bytes + report.buffer_bytes <= budget

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from park_support import batch, new_model, nn, refuses, torch, values_of
-from support import EMULATED, needs_gpu
+from support import EMULATED, framework, needs_gpu
 
 import hostlink
 from hostlink import _core
@@ -65,6 +65,16 @@ def capture(monkeypatch):
     monkeypatch.setattr(GPU, "segments", with_pools)
     with torch.no_grad():
         yield emulated if EMULATED else on_gpu
+
+
+def test_a_graph_is_refused_once_offload_has_taken_its_weights(capture):
+    least_budget = framework("offload_support").least_budget
+    model, other = new_model(), new_model()
+    (graph, _), (unrelated, output) = capture(model, batch()), capture(other, x := batch())
+    hostlink.torch.offload(model, device_budget=least_budget(model))
+    with pytest.raises(hostlink.Error, match="Capture the graph again"):
+        graph.replay()
+    assert replays(unrelated, output, other(x))
 
 
 def replays(graph, output, expected):

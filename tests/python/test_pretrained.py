@@ -11,7 +11,8 @@ from support import EMULATED, aligned, is_on_device
 import hostlink
 from hostlink._arrays.torch_gpu import GPU
 from hostlink.torch import from_pretrained
-from hostlink.torch._loading import pretrained as starting
+from hostlink.torch._loading.pretrained import in_transformers
+from hostlink.torch._loading.pretrained import resident as starting
 
 transformers = pytest.importorskip("transformers")
 from transformers import AutoModel, AutoModelForCausalLM, modeling_utils  # noqa: E402
@@ -216,7 +217,7 @@ def test_a_release_with_another_loader_is_left_to_it(folder, reads, monkeypatch,
         monkeypatch.setattr("transformers.__version__", "4.57.1")
     else:
         hooks = {(modeling_utils, "since_renamed"): None}
-        monkeypatch.setattr(starting.in_transformers, "hooks_for", lambda _: hooks)
+        monkeypatch.setattr(in_transformers, "hooks_for", lambda _: hooks)
     with pytest.warns(UserWarning, match="does not know the loader of transformers"):
         model = from_pretrained(AutoModel, folder)
     assert_same(model, AutoModel.from_pretrained(folder, device_map=DEVICE))

@@ -39,7 +39,9 @@ def autoencoder():
 @pytest.mark.parametrize("shard_size", ["30KB", "1GB"])
 def test_a_model_arrives_as_one_transfer(tmp_path, reads, monkeypatch, stored, wanted, shard_size):
     unet().to(stored).save_pretrained(tmp_path, max_shard_size=shard_size)
-    monkeypatch.setattr("hostlink.torch._loading.pretrained._finish_moving", lambda *_: None)
+    monkeypatch.setattr(
+        "hostlink.torch._loading.pretrained.resident._finish_moving", lambda *_: None
+    )
     check(diffusers.UNet2DConditionModel, tmp_path, torch_dtype=wanted)
     assert reads == [len(hostlink.open(tmp_path))]
 
@@ -47,7 +49,9 @@ def test_a_model_arrives_as_one_transfer(tmp_path, reads, monkeypatch, stored, w
 def test_the_auto_class_a_variant_and_a_pickle(tmp_path, monkeypatch):
     unet().save_pretrained(tmp_path / "unet", safe_serialization=False)
     unet().half().save_pretrained(tmp_path / "unet", variant="fp16")
-    monkeypatch.setattr("hostlink.torch._loading.pretrained._finish_moving", lambda *_: None)
+    monkeypatch.setattr(
+        "hostlink.torch._loading.pretrained.resident._finish_moving", lambda *_: None
+    )
     check(diffusers.AutoModel, f"{tmp_path}/unet", variant="fp16")
     check(diffusers.UNet2DConditionModel, tmp_path, subfolder="unet")
 

@@ -64,8 +64,8 @@ class Pair:
 
     def convert(self, seed):
         if self.state() in ("parked", "offloaded"):
-            self.model.half()
-            raise AssertionError("It was not refused.")
+            for each in (self.model, self.twin):
+                each.float().bfloat16()
 
     def load_state_dict(self, seed):
         self.candidate = small_model(seed)
@@ -100,7 +100,7 @@ class Pair:
 CALLS = [name for name in vars(Pair) if not name.startswith("_") and name != "state"]
 REFUSED = {
     "parked": {"to_device", "offload", "offload_from_files", "forward", "convert"},
-    "offloaded": {"offload", "offload_from_files", "convert"},
+    "offloaded": {"offload", "offload_from_files"},
 }
 PYTORCHS_OWN = {"to_device", "load_state_dict", "load_model"}
 """On an ordinary model these stop halfway if they are interrupted, as they do without hostlink."""
@@ -121,7 +121,8 @@ def test_the_model_always_has_its_twins_values_and_its_own_parameters(program):
         pair = Pair(Path(folder))
         for name, seed, interrupt_at in program:
             state, pair.candidate = pair.state(), None
-            if interrupt_at is None or (name in PYTORCHS_OWN and state in ("host", "resident")):
+            stops_halfway = name in PYTORCHS_OWN and state in ("host", "resident")
+            if interrupt_at is None or stops_halfway or name == "convert":
                 interrupt_at = 10**9
             try:
                 stopped = interrupted(

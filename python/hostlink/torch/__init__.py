@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from ._distributed.writer import CheckpointWriter
     from ._loading.load_model import load_model
     from ._loading.pickles import load
-    from ._loading.pretrained import from_pretrained
     from ._offload.handle import Offloaded, offload_of
     from ._offload.offload import offload
+    from ._offload.pretrained import from_pretrained
     from ._offload.report import OffloadReport
     from ._park.handle import Parked
     from ._park.park import park
@@ -51,7 +51,7 @@ _HOMES = {
     "Offloaded": "_offload.handle",
     "ParkReport": "_park.report",
     "Parked": "_park.handle",
-    "from_pretrained": "_loading.pretrained",
+    "from_pretrained": "_offload.pretrained",
     "load": "_loading.pickles",
     "load_model": "_loading.load_model",
     "offload": "_offload.offload",

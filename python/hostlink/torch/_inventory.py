@@ -16,7 +16,7 @@ from .._arrays.framework import Framework
 from .._arrays.streams import HOST
 from .._arrays.torch import FRAMEWORK
 from .._arrays.torch_gpu import GPU, RECORD
-from .._arrays.torch_tensors import from_torch, inner_tensors, stored_record
+from .._arrays.torch_tensors import PLAIN, from_torch, inner_tensors, is_wrapper, stored_record
 from .._base.messages import Step, TreePath, path_text, quoted, some_of
 from .._trees import containers
 from .._trees.tree import ATOMS, Parts, Tree
@@ -24,6 +24,8 @@ from ._compat import modules, tensors
 from ._data_walk import data_in
 
 _OF_EVERY_MODULE = frozenset(vars(nn.Module()))
+STAND_IN_ATTRIBUTES = ("_record", "_key", "_original", tensors.PARAMETER_MARK)
+"""What hostlink sets on a tensor while its values are in the store."""
 _PACKED = frozenset(
     (
         *(torch.float32, torch.bfloat16, torch.float16),
@@ -150,6 +152,24 @@ def places_in(module: nn.Module, prefix: str) -> Iterator[tuple[Place, torch.Ten
                 yield Place(prefix + key, module, table, key, role, key not in unsaved), tensor
 
 
+def parts_of(weight: torch.Tensor) -> list[torch.Tensor]:
+    """The tensors that have a weight's memory, its own first.
+
+    A wrapper has it in inner tensors. A subclass of `Parameter` may keep more in its attributes, as
+    a quantized weight does its scales.
+    """
+    if type(weight) in PLAIN:
+        return [weight]
+    with tensors.without_torch_function():
+        if is_wrapper(weight):
+            return [plain for plain, _ in _plain_within(weight, ())]
+        if not issubclass(type(weight), nn.Parameter):
+            return [weight]
+        public = {key: each for key, each in vars(weight).items() if key not in STAND_IN_ATTRIBUTES}
+        found = (each for each, _ in data_in(public, None, set()).arrays)
+        return [weight, *(each for each in found if isinstance(each, torch.Tensor))]
+
+
 def may_hold_tensors(value: object) -> bool:
     known = isinstance(value, torch.Tensor | nn.Module | torch.optim.Optimizer)
     if known or containers.is_collection(value) or containers.parts_of(value) is not None:
@@ -174,7 +194,7 @@ class Inventory:
         with tensors.without_torch_function():  # A parked tensor would refuse the questions.
             Tree(None, Parts(names, values, list), self._open)
             for entry in self.tensors if with_data else ():
-                if vars(entry.tensor) and not _is_stand_in(entry.tensor):
+                if vars(entry.tensor):
                     self._add_attributes(vars(entry.tensor), entry.path)
 
     @property
@@ -228,7 +248,7 @@ class Inventory:
 
     def _add_attributes(self, attributes: dict[str, object], path: TreePath) -> None:
         for key, value in list(attributes.items()):
-            if key in _OF_EVERY_MODULE or type(value) in ATOMS:
+            if key in _OF_EVERY_MODULE or key in STAND_IN_ATTRIBUTES or type(value) in ATOMS:
                 continue
             if issubclass(type(value), torch.Tensor):
                 self._add(cast(torch.Tensor, value), Role.ATTRIBUTE, (path, Step(f".{key}")))
@@ -277,7 +297,7 @@ class Inventory:
         ):
             return None
         if stored_record(plain) is not None:
-            return None if _is_stand_in(plain) else plain.untyped_storage()
+            return plain.untyped_storage() if is_over_a_storage(type(plain)) else None
         try:
             storage = plain.untyped_storage()
             return storage if storage.data_ptr() and storage.nbytes() else None
@@ -286,9 +306,10 @@ class Inventory:
             return None
 
 
-def _is_stand_in(tensor: torch.Tensor) -> bool:
-    has_memory = type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
-    return not has_memory and stored_record(tensor) is not None
+def is_over_a_storage(kind: type) -> bool:
+    """Whether tensors of that class have their elements in their storage, as no stand-in does."""
+    dispatch = getattr(kind, "__torch_dispatch__", None)
+    return issubclass(kind, torch.Tensor) and dispatch is torch.Tensor.__torch_dispatch__
 
 
 def _device_of(array: object, framework: Framework) -> int:

@@ -1,52 +1,141 @@
 """Decides which of a model's weights stay on the device."""
 
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
+
+from torch import nn
 
 from ... import _core
 from ..._arrays.torch_gpu import GPU
 from ..._base.error import Error
 from ..._base.messages import size_text
-from .._inventory import listed
-from .._residency.record import record_of
-from .weights import Weight, entries_in, groups_of, size_of
+from .._inventory import Role, listed
+from .weights import Weight, device_of, entries_in, groups_of, size_of
+
+Group = list[Weight]
+
+_LEAST_KEPT_SHARE = 0.9
+"""A model keeps its resident weights while they and the buffer have this share of a new plan's."""
 
 
 class Plan(NamedTuple):
     """`streamed` has the groups in the order in which the model is expected to use them."""
 
-    streamed: list[list[Weight]]
+    streamed: list[Group]
     resident: list[Weight]
     buffer_bytes: int
     device: int
 
+    @property
+    def streamed_weights(self) -> list[Weight]:
+        return [each for group in self.streamed for each in group]
 
-def plan_for(weights: list[Weight], budget: int | None, device: int) -> Plan:
-    groups, fixed = groups_of(weights), [each for each in weights if not each.may_stream]
-    sizes, fixed_bytes = [size_of(group) for group in groups], size_of(fixed)
-    least, total = fixed_bytes + max(sizes, default=0), fixed_bytes + sum(sizes)
-    in_memory = [each for each in weights if not (each.tensor.is_meta or record_of(each.tensor))]
-    there = [each for each in in_memory if GPU.device_of(each.tensor) == device]
-    room = GPU.free_bytes(device) + size_of(there)
+
+def _largest(groups: Sequence[Group]) -> int:
+    return max(map(size_of, groups), default=0)
+
+
+def least_budget(weights: list[Weight]) -> int:
+    return size_of(each for each in weights if each.obstacle) + _largest(groups_of(weights))
+
+
+def checked_budget(weights: list[Weight], budget: int | None, device: int) -> int:
+    """The budget that was given, or the default one, if the weights can run within it."""
+    least = least_budget(weights)
+    in_memory = [each for each in weights if not (each.tensor.is_meta or each.record)]
+    room = GPU.free_bytes(device) + size_of(each for each in in_memory if device_of(each) == device)
     if budget is None:
         budget = max(least, room * _core.budget_percent // 100)
     if budget < least:
+        groups, fixed = groups_of(weights), [each for each in weights if each.obstacle]
         largest = entries_in(max(groups, key=size_of, default=[]))[:1]
         causes = [f"the largest weight, {listed(largest)}"] if groups else []
-        causes += (
-            [f"what cannot stream, such as {listed(entries_in(fixed))}"] if fixed_bytes else []
+        causes += [f"what cannot stream, such as {listed(entries_in(fixed))}"] * bool(
+            size_of(fixed)
         )
         raise ValueError(
             f"device_budget is {budget} bytes, and the least that would do is {least} bytes "
             f"({size_text(least)}), for {' and for '.join(causes) or 'nothing'}."
         )
-    budget = min(budget, total)
-    if budget > room:
+    if (taken := min(budget, size_of(weights))) > room:
         raise Error(
-            f"The weights would take {size_text(budget)} of device {device}, which has room for "
+            f"The weights would take {size_text(taken)} of device {device}, which has room for "
             f"{size_text(room)}. The least device_budget that would do is {size_text(least)}.",
             "out_of_device_memory",
         )
-    stays, buffer_bytes = _core.plan_residency(sizes, budget - fixed_bytes)
-    streamed = [group for group, resident in zip(groups, stays, strict=True) if not resident]
-    moving = {each for group in streamed for each in group}
-    return Plan(streamed, [each for each in weights if each not in moving], buffer_bytes, device)
+    return budget
+
+
+def _is_trained(weight: Weight) -> bool:
+    return any(entry.tensor.requires_grad for entry in weight.entries)
+
+
+def _is_costly_to_stream(weight: Weight) -> bool:
+    """A module may write its buffers, and an RNN needs a copy of all its weights side by side."""
+    places = (place for entry in weight.entries for place in entry.places)
+    return any(at.role is Role.BUFFER or isinstance(at.module, nn.RNNBase) for at in places)
+
+
+def _split(groups: list[Group], test: Callable[[Weight], bool]) -> tuple[list[Group], list[Group]]:
+    chosen = [any(map(test, group)) for group in groups]
+    pairs = list(zip(groups, chosen, strict=True))
+    return [each for each, yes in pairs if yes], [each for each, yes in pairs if not yes]
+
+
+def _spread(groups: list[Group], room: int) -> tuple[list[Group], int]:
+    """The groups that stay within that room, and the buffer that it leaves for the others."""
+    stays, buffer_bytes = _core.plan_residency([size_of(each) for each in groups], room)
+    return [each for each, yes in zip(groups, stays, strict=True) if yes], buffer_bytes
+
+
+def _resident_among(groups: list[Group], room: int, busiest: Collection[nn.Module]) -> list[Group]:
+    resident: list[Group] = []
+    for comes_first in (_is_trained, _is_costly_to_stream):
+        first, rest = _split(groups, comes_first)
+        if (size := sum(map(size_of, first))) + _largest(rest) <= room:
+            resident, groups, room = resident + first, rest, room - size
+    busy, rest = _split(groups, lambda weight: weight.module in busiest)
+    kept, buffer_bytes = _spread(groups, room)
+    if not (busy and rest and buffer_bytes):
+        return resident + kept
+    if (size := sum(map(size_of, busy))) + buffer_bytes <= room:
+        return resident + busy + _spread(rest, room - size)[0]
+    kept = _spread(busy, room)[0]
+    needed = _largest([each for each in groups if not any(each is own for own in kept)])
+    while sum(map(size_of, kept)) + needed > room:
+        needed = max(needed, size_of(kept.pop()))
+    return resident + kept
+
+
+def _plan_keeping(weights: list[Weight], kept: list[Group], budget: int, device: int) -> Plan:
+    staying = {each for group in kept for each in group}
+    resident = [each for each in weights if each.obstacle or each in staying]
+    streamed = [group for group in groups_of(weights) if group[0] not in staying]
+    return Plan(streamed, resident, budget - size_of(resident), device)
+
+
+def plan_for(
+    weights: list[Weight], budget: int, device: int, busiest: Collection[nn.Module]
+) -> Plan:
+    """`busiest` are the modules that run most often, whose weights get the budget first."""
+    budget = min(max(budget, least_budget(weights)), size_of(weights))
+    room = budget - size_of(each for each in weights if each.obstacle)
+    return _plan_keeping(
+        weights, _resident_among(groups_of(weights), room, busiest), budget, device
+    )
+
+
+def with_fewest_moves(plan: Plan, weights: list[Weight]) -> Plan:
+    """The weights where they are now, if that is about as good as the plan."""
+    budget = plan.buffer_bytes + size_of(plan.resident)
+    there = [group for group in groups_of(weights) if not any(each.record for each in group)]
+    now = _plan_keeping(weights, there, budget, plan.device)
+    arriving = set(plan.resident).difference(now.resident)
+    is_as_good = (
+        now.buffer_bytes >= max(_LEAST_KEPT_SHARE * plan.buffer_bytes, _largest(now.streamed))
+        and size_of(now.resident) >= _LEAST_KEPT_SHARE * size_of(plan.resident)
+        and not (
+            any(map(_is_trained, arriving)) and not all(map(_is_trained, plan.streamed_weights))
+        )
+    )
+    return now if is_as_good and plan.streamed else plan

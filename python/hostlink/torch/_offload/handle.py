@@ -1,40 +1,29 @@
 """The handle of an offloaded model."""
 
+import functools
 import weakref
 from typing import NoReturn
 
 from torch import nn
-from torch.utils.weak import WeakIdKeyDictionary
 
 from ... import _core
 from ..._arrays.streams import HOST
 from ..._arrays.torch_gpu import GPU
-from ..._base.arguments import PREFERABLY_PINNED
 from ..._transfer.move import to_host
-from .._compat import tensors
 from .._inventory import Inventory
-from .._residency.guards import Guarded, refuse_parked
+from .._residency.module_calls import is_parked
 from .._residency.parking import release_device_memory
-from .._residency.record import Residency, layout_of, record_of, refuse_capture
-from .._residency.stored_tensor import StoredTensor
+from .._residency.record import layout_of, refuse_capture
+from .._residency.stored_tensor import has_stand_in
+from .._residency.streamer import StoreOptions
 from . import moves
-from .budget import Plan
-from .moves import Holding
+from .arrangement import arrangement_of, arranging, as_one, parts_in
 from .report import OffloadReport, report_on
 from .undoing import undoing
-from .weights import Weight, weights_of
+from .weights import Weight, device_of, entries_in, is_in_file, weights_in, weights_of
 
-_settings = WeakIdKeyDictionary()
-"""The device and the `Holding` of each model that was given to `offload`."""
 _handles: weakref.WeakValueDictionary[int, "Offloaded"] = weakref.WeakValueDictionary()
-
-
-def unparked_weights(inventory: Inventory) -> list[Weight]:
-    for entry in inventory.weights:
-        record = record_of(entry.tensor)
-        if isinstance(entry.tensor, Guarded) or (record and record.state is Residency.PARKED):
-            refuse_parked("model")
-    return weights_of(inventory.weights)
+"""By the id of the model or the pipeline, which its handle keeps alive."""
 
 
 class Offloaded:
@@ -42,16 +31,15 @@ class Offloaded:
 
     __module__ = "hostlink.torch"
 
-    def __init__(self, model: nn.Module, device: int, holding: Holding) -> None:
-        self._model: nn.Module | None = model
-        self._device, self._holding = device, holding
+    def __init__(self, given: object) -> None:
+        self._given: object = given
+        self._devices: set[int] = set()
         self._last_report: OffloadReport | None = None
 
     def report(self) -> OffloadReport:
         """Does not wait for the GPU. After `remove` it gives the last figures."""
-        if self._model is not None:
-            with tensors.without_torch_function():
-                self._last_report = report_on(weights_of(Inventory(self._model).weights))
+        if self._given is not None:
+            self._last_report = report_on(weights_of(Inventory(as_one(parts_in(self._given)))))
         assert self._last_report is not None
         return self._last_report
 
@@ -62,73 +50,73 @@ class Offloaded:
         the model is as it was. After it has succeeded, another call does nothing.
         """
         _core.enter()
-        if (model := self._model) is not None:
+        if self._given is not None:
             refuse_capture("offloaded or removed")
-            weights = unparked_weights(Inventory(model))
-            GPU.synchronize(self._device)
+            parts = parts_in(self._given)
+            model = as_one(parts)
+            weights = weights_in(model)
+            self._devices |= set(map(device_of, weights)) - {HOST}
+            self._wait()
             self.report()
-            with tensors.inference_mode(False):
-                tensors.set_grad_enabled(False)
-                _remove(model, weights, self._holding)
-            self._model = None
-            _settings.pop(model, None)
-        GPU.synchronize(self._device)  # The stopped streamer may still have been sending.
+            arranging(functools.partial(_remove, parts, weights))
+            moves.follow_inner_tensors(entries_in(weights))
+            for each in set(filter(None, map(arrangement_of, model.modules()))):
+                each.let_go_of(model)
+            _handles.pop(id(self._given), None)
+            self._given = None
+        self._wait()  # The stopped streamer may still have been sending.
         _core.enter()  # Lets go of the buffer.
         release_device_memory()
+
+    def _wait(self) -> None:
+        for each in self._devices:
+            GPU.synchronize(each)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("The handle of an offloaded model lives in this process alone.")
 
 
-def _remove(model: nn.Module, weights: list[Weight], holding: Holding) -> None:
-    devices = {each: GPU.device_of(each.tensor) for each in weights}
-    streamed = {each: record for each in weights if (record := record_of(each.tensor))}
-    places = {each: (record.streamer, record.group) for each, record in streamed.items()}
+def _remove(parts: dict[str, nn.Module], weights: list[Weight]) -> None:
+    devices = {each: device_of(each) for each in weights}
+    places = {each: (each.record.streamer, each.record.group) for each in weights if each.record}
     # Keeping a record would keep its memory, unless its values are in a file.
     in_files = {
-        each: (record, layout_of(each.tensor))
-        for each, record in streamed.items()
-        if not _core.usage_of([record.stored])[0]
+        each: (each.record, layout_of(each.tensor))
+        for each in weights
+        if each.record and is_in_file(each)
     }
-    streamed.clear()
 
     def remove() -> None:
         moves.make_plain(weights, dict.fromkeys(weights, HOST))
-        to_host(model)
+        for each in parts.values():
+            to_host(each)
 
     def stream_again() -> None:
         for each, (record, layout) in in_files.items():
-            if not isinstance(each.tensor, StoredTensor):
+            if not each.record:
                 moves.make_stand_in(each, record, layout)
         for each, (streamer, group) in places.items():
-            moves.store_weights(Plan([[each]], [], 0, devices[each]), holding)
+            options = streamer.options if streamer else StoreOptions()
+            moves.store_weights([[each]], 0, devices[each], options)
             moves.records_in([each])[0].stream_by(streamer, group)
-        moves.move_back(model, weights, devices)
+        moves.move_back(as_one(parts), weights, devices)
 
     undoing(remove, stream_again, "remove")
 
 
-def handle_for(model: nn.Module, device: int, holding: Holding) -> Offloaded:
-    handle = Offloaded(model, device, holding)
-    _handles[id(model)], _settings[model] = handle, (device, holding)
-    return handle
+def handle_for(given: object) -> Offloaded:
+    return _handles.setdefault(id(given), Offloaded(given))
 
 
-def forget(model: nn.Module) -> None:
-    _settings.pop(model, None)
-
-
-def offload_of(model: nn.Module) -> Offloaded:
-    """The handle of an offloaded model, or of a deep copy of one, which has a budget of its own.
+def offload_of(model: object) -> Offloaded:
+    """The handle of an offloaded model or pipeline, or of a deep copy, which has its own budget.
 
     Raises:
-        ValueError: The model is not offloaded.
+        TypeError: It is neither a module nor a pipeline.
+        ValueError: It is not offloaded.
     """
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"model is {type(model).__name__}, but must be a torch.nn.Module.")
-    if model in _settings:
-        return _handles.get(id(model)) or handle_for(model, *_settings[model])
-    for each in model.parameters():
-        if isinstance(each, StoredTensor) and each.record.state is Residency.STREAMED:
-            return handle_for(model, each.record.device, Holding(PREFERABLY_PINNED, True))
-    raise ValueError("The model is not offloaded. hostlink.torch.offload does that.")
+    whole = as_one(parts_in(model))
+    streams = (has_stand_in(each) and not is_parked(each) for each in whole.parameters())
+    if not (any(map(arrangement_of, whole.modules())) or any(streams)):
+        raise ValueError("The model is not offloaded. hostlink.torch.offload does that.")
+    return handle_for(model)

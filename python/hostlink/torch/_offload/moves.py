@@ -4,37 +4,30 @@ Each weight changes at once, and each function skips those that are already wher
 So after any failure, running the opposite move brings the model back.
 """
 
+import functools
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
 
 import torch
 from torch import nn
 
 from ... import _core
-from ..._arrays.order import usual_order
+from ..._arrays import torch_graphs
 from ..._arrays.streams import HOST
-from ..._arrays.torch import FRAMEWORK
 from ..._arrays.torch_freeing import free_in_background
 from ..._arrays.torch_gpu import GPU
-from ..._arrays.torch_tensors import describe
+from ..._arrays.torch_graphs import Absence
+from ..._arrays.torch_tensors import flatten_wrapper, inner_tensors, is_wrapper
 from ..._transfer.move import to_device, to_host
-from .._compat import modules
+from .._compat import modules, tensors
 from .._inventory import Role, TensorEntry
-from .._residency.record import Layout, Residency, StorageRecord, layout_of, record_of
-from .._residency.steps import run_at_once
+from .._residency.record import Layout, Residency, StorageRecord
+from .._residency.steps import exchanging, run_at_once
 from .._residency.stored_tensor import StoredTensor
-from .._residency.streamer import WeightStreamer
+from .._residency.storing import store_tensors
+from .._residency.streamer import StoreOptions, WeightStreamer
 from .._residency.swapping import to_plain, to_stand_in
-from .budget import Plan
 from .weights import Weight, entries_in, size_of
-
-
-class Holding(NamedTuple):
-    """How the store holds a model's weights."""
-
-    memory: int
-    pack: bool
 
 
 def keep_places(entries: Iterable[TensorEntry], *roles: Role) -> None:
@@ -45,12 +38,11 @@ def keep_places(entries: Iterable[TensorEntry], *roles: Role) -> None:
                 place.table[place.key] = entry.tensor
 
 
-def _batches(groups: list[list[Weight]], buffer_bytes: int) -> Iterator[list[Weight]]:
-    """Whole groups, which fit where the buffer will be."""
+def batches_of(groups: Iterable[list[Weight]], most_bytes: int) -> Iterator[list[Weight]]:
+    """Whole groups, of at most that size together unless one is larger."""
     batch: list[Weight] = []
-    room = limit = min(buffer_bytes, _core.offload_batch_bytes)
-    for whole in groups:
-        group = [each for each in whole if not isinstance(each.tensor, StoredTensor)]
+    room = limit = min(most_bytes, _core.offload_batch_bytes)
+    for group in groups:
         if batch and size_of(group) > room:
             yield batch
             batch, room = [], limit
@@ -59,43 +51,53 @@ def _batches(groups: list[list[Weight]], buffer_bytes: int) -> Iterator[list[Wei
     yield from [batch] if batch else []
 
 
-def _store_batch(batch: list[Weight], device: int, holding: Holding) -> list[torch.Tensor]:
+def _tell_graphs(weights: list[Weight], values: list[torch.Tensor]) -> None:
+    """A graph that points to the weights' device memory must not be replayed once that is free."""
+    for weight, each in zip(weights, values, strict=True):
+        if graphs := torch_graphs.graphs_on(GPU.device_of(each)):
+            start = each.untyped_storage().data_ptr()
+            absence = Absence(weight.name, start, start + each.untyped_storage().nbytes(), True)
+            for graph in graphs:
+                graph.current_absences().extend(graph.missing_among([absence]))
+
+
+def _store_batch(batch: list[Weight], device: int, options: StoreOptions) -> list[torch.Tensor]:
     """Makes the weights stand-ins, and returns their old values."""
-    old = [each.tensor.detach() for each in batch]
-    values = to_device(old, device=device)
-    templates = [torch.empty_like(each, device="meta") for each in values]
-    dense = [
-        each.resolve_conj().resolve_neg() if each.stride() == template.stride() else each.clone()
-        for each, template in zip(values, templates, strict=True)
-    ]
-    views = [describe(each.as_strided((each.numel(),), (1,))) for each in dense]
-    stored = _core.store(views, *holding, *usual_order(FRAMEWORK, device).stream)
-    for weight, each, template in zip(batch, stored, templates, strict=True):
-        record = StorageRecord(each, device, Residency.STREAMED, weight.entries[0].name)
-        make_stand_in(weight, record, layout_of(template))
+    with tensors.without_torch_function():
+        old = [each.tensor.detach() for each in batch]
+    records = store_tensors(old, device, options)
+    _tell_graphs(batch, old)
+    for weight, (stored, layout) in zip(batch, records, strict=True):
+        make_stand_in(
+            weight, StorageRecord(stored, device, Residency.STREAMED, weight.name), layout
+        )
     return old
 
 
 def make_stand_in(weight: Weight, record: StorageRecord, layout: Layout) -> None:
-    run_at_once(
-        [step for each in weight.entries for step in to_stand_in(each.tensor, record, layout)]
-    )
-    keep_places(weight.entries, Role.PARAMETER)
+    run_at_once([step for each in weight.tensors for step in to_stand_in(each, record, layout)])
+    keep_places(weight.entries, Role.PARAMETER, Role.BUFFER)
 
 
-def store_weights(plan: Plan, holding: Holding) -> None:
-    """Frees each batch of weights once it is stored, so that the host has one copy of the model."""
+def store_weights(
+    groups: Iterable[list[Weight]], most_bytes: int, device: int, options: StoreOptions
+) -> None:
+    """Frees each batch of weights once it is stored, so that the host has one copy of the model.
+
+    The weights on the host pass through at most that much of the device.
+    """
     freeing: threading.Thread | None = None
-    for batch in _batches(plan.streamed, plan.buffer_bytes):
-        replaced = _store_batch(batch, plan.device, holding)
+    plain = ([each for each in group if not each.record] for group in groups)
+    for batch in batches_of(plain, most_bytes):
+        replaced = _store_batch(batch, device, options)
         if freeing is not None:
             freeing.join()
         freeing = free_in_background(replaced)
         del replaced
 
 
-def start_streaming(groups: list[list[StorageRecord]], plan: Plan) -> None:
-    streamer = WeightStreamer(plan.device, plan.buffer_bytes)
+def start_streaming(groups: list[list[StorageRecord]], streamer: WeightStreamer) -> None:
+    streamer.clear()
     for number, group in enumerate(groups):
         for record in group:
             record.stream_by(streamer, number)
@@ -104,7 +106,7 @@ def start_streaming(groups: list[list[StorageRecord]], plan: Plan) -> None:
 
 
 def records_in(weights: Iterable[Weight]) -> list[StorageRecord]:
-    return [record for each in weights if (record := record_of(each.tensor)) is not None]
+    return [record for each in weights if (record := each.record) is not None]
 
 
 def _moved(tensor: torch.Tensor, device: int) -> torch.Tensor:
@@ -119,24 +121,32 @@ def make_plain(weights: list[Weight], devices: Mapping[Weight, int]) -> None:
     for weight in weights:
         if isinstance(stand_in := weight.tensor, StoredTensor):
             values = _moved(stand_in.read_to_device(), devices[weight])
-            stand_ins = [each.tensor for each in weight.entries]
-            run_at_once(
-                [
-                    step
-                    for each in stand_ins
-                    if isinstance(each, StoredTensor)
-                    for step in to_plain(each, values)
-                ]
-            )
+            stand_ins = [each for each in weight.tensors if isinstance(each, StoredTensor)]
+            run_at_once([step for each in stand_ins for step in to_plain(each, values)])
             del values
+            keep_places(weight.entries, Role.BUFFER)
         keep_places(weight.entries, Role.PARAMETER)
+
+
+def follow_inner_tensors(entries: Iterable[TensorEntry]) -> None:
+    """Puts each wrapper on the host whose streamed parts have gone there, with its other parts."""
+    for each in (entry.tensor for entry in entries):
+        if (
+            is_wrapper(each)
+            and not each.is_cpu
+            and any(at.is_cpu for at in inner_tensors(each) or ())
+        ):
+            parts, unflatten = flatten_wrapper(each)
+            moved = unflatten(to_host(parts)).requires_grad_(each.requires_grad)
+            run_at_once(
+                [*exchanging(each, moved), functools.partial(vars(each).update, vars(moved))]
+            )
 
 
 def move_back(model: nn.Module, weights: list[Weight], devices: Mapping[Weight, int]) -> None:
     """Undoes a move of the model's ordinary tensors. Its buffers are the old objects again."""
-    entries = entries_in(weights)
-    keep_places(entries, Role.BUFFER)
-    wanted = {id(entry.tensor): devices[each] for each in weights for entry in each.entries}
+    keep_places(entries_in(weights), Role.BUFFER)
+    wanted = {id(tensor): devices[each] for each in weights for tensor in each.tensors}
 
     def convert(tensor: torch.Tensor) -> torch.Tensor:
         device = wanted.get(id(tensor))

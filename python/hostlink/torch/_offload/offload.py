@@ -1,11 +1,13 @@
 """The call that offloads a model."""
 
+import functools
+from collections.abc import Callable
+
 import torch
 from torch import nn
 
 from ... import _core
 from ..._arrays.streams import HOST, parse_device
-from ..._arrays.torch import FRAMEWORK
 from ..._arrays.torch_gpu import GPU
 from ..._arrays.torch_tensors import PLAIN
 from ..._base.arguments import PREFERABLY_PINNED, Path, parse_bytes, parse_memory
@@ -15,19 +17,33 @@ from .._compat import tensors
 from .._inventory import Inventory, Role, TensorEntry, listed
 from .._residency.module_calls import prepare_classes
 from .._residency.record import refuse_capture
+from .._residency.streamer import StoreOptions, WeightStreamer
 from .._residency.swapping import leave_inference_mode
-from . import moves
-from .budget import Plan, plan_for
-from .from_files import sources_in, stream_from_files
-from .handle import Offloaded, forget, handle_for, unparked_weights
-from .moves import Holding
+from . import calls, intake, moves
+from .arrangement import Arrangement, arranging, as_one, parts_in
+from .budget import checked_budget
+from .conversions import watch_modules
+from .from_files import stream_from_files
+from .handle import Offloaded, handle_for
+from .sources import sources_for
 from .undoing import undoing
-from .weights import Weight
+from .weights import Weight, device_of, entries_in, weights_in
+
+
+def require_offloading() -> None:
+    _core.enter()
+    if not tensors.can_forbid_addresses():
+        raise Error(
+            f"PyTorch {torch.__version__} cannot keep kernels off a tensor that has no memory, "
+            "which offload needs. Upgrade it.",
+            "unsupported",
+        )
+    refuse_capture("offloaded or removed")
+    prepare_classes([])
+    watch_modules()
 
 
 def _check(entries: list[TensorEntry], has_file: bool) -> None:
-    if lazy := [each for each in entries if nn.parameter.is_lazy(each.tensor)]:
-        raise ValueError(f"The model has yet to make {listed(lazy)}. Run it once first.")
     if not has_file and (empty := [each for each in entries if each.tensor.is_meta]):
         raise ValueError(
             f"The model has {listed(empty)} on the meta device, with no values. Give its "
@@ -42,22 +58,25 @@ def _check(entries: list[TensorEntry], has_file: bool) -> None:
         )
 
 
-def _stream_from_memory(
-    model: nn.Module, weights: list[Weight], plan: Plan, holding: Holding
+def _from_memory(
+    parts: dict[str, nn.Module],
+    weights: list[Weight],
+    shared: Arrangement,
+    then: Callable[[], Offloaded],
 ) -> Offloaded:
-    stranded = set(filter(lambda each: moves.records_in([each]), weights))
-    devices = {each: HOST if each in stranded else GPU.device_of(each.tensor) for each in weights}
+    devices = {each: HOST if each.record else device_of(each) for each in weights}
+    model, plan = as_one(parts), shared.plan(weights)
+
+    def move_the_rest() -> None:
+        for each in parts.values():
+            to_device(each, device=plan.device)
 
     def stream() -> Offloaded:
-        moves.store_weights(plan, holding)
-        FRAMEWORK.release_cache()
-        moves.make_plain(plan.resident, dict.fromkeys(plan.resident, plan.device))
-        to_device(model, device=plan.device)
-        moves.start_streaming([moves.records_in(group) for group in plan.streamed], plan)
-        return handle_for(model, plan.device, holding)
+        shared.place(plan, move_the_rest)
+        return then()
 
     def undo() -> None:
-        forget(model)
+        calls.dismiss(model)
         for record in moves.records_in(weights):  # The buffer goes first, to make room.
             record.stream_by(None)
         moves.move_back(model, weights, devices)
@@ -66,8 +85,37 @@ def _stream_from_memory(
     return undoing(stream, undo, "offload")
 
 
+def _offload(
+    given: object,
+    own: list[Weight],
+    budget: int | None,
+    streamer: WeightStreamer,
+    files: Path | None,
+) -> Offloaded:
+    parts, device = parts_in(given), streamer.device
+    model, then = as_one(parts), functools.partial(handle_for, given)
+
+    def arrangement(weights: list[Weight]) -> Arrangement:
+        return Arrangement(parts, checked_budget(weights, budget, device), streamer)
+
+    def after_intake() -> Offloaded:
+        intake.take_in(model, due, intake.batch_bytes(budget), device, streamer.options)
+        weights = weights_in(model)
+        return _from_memory(parts, weights, arrangement(weights), then)
+
+    if files is not None:
+        sources = sources_for(model, files, own, budget, streamer)
+        shared = arrangement(own)
+        moves.make_plain(own, dict.fromkeys(own, HOST))  # What a failed undoing left in the store.
+        return stream_from_files(model, sources, shared.plan(own), shared, then)
+    if not (due := intake.due_among(own)):
+        return _from_memory(parts, own, arrangement(own), then)
+    own.clear()
+    return undoing(after_intake, functools.partial(intake.give_back, model), "offload")
+
+
 def offload(
-    model: nn.Module,
+    model: object,
     *,
     device_budget: int | str | None = None,
     weights: Path | None = None,
@@ -78,14 +126,16 @@ def offload(
     """Runs a model on a GPU that has no room for its weights, with the same results.
 
     The weights that do not fit stay on the host, packed, and each is sent ahead of its use. They
-    can be read, saved and written in place, but not trained until the handle's `remove()`.
+    can be read, saved, written and converted, but not trained until the handle's `remove()`.
 
     Args:
-        model: Any module, on the host or on a GPU. It is changed in place.
+        model: Any module, on the host or on a GPU, or a diffusers pipeline, whose parts then share
+            the budget. It is changed in place.
         device_budget: The GPU memory for parameters and buffers, in bytes or as text such as
             "4GiB". None is 70% of what is free, which leaves the rest for activations.
         weights: A safetensors file, shard index or folder to stream from, with no copy in memory.
-            The model's parameters may then be on the meta device.
+            The model's parameters may then be on the meta device. If the names or types in a folder
+            differ from those of a model of Transformers or diffusers, that library converts them.
         memory: As for `hostlink.stash`, but "auto" pins as much as the pinned limit allows.
         pack: As for `hostlink.stash`.
         device: As for `hostlink.to_device`. None is the model's GPU if it is on one.
@@ -97,44 +147,36 @@ def offload(
         TypeError: The file's types differ from the model's.
         hostlink.Error: The model is offloaded already or is parked, or memory ran out.
     """
-    _core.enter()
-    if not tensors.can_forbid_addresses():
-        raise Error(
-            f"PyTorch {torch.__version__} cannot keep kernels off a tensor that has no memory, "
-            "which offload needs. Upgrade it.",
-            "unsupported",
-        )
-    if not isinstance(model, nn.Module):
+    require_offloading()
+    parts = parts_in(model)
+    if weights is not None and not isinstance(model, nn.Module):
         raise TypeError(
-            f"offload takes a torch.nn.Module, not a {type(model).__name__}. For a pipeline, put "
-            "its modules in a torch.nn.ModuleList."
+            "weights= is for one model. Start a pipeline with hostlink.torch.from_pretrained and a "
+            "device_budget."
         )
-    holding = Holding(parse_memory(memory, auto=PREFERABLY_PINNED), bool(pack))
+    options = StoreOptions(parse_memory(memory, auto=PREFERABLY_PINNED), bool(pack))
     budget = None if device_budget is None else parse_bytes(device_budget, "device_budget")
     number = parse_device(device)
-    refuse_capture("offloaded or removed")
-    inventory = Inventory(model)
-    own = unparked_weights(inventory)
+    whole = as_one(parts)
+    if lazy := [each for each in Inventory(whole).weights if nn.parameter.is_lazy(each.tensor)]:
+        raise ValueError(f"The model has yet to make {listed(lazy)}. Run it once first.")
+    own = weights_in(whole)
     if any(record.streamer is not None for record in moves.records_in(own)):
         raise Error(
             "The model is offloaded already. Call remove() on its handle first.", "offloaded"
         )
-    _check(inventory.weights, weights is not None)
-    sources = None if weights is None else sources_in(weights, own)
+    _check(entries_in(own), weights is not None)
     if number is None:
-        places = (GPU.device_of(each.tensor) for each in own if not each.tensor.is_meta)
+        places = (device_of(each) for each in own if not each.tensor.is_meta)
         number = next((place for place in places if place != HOST), None)
-    plan = plan_for(own, budget, GPU.current_device() if number is None else number)
-    prepare_classes(inventory.modules)
-    with tensors.inference_mode(False):
-        tensors.set_grad_enabled(False)
-        for entry in inventory.weights:
-            if type(entry.tensor) in PLAIN and entry.tensor.is_inference():
-                leave_inference_mode(entry.tensor)
-        moves.keep_places(inventory.weights, Role.PARAMETER, Role.BUFFER)
-        if sources is None:
-            return _stream_from_memory(model, own, plan, holding)
-        moves.make_plain(own, dict.fromkeys(own, HOST))  # What a failed undoing left in the store.
-        return stream_from_files(
-            sources, plan, holding, lambda: handle_for(model, plan.device, holding)
-        )
+    streamer = WeightStreamer(GPU.current_device() if number is None else number, options)
+    prepare_classes(whole.modules())
+
+    def run() -> Offloaded:
+        for tensor in (tensor for each in own for tensor in each.tensors):
+            if type(tensor) in PLAIN and tensor.is_inference():
+                leave_inference_mode(tensor)
+        moves.keep_places(entries_in(own), Role.PARAMETER, Role.BUFFER)
+        return _offload(model, own, budget, streamer, weights)
+
+    return arranging(run)

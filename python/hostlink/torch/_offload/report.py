@@ -1,11 +1,11 @@
 """What an offloaded model's handle tells of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ... import _core
-from ..._base.messages import size_text
+from ..._base.messages import quoted, size_text, some_of
 from .moves import records_in
-from .weights import Weight, size_of
+from .weights import Weight, entries_in, is_in_file, size_of
 
 _LIMITS = (None, "link", "compute")
 
@@ -16,7 +16,7 @@ class OffloadReport:
 
     Attributes:
         resident: The names of the parameters and buffers that stay on the device.
-        streamed: The names of the parameters that are fetched for each use.
+        streamed: The names of those that are fetched for each use, wholly or in part.
         buffer_bytes: The device memory that those pass through.
         held_bytes: The host memory that they take, which is 0 if they come from a file.
         pinned_bytes: How much of that memory is pinned.
@@ -25,6 +25,8 @@ class OffloadReport:
         stalled_seconds: How long the GPU has stood waiting for weights.
         limit: "link" if most of the last pass's bytes were waited for, and otherwise "compute".
             None until the GPU has used a streamed weight.
+        file_bytes: How much of `streamed_bytes` comes straight from files.
+        cannot_stream: Why, for each name in `resident` that no budget would stream.
     """
 
     __module__ = "hostlink.torch"
@@ -40,11 +42,15 @@ class OffloadReport:
     late_fetches: int = 0
     stalled_seconds: float = 0
     limit: str | None = None
+    file_bytes: int = 0
+    cannot_stream: dict[str, str] = field(default_factory=dict, hash=False)
 
     def __repr__(self) -> str:
         lines = [f"Resident: {len(self.resident)} tensors, {size_text(self.resident_bytes)}."]
         if self.streamed:
             source = f"{size_text(self.held_bytes)} of host memory" if self.held_bytes else "a file"
+            if self.held_bytes and self.file_bytes:
+                source += f" and, for {size_text(self.file_bytes)}, from files,"
             lines.append(
                 f"Streamed: {len(self.streamed)} tensors, {size_text(self.streamed_bytes)}, from "
                 f"{source} through a buffer of {size_text(self.buffer_bytes)}."
@@ -54,20 +60,24 @@ class OffloadReport:
                 f"Limit: {self.limit}. The GPU has waited {self.stalled_seconds:.2f} s for "
                 f"{size_text(self.moved_bytes)}."
             )
+        for reason in dict.fromkeys(self.cannot_stream.values()):
+            names = [quoted(name) for name, each in self.cannot_stream.items() if each == reason]
+            lines.append(f"Cannot stream: {some_of(names)}. {reason}")
         return "\n".join(lines)
 
 
 def report_on(weights: list[Weight]) -> OffloadReport:
-    streamed = [each for each in weights if records_in([each])]
-    resident = [each for each in weights if not records_in([each])]
+    streamed = [each for each in weights if each.record]
+    resident = [each for each in weights if not each.record]
+    names = dict.fromkeys(entry.name for entry in entries_in(streamed))
     records = records_in(streamed)
     streamers = {each.streamer for each in records if each.streamer is not None}
     counts = [running.streamer.report() for each in streamers if (running := each.running)]
     held_bytes, pinned_bytes = _core.usage_of([each.stored for each in records])
     limits = [limit for *_, limit in counts if limit]
     return OffloadReport(
-        resident=tuple(entry.name for each in resident for entry in each.entries),
-        streamed=tuple(entry.name for each in streamed for entry in each.entries),
+        resident=tuple(entry.name for entry in entries_in(resident) if entry.name not in names),
+        streamed=tuple(names),
         resident_bytes=size_of(resident),
         streamed_bytes=size_of(streamed),
         buffer_bytes=sum(each.buffer_bytes for each in streamers),
@@ -77,4 +87,11 @@ def report_on(weights: list[Weight]) -> OffloadReport:
         late_fetches=sum(each[1] for each in counts),
         stalled_seconds=sum(each[2] for each in counts),
         limit=_LIMITS[min(limits, default=0)],
+        file_bytes=size_of(filter(is_in_file, streamed)),
+        cannot_stream={
+            entry.name: each.obstacle
+            for each in resident
+            for entry in each.entries
+            if each.obstacle and not each.is_companion
+        },
     )

@@ -12,7 +12,7 @@ from ..._arrays import torch_graphs, torch_pools
 from ..._base.arguments import AUTOMATIC, PAGEABLE, parse_memory
 from ..._base.messages import some_of, warn
 from .._compat.tensors import without_torch_function
-from .._inventory import Inventory, Role, StorageEntry, may_hold_tensors
+from .._inventory import Inventory, Role, StorageEntry, may_hold_tensors, parts_of
 from .._residency import parking
 from .._residency.guards import Owner, Source
 from .._residency.module_calls import prepare_classes
@@ -83,7 +83,9 @@ def _buckets_in(modules: Sequence[nn.Module]) -> Iterator[Stayed]:
 
 def _stop_streaming(inventory: Inventory) -> int:
     """Has offloaded models give their buffers up until their next use. Returns their size."""
-    records = filter(None, (record_of(each.tensor) for each in inventory.weights))
+    records = filter(
+        None, (record_of(part) for at in inventory.weights for part in parts_of(at.tensor))
+    )
     streamers: set[WeightStreamer] = {each.streamer for each in records if each.streamer}
     return sum(each.stop() for each in streamers)
 

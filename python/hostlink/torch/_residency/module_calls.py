@@ -21,12 +21,12 @@ from ..._arrays.torch import FRAMEWORK
 from ..._base.arguments import PAGEABLE
 from ..._base.messages import warn
 from ..._base.patches import wrap_for_good
-from .._compat import modules, tensors
-from .._inventory import Inventory, StorageEntry, TensorEntry
+from .._compat import modules
+from .._inventory import Inventory, StorageEntry, TensorEntry, parts_of
 from .guards import Guarded, refuse_parked
-from .record import StorageRecord, record_in, record_of
+from .record import Residency, StorageRecord, record_in, record_of
 from .save_pretrained import save_from_store
-from .stored_tensor import StoredTensor
+from .stored_tensor import StoredTensor, has_stand_in
 
 Method = Callable[..., object]
 Convert = Callable[[torch.Tensor], torch.Tensor]
@@ -34,35 +34,28 @@ Convert = Callable[[torch.Tensor], torch.Tensor]
 _is_checked = contextvars.ContextVar("hostlink_conversion_is_checked", default=False)
 
 
+def is_parked(tensor: torch.Tensor) -> bool:
+    is_alias = isinstance(tensor, StoredTensor) and tensor.record.state is Residency.PARKED
+    return is_alias or isinstance(tensor, Guarded)
+
+
 def _off_the_gpu(model: nn.Module) -> list[torch.Tensor]:
     weights = (*model.parameters(), *model.buffers())
-    return [each for each in weights if isinstance(each, Guarded | StoredTensor)]
+    return [each for each in weights if isinstance(each, Guarded) or has_stand_in(each)]
 
 
 def _convert(
     original: Method, module: nn.Module, fn: Convert, *args: object, **kwargs: object
 ) -> object:
-    """Refuses a conversion that would move a stored weight, before it has changed any other."""
-    if not _is_checked.get():
-        for each in _off_the_gpu(module):
-            if not isinstance(each, StoredTensor):
-                refuse_parked(type(module).__name__)
-            with tensors.inference_mode(torch.is_inference_mode_enabled()):
-                tensors.set_grad_enabled(False)
-                if fn(each) is not each:
-                    each.refuse("cannot be moved or converted")
-        context = contextvars.copy_context()
-        context.run(_is_checked.set, True)
-        return context.run(_convert, original, module, fn, *args, **kwargs)
-    table = modules.parameters_of(module)
-    others = {key: each for key, each in table.items() if not isinstance(each, StoredTensor)}
-    if len(others) == len(table):
+    """Refuses a conversion that would move a parked weight, before it has changed any other."""
+    if _is_checked.get():
         return original(module, fn, *args, **kwargs)
-    # PyTorch would swap a stand-in for its own alias, which fails if a graph refers to it.
-    original(modules.with_parameters(module, others), fn, *args, **kwargs)
-    for key, converted in others.items():
-        table[key] = converted
-    return module
+    for each in _off_the_gpu(module):
+        if is_parked(each):
+            refuse_parked(type(module).__name__)
+    context = contextvars.copy_context()
+    context.run(_is_checked.set, True)
+    return context.run(original, module, fn, *args, **kwargs)
 
 
 class _Backup:
@@ -109,7 +102,7 @@ def _load_whole(
     inventory = Inventory(model)
     named = {each for each in inventory.weights if any(at.name in state_dict for at in each.places)}
     records: set[StorageRecord] = {
-        *filter(None, (record_of(each.tensor) for each in inventory.weights))
+        *filter(None, (record_of(part) for at in inventory.weights for part in parts_of(at.tensor)))
     }
     resident = []
     for each in inventory.storages:

@@ -14,9 +14,12 @@ from ..._arrays.streams import HOST
 from ..._arrays.torch import FRAMEWORK
 from ..._arrays.torch_gpu import GPU, empty_like
 from ..._arrays.torch_tensors import PLAIN, describe
-from .._compat import operators, tensors
+from .._compat import compiler, operators, tensors
 from .._compat.operators import Operator
-from .record import Layout, Residency, StorageRecord, layout_of, strided_view
+from .addresses import bind
+from .joining import joined_in_files
+from .leasing import ConvertedRecord, leased_view
+from .record import Layout, Residency, StorageRecord, exposure_of, layout_of, strided_view
 from .stored_tensor import StoredTensor, StreamedTensor, record_by_key, user_attributes
 
 aten = torch.ops.aten
@@ -36,23 +39,6 @@ def _mapped(function: Presenter, value: object) -> object:
 def _call(operator: Operator, present: Presenter, args: Args, kwargs: Kwargs) -> object:
     named = {name: _mapped(present, each) for name, each in kwargs.items()}
     return operator(*[_mapped(present, each) for each in args], **named)
-
-
-def _leased_bytes(
-    record: StorageRecord, leases: _core.Leases, buffers: list[torch.Tensor]
-) -> torch.Tensor:
-    """A tensor that begins with the record's bytes, for kernels in the current stream."""
-    if record.streamer is None:
-        return record.read_to_device()
-    streamer, buffer, places = record.streamer.running or record.streamer.start()
-    stream = record.stream
-    place = places.get(record.stored)
-    address = place and leases.acquire(streamer, *place, *stream)
-    if not address:  # This operation, or another thread, holds too much of the buffer.
-        return record.read_to_device()
-    buffers.append(buffer)
-    GPU.before_kernels(stream)
-    return buffer[address - buffer.data_ptr() :]
 
 
 def _apart_from(buffers: list[torch.Tensor], result: object) -> object:
@@ -97,7 +83,7 @@ def _read(
 
     def present(tensor: StoredTensor) -> torch.Tensor:
         record, layout = tensor._record, layout_of(tensor)
-        if record is None:
+        if record is None or (isinstance(tensor, StreamedTensor) and operators.is_recorded()):
             assert isinstance(tensor, StreamedTensor)
             traced: torch.Tensor = torch.ops.hostlink.fetch(tensor._key, tensor.device, *layout)
             return traced
@@ -105,7 +91,7 @@ def _read(
             return strided_view(written[record], layout)
         tracked = whole and tensor.requires_grad
         with tensors.inference_mode(False) if tracked else nullcontext():
-            values = strided_view(_leased_bytes(record, leases, buffers), layout)
+            values = leased_view(record, layout, leases, buffers)
             values = values.clone() if copies else values
             return values.detach().requires_grad_() if tracked else values
 
@@ -200,7 +186,36 @@ def _to_copy(operator: Operator, types: Sequence[type], args: Args, kwargs: Kwar
     is_parked = source._record is not None and source.record.state is Residency.PARKED
     if is_parked and device is not None and device.type == "cpu":
         return _call(operator, read_to_host, args, kwargs)
+    if source._record is not None and not is_parked and _is_autocast(source, kwargs):
+        return _converted_for_each_use(source, kwargs["dtype"])
     return _read(operator, types, args, kwargs)
+
+
+def _is_autocast(source: StoredTensor, options: Kwargs) -> bool:
+    """Whether a conversion is like autocast's, whose result autograd or autocast's cache keeps."""
+    dtype = options.get("dtype")
+    only_type = options.get("device") in (None, source.device)
+    only_type &= options.get("memory_format") in (None, torch.preserve_format)
+    is_kept = torch.is_grad_enabled() or source.requires_grad
+    if not (only_type and is_kept and dtype in (torch.float16, torch.bfloat16) and source.numel()):
+        return False
+    with operators.reentrant_dispatch():
+        return tensors.is_any_autocast_enabled()
+
+
+def _converted_for_each_use(source: StoredTensor, dtype: torch.dtype) -> StoredTensor:
+    layout = layout_of(source)
+    result = Layout(dtype, layout.shape, dense_strides(layout), 0)
+    converted = StreamedTensor.over(ConvertedRecord(source.record, layout, result), result)
+    if (exposure := exposure_of(source.record)) is not None and exposure.is_bound:
+        bind(converted.record, converted.untyped_storage(), exposure.scope, may_change=False)
+    return converted
+
+
+def _join(operator: Operator, types: Sequence[type], args: Args, kwargs: Kwargs) -> object:
+    axis = args[1] if len(args) > 1 else kwargs.get("dim", 0)
+    joined = joined_in_files(args[0], axis, adds_axis=operator is aten.stack.default)
+    return _read(operator, types, args, kwargs) if joined is None else joined
 
 
 def _alias(operator: Operator, types: Sequence[type], args: Args, kwargs: Kwargs) -> object:
@@ -218,19 +233,34 @@ def _reach(tensor: torch.Tensor) -> int:
     return (last + 1) * tensor.itemsize if tensor.numel() else 0
 
 
+@functools.lru_cache(maxsize=4096)
+def _viewed(
+    operator: Operator,
+    layout: Layout,
+    nbytes: int,
+    arguments: tuple[object, ...],
+    *named: tuple[str, object],
+) -> Layout | list[Layout] | None:
+    """What a view makes of a layout in a storage of that size. None if it reaches past the end."""
+    storage = torch.empty(nbytes, dtype=torch.uint8, device="meta")
+    viewed: Any = operator(strided_view(storage, layout), *arguments, **dict(named))
+    if type(viewed) is list:
+        return [layout_of(each) for each in viewed]
+    return layout_of(viewed) if _reach(viewed) <= nbytes else None
+
+
 def _view(operator: Operator, types: Sequence[type], args: Args, kwargs: Kwargs) -> object:
     """A view that changes only the layout is another stand-in."""
     base = args[0]
     if not isinstance(base, StoredTensor) or base._record is None:
         return _read(operator, types, args, kwargs)
-    viewed: Any = operator(
-        strided_view(base.record.meta_template, layout_of(base)), *args[1:], **kwargs
-    )
-    if operator.overloadpacket is aten.as_strided and _reach(viewed) > base.record.nbytes:
+    arguments = tuple(tuple(each) if type(each) is list else each for each in args[1:])
+    layouts = _viewed(operator, layout_of(base), base.record.nbytes, arguments, *kwargs.items())
+    if layouts is None:
         base.refuse("this view reaches past its end")
-    if type(viewed) is list:
-        return [base.with_layout(layout_of(each)) for each in viewed]
-    return base.with_layout(layout_of(viewed))
+    if isinstance(layouts, list):
+        return [base.with_layout(each) for each in layouts]
+    return base.with_layout(layouts)
 
 
 def _view_of_copy(operator: Operator, types: Sequence[type], args: Args, kwargs: Kwargs) -> object:
@@ -287,6 +317,8 @@ def handler_for(operator: Operator) -> Handler:
         return _decompose
     if _written_arguments(operator) and operator is not aten.copy_.default:
         return _write
+    if operator in (aten.cat.default, aten.stack.default):
+        return _join
     usual = _view_of_copy if operator.is_view else _read
     return _HANDLERS.get(operator.overloadpacket, usual)
 
@@ -294,7 +326,7 @@ def handler_for(operator: Operator) -> Handler:
 def read_on_host(operator: Operator, types: Sequence[type], args: Args, kwargs: Kwargs) -> object:
     """As `handler_for` would, but whatever reads values does so on the host."""
     handler = handler_for(operator)
-    if handler is _read or handler is _to_copy:
+    if handler in (_read, _to_copy, _join):
         return _call(operator, read_to_host, args, kwargs)
     return handler(operator, types, args, kwargs)
 
@@ -304,7 +336,7 @@ StoredTensor.handler_for = staticmethod(handler_for)
 
 def _fetch(key: torch.Tensor, device: torch.device, *layout: Any) -> torch.Tensor:
     with _core.Leases() as leases:
-        return strided_view(_leased_bytes(record_by_key(key), leases, []), Layout(*layout)).clone()
+        return leased_view(record_by_key(key), Layout(*layout), leases, []).clone()
 
 
 torch.library.custom_op(
@@ -313,6 +345,7 @@ torch.library.custom_op(
     mutates_args=(),
     schema="(Tensor key, Device device, ScalarType dtype, SymInt[] shape, SymInt[] strides, "
     "SymInt offset) -> Tensor",
+    **compiler.UNSAFE_IN_GRAPHS,
 ).register_fake(
     lambda key, device, dtype, shape, strides, offset: torch.empty_strided(
         shape, strides, dtype=dtype, device=device

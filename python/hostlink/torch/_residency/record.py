@@ -1,8 +1,10 @@
 """The one record of where a storage's bytes are."""
 
 import enum
+import functools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
@@ -49,27 +51,70 @@ def refuse_capture(done: str) -> None:
         raise Error(f"Nothing can be {done} while a graph is captured.", "capturing")
 
 
+@dataclass(eq=False)
+class Exposure:
+    """A record's bytes at an address that kernels know, until `scope` ends.
+
+    Attributes:
+        stream: The one that the memory was leased in.
+        sums: The bytes' checksums before the kernels and after them, if the bytes are watched.
+        is_bound: Whether the storages of the record's stand-ins have the address.
+    """
+
+    memory: torch.Tensor
+    stream: Stream
+    scope: _core.CallScope
+    sums: torch.Tensor | None = None
+    is_bound: bool = False
+    _other_streams: set[Stream] = field(default_factory=set)
+
+    def for_stream(self, stream: Stream) -> torch.Tensor:
+        if stream != self.stream:
+            self._other_streams.add(stream)
+            _core.wait_stream(*stream, *self.stream)
+        return self.memory
+
+    def join_streams(self) -> None:
+        for each in self._other_streams:
+            _core.wait_stream(*self.stream, *each)
+
+
+exposure_of: Callable[["StorageRecord"], Exposure | None] = _core.exposure_of
+"""A record's exposure in a call that this thread is making."""
+
+
 class StorageRecord:
     """One storage's values in the store. It lives as long as a tensor of that storage does.
 
     Attributes:
         name: What errors call the tensor.
-        meta_template: The storage's bytes on the meta device, for working out views.
         was_written: Whether the values have changed since they were stored.
+        writes: How often they have.
+        is_written_by_kernels: Whether one has changed them through their address. None until a
+            kernel has had the address.
         streamer: What sends a streamed record ahead of its use. Without one, each use reads a copy.
         group: The number of the group that it is sent with.
-        stand_ins: The aliases of a parked record, by id, which become ordinary when it resumes.
     """
 
     def __init__(self, stored: _core.StoredArray, device: int, state: Residency, name: str) -> None:
-        self.stored, self.device, self.state, self.name = stored, device, state, name
-        self.nbytes = stored.form.nbytes
-        self.meta_template = torch.empty(self.nbytes, dtype=torch.uint8, device="meta")
-        self.was_written = False
+        self._begin(stored.form.nbytes, device, state, name)
+        self.stored = stored
+
+    def _begin(self, nbytes: int, device: int, state: Residency, name: str) -> None:
         self.streamer: WeightStreamer | None = None
-        self.group = 0
-        self.stand_ins: weakref.WeakValueDictionary[int, torch.Tensor]
-        self.stand_ins = weakref.WeakValueDictionary()
+        self.nbytes, self.device, self.state, self.name = nbytes, device, state, name
+        self.was_written = False
+        self.writes = self.group = 0
+        self.is_written_by_kernels: bool | None = None
+
+    def __del__(self) -> None:
+        if (streamer := vars(self).get("streamer")) is not None:
+            streamer.discard(self.stored, self.group)
+
+    @functools.cached_property
+    def stand_ins(self) -> weakref.WeakValueDictionary[int, torch.Tensor]:
+        """The aliases of a parked record, by id, which become ordinary when it resumes."""
+        return weakref.WeakValueDictionary()
 
     @property
     def is_resident(self) -> bool:
@@ -86,19 +131,30 @@ class StorageRecord:
 
     def read_to_device(self) -> torch.Tensor:
         """The bytes in new device memory, once they have arrived."""
-        memory = GPU.empty((room_for(self.nbytes),), torch.uint8, self.device)
-        _core.copy_one(self.view_of(memory), self.stored.values(), *self.stream)
+        if FRAMEWORK.is_capturing():
+            raise Error(
+                f"A graph cannot capture this use of {self.name}, which writes it, or needs more "
+                "streamed weights at once than the buffer holds. Raise device_budget.",
+                "capturing",
+            )
+        memory, stream = GPU.empty((room_for(self.nbytes),), torch.uint8, self.device), self.stream
+        exposure = exposure_of(self)
+        values = self.view_of(exposure.for_stream(stream)) if exposure else self.stored.values()
+        _core.copy_one(self.view_of(memory), values, *stream)
         return memory
 
     def write(self, values: _core.View) -> None:
         """Replaces all of the bytes. Only the GPU packs, so a streamed record's pass through it."""
-        self.was_written = True
+        self.was_written, self.writes = True, self.writes + 1
         is_on_host = not values.file_id and _core.device_at(values.address) != self.device
         if is_on_host and self.state is Residency.STREAMED:
             uploaded = self.view_of(GPU.empty((self.nbytes,), torch.uint8, self.device))
             _core.copy_one(uploaded, values, *self.stream)
             values = uploaded
         self.stored.overwrite(values, *self.stream)
+        if (exposure := exposure_of(self)) is not None:
+            exposed = self.view_of(exposure.for_stream(self.stream))
+            _core.copy_one(exposed, self.stored.values(), *self.stream)
 
     def stream_by(self, streamer: WeightStreamer | None, group: int = 0) -> None:
         assert self.state is Residency.STREAMED

@@ -7,6 +7,7 @@ holds another weight.
 
 import contextvars
 import copy
+import functools
 import itertools
 import weakref
 from collections import OrderedDict
@@ -16,15 +17,16 @@ from typing import Any, ClassVar, NoReturn, SupportsIndex, cast
 import torch
 
 from ..._arrays.torch_gpu import GPU, RECORD
+from ..._arrays.torch_tensors import PLAIN, inner_tensors, is_wrapper
 from ..._base.error import Error
-from .._compat import operators, tensors
+from .._compat import compiler, operators, tensors
 from .._compat.operators import Operator
 from .._compat.serialization import Reduction
+from .._inventory import STAND_IN_ATTRIBUTES
+from .addresses import address_of, bind_storage
 from .pickling import reduce_stored
-from .record import Layout, Residency, StorageRecord, layout_of, strided_view
-from .streamer import WeightStreamer
+from .record import Layout, Residency, StorageRecord, exposure_of, layout_of, strided_view
 
-OWN_ATTRIBUTES = ("_record", "_key", "_original", tensors.PARAMETER_MARK)
 TRAINING_HOOK = "hostlink.offloaded"
 """The key of `refuse_training` among a tensor's gradient hooks."""
 
@@ -47,7 +49,7 @@ def refuse_training(gradient: torch.Tensor) -> NoReturn:
 
 def user_attributes(tensor: torch.Tensor) -> dict[str, object]:
     """What the user's code has set on a tensor."""
-    own = OWN_ATTRIBUTES if isinstance(tensor, StoredTensor) else ()
+    own = STAND_IN_ATTRIBUTES if isinstance(tensor, StoredTensor) else ()
     return {name: value for name, value in vars(tensor).items() if name not in own}
 
 
@@ -62,6 +64,10 @@ class StoredTensor(torch.Tensor):
     _record: StorageRecord | None
     handler_for: ClassVar[Callable[[Operator], Callable[..., object]]]
     """Set by `operators.py`, which needs this class."""
+    assign: ClassVar[Callable[["StoredTensor", torch.Tensor], None]]
+    """Set by `assigning.py`, which needs it too."""
+    made_trainable: ClassVar[int] = 0
+    """How often any stand-in has been told to require grad."""
 
     @classmethod
     def over(cls, record: StorageRecord, layout: Layout) -> "StoredTensor":
@@ -73,6 +79,8 @@ class StoredTensor(torch.Tensor):
         tensors.forbid_address(storage, _NO_ADDRESS)
         if record.state is Residency.PARKED:
             record.stand_ins[id(tensor)] = tensor
+        elif (exposure := exposure_of(record)) is not None and exposure.is_bound:
+            bind_storage(storage, exposure)
         return tensor
 
     @property
@@ -80,10 +88,13 @@ class StoredTensor(torch.Tensor):
         assert self._record is not None
         return self._record
 
+    def _view_class(self) -> type["StoredTensor"]:
+        return type(self)
+
     def with_layout(self, layout: Layout) -> "StoredTensor":
         """Another stand-in for the same storage."""
         with tensors.inference_mode(self.is_inference()):
-            return (alias_class.get() or type(self)).over(self.record, layout)
+            return (alias_class.get() or self._view_class()).over(self.record, layout)
 
     def read_to_device(self) -> torch.Tensor:
         """The values in a plain tensor of their own."""
@@ -122,11 +133,18 @@ class StoredTensor(torch.Tensor):
     def data(self, value: torch.Tensor) -> None:
         """`weight.data += change` writes in place, and then assigns the same elements."""
         is_alias = isinstance(value, StoredTensor) and value._record is self._record
-        if not is_alias or layout_of(value) != layout_of(self):
+        if is_alias and layout_of(value) == layout_of(self):
+            return
+        if self._record is None or self._record.state is Residency.PARKED:
             self.refuse("can be written in place, but not moved, converted or given other data")
+        self.assign(value)
 
+    @compiler.never_traced
     def data_ptr(self) -> int:
-        self.refuse("has no address")
+        is_streamed = self._record is not None and self._record.state is Residency.STREAMED
+        if not is_streamed:
+            self.refuse("has no address")
+        return cast(int, address_of(self.record) + int(self.storage_offset()) * self.itemsize)
 
     def storage(self) -> NoReturn:
         """safetensors takes this error for a tensor that shares nothing, and goes on to read it."""
@@ -138,6 +156,7 @@ class StoredTensor(torch.Tensor):
     def requires_grad_(self, requires_grad: bool = True) -> "StoredTensor":
         super().requires_grad_(requires_grad)
         if requires_grad and self.is_leaf and self._record is not None:
+            StoredTensor.made_trainable += 1
             hooks = tensors.gradient_hooks(self) or OrderedDict()
             hooks[TRAINING_HOOK] = refuse_training
             tensors.gradient_hooks_step(self, hooks)()
@@ -166,15 +185,25 @@ class StoredTensor(torch.Tensor):
             memo[id(record)] = StorageRecord(stored, record.device, Residency.STREAMED, record.name)
             memo.setdefault(id(memo), []).append(record)  # Keeps its id from being reused.
         own: StorageRecord = memo[id(record)]
-        if (streamer := record.streamer) is not None and isinstance(self, torch.nn.Parameter):
-            twin = WeightStreamer(streamer.device, streamer.most_buffer_bytes)
-            own.stream_by(memo.setdefault(id(streamer), twin), record.group)
-        result = self._like_self(StreamedTensor.over(own, layout_of(self)))
+        is_weight = isinstance(self, torch.nn.Parameter) or "_original" in vars(self)
+        if record.streamer is not None and is_weight:
+            own.stream_by(copy.deepcopy(record.streamer, memo), record.group)
+        kind = type(self) if isinstance(self, StreamedTensor) else StreamedTensor
+        result = memo[id(self)] = kind.over(own, layout_of(self))
+        result.requires_grad_(self.requires_grad)
+        if is_weight:
+            vars(result).update({"_original": None})
+        if isinstance(self, torch.nn.Parameter):
+            vars(result)[tensors.PARAMETER_MARK] = True
         vars(result).update(copy.deepcopy(user_attributes(self), memo))
         return result
 
 
-_NO_ADDRESS = "This is the storage of a tensor that hostlink holds off the GPU. Use its clone()."
+_NO_ADDRESS = (
+    "This is the storage of a tensor that hostlink holds off the GPU. Use its clone(). C++ code "
+    "has a streamed weight's address only in the forward of the weight's own module, if that has "
+    "no children."
+)
 
 
 class StreamedTensor(StoredTensor):
@@ -185,6 +214,11 @@ class StreamedTensor(StoredTensor):
     """
 
     _key: torch.Tensor
+    plain_class: ClassVar[type[torch.Tensor] | None] = None
+    """The subclass of `Parameter` that it stands for, if any."""
+
+    def _view_class(self) -> type[StoredTensor]:
+        return StreamedTensor
 
     @classmethod
     def over(cls, record: StorageRecord, layout: Layout) -> StoredTensor:
@@ -201,19 +235,20 @@ class StreamedTensor(StoredTensor):
         if self._record is not None:
             return super().with_layout(layout)
         with tensors.inference_mode(self.is_inference()):
-            return self._traced(self._key, self.device, layout)
+            return StreamedTensor._traced(self._key, self.device, layout)
 
-    @staticmethod
-    def _traced(key: torch.Tensor, device: torch.device, layout: Layout) -> StoredTensor:
-        tensor = tensors.memoryless(StreamedTensor, device, *layout)
+    @classmethod
+    def _traced(cls, key: torch.Tensor, device: torch.device, layout: Layout) -> StoredTensor:
+        tensor = tensors.memoryless(cls, device, *layout)
         tensor._key, tensor._record = key, None
         return tensor
 
     def __tensor_flatten__(self) -> tuple[list[str], tuple[torch.device, torch.dtype, int]]:
         return ["_key"], (self.device, self.dtype, layout_of(self).offset)
 
-    @staticmethod
+    @classmethod
     def __tensor_unflatten__(
+        cls,
         inner: dict[str, torch.Tensor],
         context: tuple[torch.device, torch.dtype, int],
         shape: Sequence[int],
@@ -222,8 +257,39 @@ class StreamedTensor(StoredTensor):
         key, (device, dtype, offset) = inner["_key"], context
         layout = Layout(dtype, shape, strides, offset)
         if type(key) is torch.Tensor and key.is_cpu:
-            return StreamedTensor.over(record_by_key(key), layout)
-        return StreamedTensor._traced(key, device, layout)
+            return cls.over(record_by_key(key), layout)
+        return cls._traced(key, device, layout)
+
+
+@functools.cache
+def stand_in_class(kind: type[torch.Tensor]) -> type[StreamedTensor]:
+    """A subclass of `Parameter` keeps its methods, and its name, by which peft knows it."""
+    if kind is torch.nn.Parameter or not issubclass(kind, torch.nn.Parameter):
+        return StreamedTensor
+
+    def to(self: StreamedTensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+        """The class's own method would make another of its kind, even if nothing changes."""
+        converted = torch.Tensor.to(self, *args, **kwargs)
+        return self if converted is self else kind.to(self, *args, **kwargs)
+
+    def torch_function(
+        cls: type, function: object, types: Sequence[type], *arguments: Any, **named: Any
+    ) -> object:
+        own = tuple(kind if each is cls else each for each in types)
+        return kind.__torch_function__(function, own, *arguments, **named)
+
+    members: dict[str, object] = {"plain_class": kind, "to": to}
+    if kind.__torch_function__ is not operators.no_torch_function:
+        members["__torch_function__"] = classmethod(torch_function)
+    metaclass: type[type] = type(kind)
+    return metaclass(kind.__name__, (StreamedTensor, kind), members)
+
+
+def has_stand_in(tensor: torch.Tensor) -> bool:
+    """Whether it is a stand-in, or a wrapper around one."""
+    if type(tensor) in PLAIN or isinstance(tensor, StoredTensor):
+        return isinstance(tensor, StoredTensor)
+    return is_wrapper(tensor) and any(map(has_stand_in, inner_tensors(tensor) or ()))
 
 
 def record_by_key(key: torch.Tensor) -> StorageRecord:

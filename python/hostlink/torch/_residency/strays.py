@@ -7,28 +7,27 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from .._compat import tensors
-from .._inventory import StorageEntry
-
-
-def _is_over_a_storage(kind: type) -> bool:
-    is_tensor = issubclass(kind, torch.Tensor)
-    return (
-        is_tensor and getattr(kind, "__torch_dispatch__", None) is torch.Tensor.__torch_dispatch__
-    )
+from .._inventory import StorageEntry, is_over_a_storage
 
 
 def every_tensor() -> Iterator[tuple[torch.Tensor, torch.UntypedStorage]]:
     """Those that the garbage collector knows. It takes tens of milliseconds."""
     objects = gc.get_objects()
-    kinds = set(filter(_is_over_a_storage, set(map(type, objects))))
+    kinds = set(filter(is_over_a_storage, set(map(type, objects))))
     for each in [each for each in objects if type(each) in kinds]:
         with contextlib.suppress(RuntimeError):  # It has no storage, as a sparse tensor has none.
             yield each, torch.Tensor.untyped_storage(each)
 
 
+def has_other_tensors(*sharing: torch.Tensor) -> bool:
+    """Whether any tensor but these and their bases has the storage that they share."""
+    known = {id(each) for one in sharing for each in (one, tensors.base_of(one))} - {id(None)}
+    return tensors.use_count(sharing[0].untyped_storage()) > len(known) + 1
+
+
 def _has_unknown_tensors(entry: StorageEntry) -> bool:
     """Each C++ tensor holds its storage once, and so does the storage's Python object."""
-    known = {id(each) for each in entry.tensors if _is_over_a_storage(type(each))}
+    known = {id(each) for each in entry.tensors if is_over_a_storage(type(each))}
     return tensors.use_count(entry.storage) > len(known) + 1
 
 

@@ -1,6 +1,10 @@
 """The library's streamer, over a buffer from PyTorch's allocator."""
 
+import functools
 import threading
+import time
+import weakref
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
@@ -9,8 +13,18 @@ from ... import _core
 from ..._arrays.order import usual_order
 from ..._arrays.torch import FRAMEWORK
 from ..._arrays.torch_gpu import GPU
+from ..._arrays.torch_graphs import GraphRecord
 from ..._arrays.torch_tensors import describe
+from ..._base.arguments import PREFERABLY_PINNED
+from ..._base.error import Error
 from .._compat import tensors
+
+
+class StoreOptions(NamedTuple):
+    """How the store holds a model's streamed weights."""
+
+    memory: int = PREFERABLY_PINNED
+    pack: bool = True
 
 
 def room_for(size: int) -> int:
@@ -18,38 +32,101 @@ def room_for(size: int) -> int:
     return -(-size // _core.streamed_alignment) * _core.streamed_alignment
 
 
-class Running(NamedTuple):
-    """`places` has each stored array's group in `streamer`, and its index there."""
+@dataclass(eq=False)
+class Running:
+    """A streamer that has its buffer. The graphs that were captured with it end when it does.
+
+    Attributes:
+        places: Each stored array's group in `streamer`, and its index there.
+    """
 
     streamer: _core.Streamer
     buffer: torch.Tensor
     places: dict[_core.StoredArray, tuple[int, int]]
+    _by_type: dict[torch.dtype, torch.Tensor] = field(default_factory=dict)
+    _steps: weakref.WeakKeyDictionary[GraphRecord, _core.CapturedStep] = field(
+        default_factory=weakref.WeakKeyDictionary
+    )
+
+    def elements(self, dtype: torch.dtype) -> torch.Tensor:
+        """The buffer as elements of that type."""
+        if (found := self._by_type.get(dtype)) is None:
+            with tensors.inference_mode(False):
+                whole = len(self.buffer) - len(self.buffer) % dtype.itemsize
+                found = self._by_type[dtype] = self.buffer[:whole].view(dtype)
+        return found
+
+    def step_for(self, graph: GraphRecord) -> _core.CapturedStep:
+        if (step := self._steps.get(graph)) is None:
+            step = self._steps[graph] = _core.CapturedStep(self.streamer)
+            graph.before_replay.append(functools.partial(_lease_for_replay, weakref.ref(self)))
+        return step
+
+
+def _lease_for_replay(
+    reference: "weakref.ref[Running]", graph: GraphRecord, leases: _core.Leases
+) -> None:
+    running = reference()
+    if running is None or not (step := running.step_for(graph)).is_current():
+        raise Error(
+            "The graph streams weights that have been written, converted, parked or removed since "
+            "it was captured. Capture it again.",
+            "offloaded",
+        )
+    stream = usual_order(FRAMEWORK, graph.device).stream
+    while not leases.acquire_for_launch(step, *stream):
+        if _core.innermost_scope() is not None:
+            raise Error(
+                "A graph that streams weights cannot be replayed within the call of a module that "
+                "has their addresses.",
+                "offloaded",
+            )
+        time.sleep(0)  # Another thread's operation has a lease.
 
 
 class WeightStreamer:
     """Streams groups of stored arrays through one buffer. Thread-safe.
 
     A change to the groups gives the buffer up, and the next use starts again.
+
+    Attributes:
+        most_buffer_bytes: The buffer is larger only if one group is.
+        added_bytes: The size of the weights that have come to the device since the last plan.
+        lock: Held while a module's weights have addresses that C++ can see, or are planned again.
     """
 
-    def __init__(self, device: int, most_buffer_bytes: int) -> None:
-        self.device, self.most_buffer_bytes = device, most_buffer_bytes
+    def __init__(self, device: int, options: StoreOptions, most_buffer_bytes: int = 0) -> None:
+        self.device, self.options, self.most_buffer_bytes = device, options, most_buffer_bytes
         self.running: Running | None = None
+        self.added_bytes = 0
+        self.lock = threading.RLock()
         self._groups: dict[int, dict[_core.StoredArray, int]] = {}  # With each array's room.
         self._starting = threading.RLock()
 
+    def __deepcopy__(self, memo: object) -> "WeightStreamer":
+        """Each copied weight adds itself."""
+        return WeightStreamer(self.device, self.options, self.most_buffer_bytes)
+
+    def _current_groups(self) -> list[dict[_core.StoredArray, int]]:
+        """A record's finalizer may discard an array at any time, so each is copied at once."""
+        return [copy for _, group in sorted(self._groups.items()) if (copy := group.copy())]
+
     @property
     def buffer_bytes(self) -> int:
-        total = sum(sum(group.values()) for group in self._groups.values())
-        return min(self.most_buffer_bytes, total)
+        sizes = [sum(group.values()) for group in self._current_groups()]
+        return min(max([self.most_buffer_bytes, *sizes]), sum(sizes))
 
     def add(self, stored: _core.StoredArray, group: int) -> None:
         self.running = None
         self._groups.setdefault(group, {})[stored] = room_for(stored.form.nbytes)
 
     def discard(self, stored: _core.StoredArray, group: int) -> None:
-        self.running = None
-        self._groups.get(group, {}).pop(stored, None)
+        if self._groups.get(group, {}).pop(stored, None) is not None:
+            self.running = None
+
+    def clear(self) -> None:
+        """A record that is not added again is read into a copy for each use."""
+        self.running, self._groups = None, {}
 
     def stop(self) -> int:
         """Gives the buffer up, once the device has ended its copies. Returns its size."""
@@ -61,8 +138,15 @@ class WeightStreamer:
 
     def start(self) -> Running:
         with self._starting, tensors.inference_mode(False):
-            if self.running is None:
-                groups = [list(group) for _, group in sorted(self._groups.items()) if group]
+            if (running := self.running) is None:
+                if FRAMEWORK.is_capturing():
+                    raise Error(
+                        "The offloaded model has no buffer yet. Run it once before you capture a "
+                        "graph.",
+                        "capturing",
+                    )
+                _core.enter()  # Lets go of an earlier buffer, if its copies have ended.
+                groups = [list(each) for each in self._current_groups()]
                 places = {
                     stored: (number, index)
                     for number, group in enumerate(groups)
@@ -71,5 +155,5 @@ class WeightStreamer:
                 buffer = GPU.empty((self.buffer_bytes,), torch.uint8, self.device)
                 stream = usual_order(FRAMEWORK, self.device).stream
                 streamer = _core.Streamer(groups, describe(buffer), *stream)
-                self.running = Running(streamer, buffer, places)
-            return self.running
+                running = self.running = Running(streamer, buffer, places)
+            return running

@@ -1,6 +1,6 @@
-"""Turns a parameter into a stand-in and back. It stays the same Python object throughout.
+"""Turns a tensor into a stand-in and back. It stays the same Python object throughout.
 
-A streamed parameter keeps its first C++ tensor, with no memory, and gets that back at the end. So
+A streamed tensor keeps its first C++ tensor, with no memory, and gets that back at the end. So
 whatever refers to that tensor, such as a graph or a hook of DDP's, then works again.
 """
 
@@ -13,46 +13,67 @@ from torch import nn
 
 from .._compat import tensors
 from .._compat.tensors import Step
+from .._inventory import STAND_IN_ATTRIBUTES
 from . import operators  # noqa: F401  A stand-in needs its operators.
 from .record import Layout, StorageRecord
 from .steps import exchanging, run_at_once, setting
 from .stored_tensor import (
-    OWN_ATTRIBUTES,
     TRAINING_HOOK,
     StoredTensor,
-    StreamedTensor,
     refuse_training,
+    stand_in_class,
 )
 
 
 class _Original(NamedTuple):
     tensor: torch.Tensor
-    version: int | None
+    version: int
 
 
-def to_stand_in(parameter: torch.Tensor, record: StorageRecord, layout: Layout) -> list[Step]:
-    """The steps after which a parameter streams. They drop its hold on its old memory."""
-    other = StreamedTensor.over(record, layout)
-    torch.Tensor.requires_grad_(other, parameter.requires_grad)
-    own = vars(other) | {tensors.PARAMETER_MARK: True}
-    hooks = tensors.gradient_hooks(parameter)
-    steps = [*exchanging(parameter, other), functools.partial(vars(other).clear)]
+def to_stand_in(tensor: torch.Tensor, record: StorageRecord, layout: Layout) -> list[Step]:
+    """The steps after which a tensor streams. They drop its hold on its old memory."""
+    other = stand_in_class(type(tensor)).over(record, layout)
+    torch.Tensor.requires_grad_(other, tensor.requires_grad)
+    own = vars(other) | {"_original": None}
+    if isinstance(tensor, nn.Parameter):
+        own[tensors.PARAMETER_MARK] = True
+    hooks = tensors.gradient_hooks(tensor)
+    steps = [*exchanging(tensor, other), functools.partial(vars(other).clear)]
     if hooks is None:
         hooks = OrderedDict()
         steps.append(tensors.gradient_hooks_step(other, hooks))
-    if not parameter.is_meta:
-        version = tensors.version_of(parameter)
+    # A view would keep its base's memory, and an inference tensor takes no other tensor's.
+    if not (tensor.is_meta or tensors.base_of(tensor) is not None or tensor.is_inference()):
+        version = tensors.version_of(tensor)
+        assert version is not None
         own["_original"] = _Original(other, version)
-        nothing = torch.empty(0, dtype=parameter.dtype, device=parameter.device)
-        steps.append(setting(other, "data", nothing))
-        if version is not None:  # A graph that saved the tensor must not use it while it is empty.
-            steps.append(tensors.version_step(other, version + 1))
+        nothing = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+        # A graph that saved the tensor must not use it while it is empty.
+        steps += setting(other, "data", nothing), tensors.version_step(other, version + 1)
     return [
         *steps,
-        functools.partial(vars(parameter).update, own),
+        functools.partial(vars(tensor).update, own),
         functools.partial(hooks.__setitem__, TRAINING_HOOK, refuse_training),
-        tensors.gradient_hooks_step(parameter, hooks),
+        tensors.gradient_hooks_step(tensor, hooks),
     ]
+
+
+def _record_attributes(stand_in: StoredTensor) -> dict[str, object]:
+    return {name: each for name, each in vars(stand_in).items() if name in ("_record", "_key")}
+
+
+def to_other_record(stand_in: StoredTensor, record: StorageRecord, layout: Layout) -> list[Step]:
+    """The steps after which a stand-in has those values. Its old views keep the old ones."""
+    other = type(stand_in).over(record, layout)
+    torch.Tensor.requires_grad_(other, stand_in.requires_grad)
+    steps = [
+        tensors.swap_step(stand_in, other),
+        functools.partial(vars(stand_in).update, _record_attributes(other)),
+        functools.partial(vars(other).update, _record_attributes(stand_in)),
+    ]
+    if (hooks := tensors.gradient_hooks(stand_in)) is not None:
+        steps.append(tensors.gradient_hooks_step(stand_in, hooks))
+    return steps
 
 
 def to_plain(stand_in: StoredTensor, values: torch.Tensor) -> list[Step]:
@@ -65,15 +86,16 @@ def to_plain(stand_in: StoredTensor, values: torch.Tensor) -> list[Step]:
             setting(other, "data", values),
             setting(other, "requires_grad", stand_in.requires_grad),
         )
-        if original.version is not None and not stand_in.record.was_written:
+        if not stand_in.record.was_written:
             steps.append(tensors.version_step(other, original.version))
     elif isinstance(stand_in, nn.Parameter):
-        other = nn.Parameter(values, stand_in.requires_grad)
+        kind = getattr(stand_in, "plain_class", None) or nn.Parameter
+        other = tensors.as_subclass(kind, values.detach(), stand_in.requires_grad)
     else:
         other = values.detach().requires_grad_(stand_in.requires_grad)
-    own = {name: each for name, each in vars(stand_in).items() if name in ("_record", "_key")}
+    own = _record_attributes(stand_in)
     steps += exchanging(stand_in, other)
-    steps += [functools.partial(vars(stand_in).pop, name, None) for name in OWN_ATTRIBUTES]
+    steps += [functools.partial(vars(stand_in).pop, name, None) for name in STAND_IN_ATTRIBUTES]
     # Views and graphs may still refer to the C++ tensor that `other` now has.
     steps.append(functools.partial(vars(other).update, own))
     if (hooks := tensors.gradient_hooks(stand_in)) is not None:

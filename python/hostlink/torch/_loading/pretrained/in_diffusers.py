@@ -23,10 +23,12 @@ class _OnDevice(dict[str, object]):
 
     def __init__(self, state: dict[str, object], move: Callable[[str, object], object]) -> None:
         super().__init__(state)
-        self._move = move
+        self._move: Callable[[str, object], object] | None = move
 
     def items(self) -> Iterator[tuple[str, object]]:  # type: ignore[override]
-        return ((name, self._move(name, each)) for name, each in super().items())
+        """A quantizer searches the state again for each weight, and is given it unmoved."""
+        move, self._move = self._move, None
+        return ((name, move(name, each) if move else each) for name, each in super().items())
 
 
 def _is_quantized(weights: str) -> bool:
@@ -43,13 +45,15 @@ class _Loader:
     def _begin(self, files: list[str | os.PathLike[str]], index: Index | None = None) -> None:
         paths = [os.fspath(each) for each in files]
         loader = importlib.import_module("diffusers.models.modeling_utils")
-        if self._options.get("quantization_config") is not None or _is_quantized(paths[0]):
-            self._start.decline("it is quantized")
-        elif loader.HF_ENABLE_PARALLEL_LOADING:
+        is_quantized = self._options.get("quantization_config") is not None or _is_quantized(
+            paths[0]
+        )
+        if loader.HF_ENABLE_PARALLEL_LOADING:
             self._start.decline("HF_ENABLE_PARALLEL_LOADING is set")
         else:
             dtype = self._options.get("dtype") or self._options.get("torch_dtype")
-            self._start.read(paths, dtype if isinstance(dtype, torch.dtype) else None, index)
+            dtype = dtype if isinstance(dtype, torch.dtype) else None
+            self._start.read(paths, dtype, index, is_quantized)
 
     def find_file(self, original: Function, *args: object, **kwargs: object) -> object:
         file = original(*args, **kwargs)
@@ -95,6 +99,7 @@ class _Loader:
             return reading.take(file, stored_as, dtype)
 
         if self._start.is_serving:
+            self._start.filling(given["model"])
             given["state_dict"] = _OnDevice(given["state_dict"], move)
         return original(*call.args, **call.kwargs)
 

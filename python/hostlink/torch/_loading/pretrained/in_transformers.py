@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
+from ...._arrays.torch_tensors import to_torch
 from ...._base.patches import Function, Hooks, has_parameters
-from .read_ahead import ReadAhead
-from .start import Start
+from .start import Reading, Start
 
 OLDEST = (5, 17)
 
@@ -20,8 +20,11 @@ OLDEST = (5, 17)
 class _Weight:
     """A tensor that is not read yet. Transformers asks for `weight[...].to(device=, dtype=)`."""
 
-    def __init__(self, take: Callable[[torch.dtype | None], torch.Tensor]) -> None:
-        self._take = take
+    def __init__(self, take: Callable[[torch.dtype | None], torch.Tensor], is_float: bool) -> None:
+        self._take, self._is_float = take, is_float
+
+    def is_floating_point(self) -> bool:
+        return self._is_float
 
     def __getitem__(self, index: Any) -> "_Weight | torch.Tensor":
         return self if index is ... else self._take(None)[index]
@@ -35,7 +38,7 @@ class _Weight:
 class _Opened(contextlib.nullcontext[None]):
     """As much of `safetensors.safe_open` as the loader uses."""
 
-    def __init__(self, reading: ReadAhead, file: str) -> None:
+    def __init__(self, reading: Reading, file: str) -> None:
         super().__init__()
         self._reading, self._file = reading, file
 
@@ -43,7 +46,8 @@ class _Opened(contextlib.nullcontext[None]):
         return sorted(self._reading.entries[self._file])
 
     def get_slice(self, name: str) -> _Weight:
-        return _Weight(functools.partial(self._reading.take, self._file, name))
+        is_float = to_torch(self._reading.entries[self._file][name].dtype).is_floating_point
+        return _Weight(functools.partial(self._reading.take, self._file, name), is_float)
 
 
 def hooks_for(start: Start) -> Hooks:
@@ -65,11 +69,10 @@ def hooks_for(start: Start) -> Hooks:
         config, dtype = original(*args, **kwargs)
         files = [os.fspath(each) for each in given.get("checkpoint_files") or ()]
         unread.clear()
-        if given.get("hf_quantizer") is not None:
-            start.decline("it is quantized")
-        elif files:
-            start.read(files, dtype, given.get("sharded_metadata"))
-            unread.update(files)
+        if files:
+            is_quantized = given.get("hf_quantizer") is not None
+            start.read(files, dtype, given.get("sharded_metadata"), is_quantized)
+            unread.update(files if start.is_serving else ())
         return config, dtype
 
     def safe_open(original: Function, *args: Any, **kwargs: Any) -> object:
@@ -81,7 +84,7 @@ def hooks_for(start: Start) -> Hooks:
 
     def unpickle(original: Function, *args: object, **kwargs: object) -> object:
         def lazy(tensor: torch.Tensor) -> _Weight:
-            return _Weight(lambda dtype: start.upload(tensor))
+            return _Weight(lambda dtype: start.upload(tensor), tensor.is_floating_point())
 
         given = inspect.signature(original).bind(*args, **kwargs).arguments
         file, state = os.fspath(given["checkpoint_file"]), original(*args, **kwargs)
@@ -101,7 +104,15 @@ def hooks_for(start: Start) -> Hooks:
     def avoids_maps(original: Function, *args: object, **kwargs: object) -> object:
         return start.reading is None and original(*args, **kwargs)
 
-    return {
+    def fill(original: Function, *args: object, **kwargs: object) -> object:
+        start.filling(inspect.signature(original).bind(*args, **kwargs).arguments["model"])
+        return original(*args, **kwargs)
+
+    def materialize(original: Function, pool: object, *args: object, **kwargs: object) -> object:
+        """The library's threads would bring all tensors to the GPU ahead of their turns."""
+        return original(None, *args, **kwargs)
+
+    hooks: Hooks = {
         (loader, "LoadStateDictConfig"): configure,
         (loader, "_is_on_hf_mount"): avoids_maps,
         (loader, "_get_dtype"): choose_type,
@@ -109,3 +120,13 @@ def hooks_for(start: Start) -> Hooks:
         (loader, "load_state_dict"): unpickle,
         (loader, "caching_allocator_warmup"): start.warm_up,
     }
+    if start.takes_turns:
+        core = importlib.import_module("transformers.core_model_loading")
+        filling, spawning = (
+            (loader, "convert_and_load_state_dict_in_model"),
+            (core, "spawn_materialize"),
+        )
+        if not (has_parameters(filling, "model") and has_parameters(spawning, "thread_pool")):
+            return {}
+        hooks |= {filling: fill, spawning: materialize}
+    return hooks

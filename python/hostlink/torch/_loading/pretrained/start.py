@@ -4,15 +4,33 @@ import contextlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Protocol
 
 import torch
 
+from .... import _core
 from ...._base.patches import Function
 from ...._transfer.move import to_device
 from .read_ahead import ReadAhead, fits
 
 Index = Mapping[str, Mapping[str, str]]
 """What either library makes of a shard index. Its "weight_map" has each tensor's file."""
+
+
+class Reading(Protocol):
+    """The safetensors files of one model.
+
+    Attributes:
+        fits: Whether all of their tensors are being read to the GPU at once.
+    """
+
+    entries: dict[str, dict[str, _core.View]]
+    fits: bool
+
+    def take(self, file: str, name: str, dtype: torch.dtype | None) -> torch.Tensor:
+        """A tensor on the GPU that has that type, or else the one that it is stored in."""
+
+    def close(self) -> None: ...
 
 
 class NotOnOneGpuError(Exception):
@@ -28,10 +46,13 @@ class Start(contextlib.ExitStack):
         reasons: Why it has not, for each model that it left to the library.
     """
 
+    takes_turns = False
+    """Whether the library must take each tensor only when it is about to assign it."""
+
     def __init__(self, device: int, is_automatic: bool) -> None:
         super().__init__()
         self.device, self._is_automatic = device, is_automatic
-        self.reading: ReadAhead | None = None
+        self.reading: Reading | None = None
         self.is_serving = self.has_served = False
         self.reasons: list[str] = []
         self._weight_map: Mapping[str, str] = {}
@@ -52,21 +73,32 @@ class Start(contextlib.ExitStack):
         shard = self._weight_map.get(name)
         return shard is not None and Path(shard).name != Path(file).name
 
-    def read(self, files: list[str], dtype: torch.dtype | None, index: Index | None) -> None:
-        """Begins on a model whose floats are likely to be of that type."""
+    def begin_model(self, index: Index | None) -> None:
         self._end_model()
         self._weight_map = (index or {}).get("weight_map", {})
+        self.is_serving = self.has_served = True
+
+    def read(
+        self, files: list[str], dtype: torch.dtype | None, index: Index | None, is_quantized: bool
+    ) -> None:
+        """Begins on a model whose floats are likely to be of that type."""
+        if is_quantized:
+            self.decline("it is quantized")
+            return
+        self.begin_model(index)
+        ahead = None
         if all(file.endswith(".safetensors") for file in files):
-            self.reading = ReadAhead(files, dtype, self.device, self.is_stale)
-            self.callback(self.reading.close)
-            roomy = self.reading.fits
-        else:  # Its floats may double in size.
-            roomy = fits(2 * sum(map(os.path.getsize, files)), self.device)
+            ahead = self.reading = ReadAhead(files, dtype, self.device, self.is_stale)
+            self.callback(ahead.close)
+        # A pickle's floats may double in size.
+        roomy = ahead.fits if ahead else fits(2 * sum(map(os.path.getsize, files)), self.device)
         if self._is_automatic and not roomy:
             self.decline("it may not fit one GPU")
-        self.is_serving = self.has_served = True
-        if self.reading:
-            self.reading.start()
+        if ahead:
+            ahead.start()
+
+    def filling(self, model: torch.nn.Module) -> None:
+        """Hears of the model that the library is about to give weights to."""
 
     def upload(self, tensor: torch.Tensor) -> torch.Tensor:
         """Moves a tensor that the library has unpickled, which is a map of its file."""

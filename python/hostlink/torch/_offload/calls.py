@@ -1,0 +1,265 @@
+"""What runs around the call of each module of an offloaded model.
+
+A call is a scope, in which streamed weights have addresses. The guarded stand-ins are right without
+any of this, so whatever is unusual about a call falls back on them.
+"""
+
+import contextlib
+import copy
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+import torch
+from torch import nn
+
+from ... import _core
+from ..._base.patches import wrap_for_good
+from .._compat import compiler, modules, operators, tensors
+from .._residency import addresses
+from .._residency.leasing import leased_view
+from .._residency.record import layout_of
+from .._residency.stored_tensor import StoredTensor, StreamedTensor
+from .._residency.streamer import WeightStreamer, room_for
+
+_KEY = "_hostlink_offload"
+_LINEAR = nn.Linear.forward
+
+
+class Owner(Protocol):
+    """The offload that a module is in."""
+
+    streamer: WeightStreamer
+    departed: weakref.WeakSet[nn.Module]
+
+    def before_outermost_call(self) -> None: ...
+    def adopt_part(self, name: str, model: nn.Module) -> None: ...
+
+
+class Member:
+    """A module's place in an offload. Where weights stream within the module, it is called in the
+    module's place.
+
+    It refers to modules weakly, so that a dropped model frees its memory with no collection.
+    """
+
+    def __init__(
+        self, module: nn.Module, parent: nn.Module | None, part: str, owner: Owner
+    ) -> None:
+        self.module, self.owner, self._part = weakref.ref(module), owner, part
+        self._parent = None if parent is None else weakref.ref(parent)
+
+    def join(self, has_streamed_weights: bool) -> None:
+        attributes = vars(self._live())
+        attributes[_KEY] = self
+        if isinstance(attributes.get(modules.CALL), Member | None):  # `compile()` sets it too.
+            attributes.pop(modules.CALL, None)
+            attributes.update({modules.CALL: self} if has_streamed_weights else {})
+
+    @compiler.never_traced
+    def _live(self) -> nn.Module:
+        module = self.module()
+        assert module is not None
+        return module
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Member | None":
+        """Python notes a module's copy in `memo` before it copies the module's attributes."""
+        if (twin := memo.get(id(self.module()))) is None:
+            return None
+        parent = memo.get(id(self._parent())) if self._parent else None
+        owner = copy.deepcopy(self.owner, memo)
+        if parent is None:
+            owner.adopt_part(self._part, twin)
+        own = type(self)(twin, parent, self._part, owner)
+        own.join(vars(self._live()).get(modules.CALL) is self)
+        return own
+
+    def __bool__(self) -> bool:
+        """peft takes a module for a compiled one if the attribute that holds this is true."""
+        return False
+
+    def __reduce__(self) -> tuple[type[None], tuple[()]]:
+        """A pickled module has its values, and is in no offload."""
+        return type(None), ()
+
+    @compiler.passed_through
+    def __call__(self, /, *args: object, **kwargs: object) -> object:
+        if torch.compiler.is_compiling():
+            return modules.call_with_hooks(self._live())(*args, **kwargs)
+        # Code that copies a module's attributes to another module copies this one too.
+        module = modules.module_being_called()
+        module = self._live() if module is None else module
+        if _core.innermost_scope() is None:
+            self.owner.before_outermost_call()
+        with _core.CallScope() as scope:
+            return self._run(module, scope, args, kwargs)
+
+    @compiler.passed_through
+    def _run(
+        self, module: nn.Module, scope: _core.CallScope, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> object:
+        try:
+            return modules.call_with_hooks(module)(*args, **kwargs)
+        finally:
+            if scope.exposed:
+                addresses.settle(scope)
+
+
+class _Linear(Member):
+    """A product that autograd does not record keeps nothing of its weight. So it can run on the
+    buffer itself, and no operator need pass through Python.
+    """
+
+    @compiler.passed_through
+    def _run(
+        self, module: nn.Module, scope: _core.CallScope, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> object:
+        result = None if kwargs or len(args) != 1 else _plain_product(module, scope, args[0])
+        return super()._run(module, scope, args, kwargs) if result is None else result
+
+
+@compiler.never_traced
+def _plain_product(module: nn.Module, leases: _core.Leases, x: object) -> torch.Tensor | None:
+    """None if the call is anything more than a product."""
+    own = modules.parameters_of(module)
+    weight, bias = own.get("weight"), own.get("bias", own)
+    if (
+        torch.is_grad_enabled()
+        or type(x) is not torch.Tensor
+        or type(weight) is not StreamedTensor
+        or not (bias is None or type(bias) is StreamedTensor or type(bias) is nn.Parameter)
+        or getattr(module.forward, "__func__", None) is not _LINEAR
+        or modules.has_forward_hooks(module)
+        or tensors.is_observed()
+        or tensors.is_any_autocast_enabled()
+    ):
+        return None
+    if type(bias) is StreamedTensor:
+        return nn.functional.linear(x, _leased(weight, leases), _leased(bias, leases))
+    return nn.functional.linear(x, _leased(weight, leases), bias)
+
+
+def _leased(weight: StoredTensor, leases: _core.Leases) -> torch.Tensor:
+    """PyTorch chooses a product's kernel by whether the weight requires grad."""
+    values = leased_view(weight.record, layout_of(weight), leases, [])
+    return values.detach().requires_grad_() if weight.requires_grad else values
+
+
+class _Leaf(Member):
+    """A module that is not PyTorch's own may give its weights to an extension in C++."""
+
+    @compiler.passed_through
+    def _run(
+        self, module: nn.Module, scope: _core.CallScope, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> object:
+        # A storage has one address, whichever threads use it.
+        with self.owner.streamer.lock, _core.CallScope() as bound:
+            _bind_own_weights(module, bound)
+            return super()._run(module, bound, args, kwargs)
+
+
+@compiler.never_traced
+def _bind_own_weights(module: nn.Module, scope: _core.CallScope) -> None:
+    """Binds none if they would leave no room in the buffer, as experts may at the least budget."""
+    buffers = modules.buffers_of(module)
+    own = [*modules.parameters_of(module).values(), *buffers.values()]
+    streamed = [each for each in own if isinstance(each, StreamedTensor) and each.record.streamer]
+    records = {each.record for each in streamed}
+    is_transformed = operators.is_recorded() or tensors.in_functorch()
+    if not streamed or is_transformed or (streamer := streamed[0].record.streamer) is None:
+        return
+    is_one_group = len({each.group for each in records}) == 1
+    if (
+        is_one_group
+        or 3 * sum(room_for(each.nbytes) for each in records) <= 2 * streamer.most_buffer_bytes
+    ):
+        for each in streamed:
+            is_buffer = any(each is other for other in buffers.values())
+            addresses.bind(each.record, torch.Tensor.untyped_storage(each), scope, is_buffer)
+
+
+class _Recurrent(Member):
+    """cuDNN wants an RNN's weights side by side, so each call gets a copy of them."""
+
+    @compiler.passed_through
+    def _run(
+        self, module: nn.Module, scope: _core.CallScope, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> object:
+        assert isinstance(module, nn.RNNBase)
+        with self.owner.streamer.lock, _copied_weights(module):
+            return super()._run(module, scope, args, kwargs)
+
+
+@contextlib.contextmanager
+def _copied_weights(module: nn.RNNBase) -> Iterator[None]:
+    own = [getattr(module, name, None) for name in modules.rnn_weight_names(module)]
+    try:
+        modules.rnn_weights(module)[:] = [None if each is None else each.clone() for each in own]
+        module.flatten_parameters()
+        yield
+    finally:
+        modules.rnn_weights(module)[:] = own
+
+
+def _flatten(original: Callable[[nn.RNNBase], None], module: nn.RNNBase) -> None:
+    if not any(isinstance(each, StoredTensor) for each in modules.rnn_weights(module)):
+        original(module)
+
+
+def _backward(original: Callable[..., object], *args: object) -> object:
+    with _core.CallScope() as scope:
+        try:
+            return original(*args)
+        finally:
+            if scope.exposed:
+                addresses.settle(scope)
+
+
+def _kind_of(module: nn.Module) -> type[Member]:
+    if isinstance(module, nn.RNNBase):
+        return _Recurrent
+    if type(module).forward is _LINEAR:
+        return _Linear
+    is_pytorchs = type(module).forward.__module__.startswith("torch.nn.")
+    return Member if is_pytorchs or modules.children_of(module) else _Leaf
+
+
+def member_of(module: nn.Module) -> Member | None:
+    """A shallow copy of a module has the original's attribute, and is no member."""
+    found = vars(module).get(_KEY)
+    return found if isinstance(found, Member) and found.module() is module else None
+
+
+def watch_calls() -> None:
+    wrap_for_good(nn.RNNBase, "flatten_parameters", _flatten)
+    for place in modules.BACKWARD_CALLS:
+        wrap_for_good(*place, _backward)
+
+
+class _Enrolment:
+    def __init__(self, part: str, streaming: set[nn.Module], owner: Owner) -> None:
+        self._part, self._streaming, self._owner = part, streaming, owner
+        self._streams_within: dict[nn.Module, bool] = {}
+
+    def visit(self, module: nn.Module, parent: nn.Module | None) -> bool:
+        """Returns whether any weight streams within the module."""
+        if module not in self._streams_within and module not in self._owner.departed:
+            self._streams_within[module] = False
+            within = [self.visit(each, module) for each in modules.children_of(module).values()]
+            streams = self._streams_within[module] = module in self._streaming or any(within)
+            is_scripted = isinstance(module, torch.jit.ScriptModule)
+            kind = Member if is_scripted else _kind_of(module)
+            kind(module, parent, self._part, self._owner).join(streams and not is_scripted)
+        return self._streams_within.get(module, False)
+
+
+def enrol(model: nn.Module, part: str, streaming: set[nn.Module], owner: Owner) -> None:
+    """Makes members of a model's modules. `streaming` are those whose own weights stream."""
+    _Enrolment(part, streaming, owner).visit(model, None)
+
+
+def dismiss(model: nn.Module) -> None:
+    for each in model.modules():
+        for key in (modules.CALL, _KEY):
+            if isinstance(vars(each).get(key), Member):
+                del vars(each)[key]
