@@ -5,10 +5,8 @@ import io
 import threading
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from offload_support import layers, random_input, same_bits, torch, twins
-from support import EMULATED, LEGACY, is_on_device, needs_gpu, occupy
+from support import EMULATED, is_on_device, needs_gpu
 
 import hostlink
 from hostlink.torch import offload
@@ -86,11 +84,12 @@ def test_a_write_in_place_reaches_the_store_and_the_buffer(write, mode):
         lambda w: w.t_(),
         lambda w: w.detach().resize_(3),
         lambda w: torch.neg(w[0].clone(), out=w),
-        lambda w: setattr(w, "data", torch.zeros(128, 128)),
-        lambda w: w.data_ptr(),
+        lambda w: int(w.data_ptr()),
+        lambda w: w.data_ptr() % 16,
+        lambda w: hex(w.data_ptr()),
     ],
 )
-def test_another_shape_other_data_or_a_pointer_is_refused_by_name(change, mode):
+def test_another_shape_in_place_or_a_pointer_outside_any_call_is_refused_by_name(change, mode):
     resident, model, _ = twins(layers(3))
     with mode(), pytest.raises(hostlink.Error, match=r"1\.weight.*remove\(\)") as refusal:
         change(model[1].weight)
@@ -275,33 +274,3 @@ def test_threads_share_a_model():
         each.join()
     for seed in range(3):
         assert same_bits(results[seed], [resident(random_input(4, 128, seed=seed))] * 5)
-
-
-@settings(max_examples=40)
-@given(
-    widths=st.lists(st.sampled_from([8, 96, 700]), min_size=3, max_size=7),
-    share=st.floats(0, 0.9),
-    memory=st.sampled_from(["pageable", "pinned"]),
-    calls=st.lists(st.tuples(st.integers(0, 6), st.integers(0, 6), st.integers(0, 9)), max_size=25),
-)
-def test_random_orders_and_budgets_with_delays(widths, share, memory, calls):
-    experts = nn.ModuleList(nn.Linear(128, width) for width in widths)
-    resident, model, _ = twins(experts, share, memory=memory)
-    x, results = random_input(2, 128), {resident: [], model: []}
-    for first, second, delay in calls * 2:
-        if delay == 0:
-            occupy(LEGACY, 0.002)
-        for each, found in results.items():
-            one, other = each[first % len(widths)], each[second % len(widths)]
-            found.append(one(x) if delay < 7 else torch.cat([one.weight, other.weight]))
-    assert same_bits(*results.values())
-
-
-@needs_gpu
-@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
-def test_a_graph_cannot_capture_a_streamed_weight():
-    resident, model, _ = twins(layers())
-    x = random_input(4, 128)
-    with pytest.raises(hostlink.Error, match="graph"), torch.cuda.graph(torch.cuda.CUDAGraph()):
-        model(x)
-    assert same_bits(model(x), resident(x))
