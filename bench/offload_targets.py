@@ -1,4 +1,4 @@
-"""Measures an offloaded model's steps, beside accelerate's and diffusers' offloading."""
+"""Measures an offloaded model's steps, beside accelerate's, diffusers' and unsloth's offloading."""
 
 import argparse
 import hashlib
@@ -44,6 +44,12 @@ def by_diffusers(lean: bool) -> Callable[[Any, Path], None]:
     return set_up
 
 
+def by_unsloth(model: Any, _: Path) -> None:
+    from unsloth_zoo.block_swap import BlockSwap
+
+    model.swapping = BlockSwap(model.model.layers, len(model.model.layers))
+
+
 def within(budget: int) -> Callable[[Any, Path], Any]:
     return lambda model, _: offload(model, device_budget=budget)
 
@@ -60,6 +66,7 @@ WAYS = {
     "accelerate": Way("accelerate's `cpu_offload`", by_accelerate),
     "fastest": Way("diffusers' group offloading, fastest", by_diffusers(False)),
     "leanest": Way("diffusers' group offloading, leanest", by_diffusers(True)),
+    "unsloth": Way("unsloth-zoo's `BlockSwap`", by_unsloth, "cuda"),
 }
 
 
@@ -99,7 +106,7 @@ def run(way: str, path: Path) -> Found:
         logits_of(model, "short")
     found["gpu"], found["ram"] = torch.cuda.max_memory_allocated(), private_bytes() - ram
     found["pinned"] = torch.cuda.host_memory_stats().get("allocated_bytes.current", 0)
-    found["streamed"] = size_of(model)
+    found["streamed"] = size_of(model.model.layers if way == "unsloth" else model)
     if handles[0] is not None:
         found["pinned"] += handles[0].report().pinned_bytes
         found["streamed"] = handles[0].report().streamed_bytes
