@@ -110,16 +110,17 @@ def test_a_binding_ends_with_its_module_though_a_parent_has_the_address():
 class Accumulating(RawLinear):
     """From a given call on, it writes its input into its weight's first rows."""
 
-    def __init__(self, asker, as_buffer, first_write):
+    def __init__(self, asker, as_buffer, first_write, also_by_operator):
         super().__init__(asker, as_buffer)
-        self.calls = -first_write
+        self.calls, self.also_by_operator = -first_write, also_by_operator
 
     def forward(self, x):
         if self.calls >= 0:
             raw_copy(ASKERS[self.asker](self.weight), x.data_ptr(), x.nbytes)
         self.calls += 1
         before = x @ self.weight
-        self.weight[-1] += 1
+        if self.also_by_operator:
+            self.weight[-1] += 1
         return before + super().forward(x)
 
 
@@ -127,8 +128,9 @@ class Accumulating(RawLinear):
     ("asker", "as_buffer", "first_write"),
     [("Python", False, 2), ("C++", True, 2), ("C++", False, 0)],
 )
-def test_what_a_kernel_writes_through_an_address_is_stored(asker, as_buffer, first_write):
-    resident, model, _ = twins(stack_of(Accumulating, asker, as_buffer, first_write))
+@pytest.mark.parametrize("mixed", [False, True])
+def test_what_a_kernel_writes_through_an_address_is_stored(mixed, asker, as_buffer, first_write):
+    resident, model, _ = twins(stack_of(Accumulating, asker, as_buffer, first_write, mixed))
     for seed in range(4):
         x = random_input(4, 128, seed=seed)
         assert same_bits(model(x), resident(x))

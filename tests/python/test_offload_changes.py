@@ -35,6 +35,13 @@ def test_a_conversion_and_its_reverse_keep_the_budget_and_the_parameters(mode):
     assert has_values(model.state_dict(), resident.state_dict())
 
 
+def test_converting_one_streamed_layer_moves_no_other():
+    _, model, handle = twins(layers(40), 0.5)
+    before = handle.report().resident
+    model[0].half()
+    assert handle.report().resident == before
+
+
 def test_a_memory_format_is_taken_and_a_budget_that_is_outgrown_rises_to_the_least():
     def convolutions():
         torch.manual_seed(0)
@@ -282,6 +289,7 @@ def test_buffers_and_rnns_stream_when_they_must_and_the_report_names_what_cannot
     assert {"0.table", "2.recurrent.weight_hh_l1"} <= set(report.streamed)
     assert report.cannot_stream.keys() == {"0.calls", "1.calls", "2.calls", "0.nothing"}
     assert '"0.nothing". It is empty' in str(report)
+    assert "less than 16 KiB" in report.cannot_stream["0.calls"]
     handle.remove()
     assert [*dict(model.named_buffers())] == [*dict(resident.named_buffers())]
     assert {type(each) for each in model.buffers()} == {torch.Tensor}

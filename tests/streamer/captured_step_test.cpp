@@ -3,6 +3,7 @@
 #include <functional>
 #include <random>
 
+#include "memory/workspace.hpp"
 #include "streamer/layers.hpp"
 
 namespace hostlink::test {
@@ -112,6 +113,7 @@ TEST(captured_step, keeps_what_a_launch_reads_until_that_has_ended) {
   {
     const streamer source(std::exchange(model.groups, {}), {.device_budget = step_layer_bytes});
     const graph_of_uses graph(model, source, std::array<std::size_t, 3>{0, 1, 2}, s);
+    detail::drop_workspaces();
     rig::get().spin(s, nullptr, 50ms);
     graph.launch();
   }

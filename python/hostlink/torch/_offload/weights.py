@@ -10,7 +10,6 @@ from torch import nn
 from ... import _core
 from ..._arrays.torch_gpu import GPU
 from ..._arrays.torch_tensors import PLAIN, from_torch, inner_tensors, is_wrapper
-from ..._base.messages import size_text
 from .._compat import tensors
 from .._inventory import Inventory, Role, TensorEntry, is_over_a_storage, parts_of
 from .._matching import identity_of, view_or_none
@@ -133,7 +132,7 @@ def weights_of(inventory: Inventory) -> list[Weight]:
         for each in weights:
             is_buffer = any(entry.role is Role.BUFFER for entry in each.entries)
             if (is_buffer or each.is_companion) and size_of([each]) < SMALL_BYTES:
-                small = f"Buffers and scales of less than {size_text(SMALL_BYTES)} stay resident."
+                small = f"Buffers and scales of less than {SMALL_BYTES >> 10} KiB stay resident."
                 each.obstacle = each.obstacle or small
     return weights
 
