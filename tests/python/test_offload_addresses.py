@@ -137,6 +137,14 @@ def test_what_a_kernel_writes_through_an_address_is_stored(mixed, asker, as_buff
     assert same_bits([*model.state_dict().values()], [*resident.state_dict().values()])
 
 
+def test_with_no_kernels_a_write_is_told_from_a_read(monkeypatch):
+    monkeypatch.setattr(hostlink._core, "add_checksum", lambda *_: False)
+    resident, model, _ = twins(stack_of(Accumulating, "Python", False, 1, False))
+    for writes in range(2):
+        assert same_bits(model(random_input(4, 128)), resident(random_input(4, 128)))
+        assert model[0].weight.record.writes == writes
+
+
 class OnlyWriting(RawLinear):
     def forward(self, x):
         raw_copy(ASKERS[self.asker](self.weight), x.data_ptr(), x.nbytes)

@@ -118,11 +118,18 @@ def settle(scope: _core.CallScope) -> None:
             watched.append((record, exposure, _add_checksum(record, exposure, 1)))
     for record, exposure, is_summed in watched:
         assert exposure.sums is not None
+        del scope.exposed[record]
         with GPU.selecting(exposure.stream):
             GPU.before_kernels(exposure.stream)
             before, after = exposure.sums.tolist()
-            is_written = before != after or not is_summed
+            is_written = before != after if is_summed else _differs(record, exposure.memory)
             record.is_written_by_kernels = is_written or bool(record.is_written_by_kernels)
             if is_written:
-                del scope.exposed[record]
                 record.write(record.view_of(exposure.memory))
+
+
+def _differs(record: StorageRecord, memory: torch.Tensor) -> bool:
+    """For a device on which hostlink runs no kernels."""
+    stored = torch.empty_like(memory)
+    _core.copy_one(record.view_of(stored), record.stored.values(), *record.stream)
+    return not torch.equal(stored, memory)
