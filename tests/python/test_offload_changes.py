@@ -42,6 +42,20 @@ def test_converting_one_streamed_layer_moves_no_other():
     assert handle.report().resident == before
 
 
+def test_layers_that_outlive_their_model_keep_its_budget():
+    offload(model := layers(12), device_budget=5 * LAYER)
+    kept, dropped = model[2:], weakref.ref(model)
+    del model
+    assert dropped() is None
+    resident = hostlink.to_device(layers(12)[2:])
+    assert same_bits(*(each.half().float()(random_input(4, 128)) for each in (kept, resident)))
+    report = offload_of(kept).report()
+    assert (report.resident_bytes + report.buffer_bytes, report.moved_bytes > 0) == (
+        5 * LAYER,
+        True,
+    )
+
+
 def test_a_memory_format_is_taken_and_a_budget_that_is_outgrown_rises_to_the_least():
     def convolutions():
         torch.manual_seed(0)

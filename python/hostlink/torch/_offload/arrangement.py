@@ -65,11 +65,13 @@ class Arrangement:
 
     Attributes:
         departed: The modules that have been moved out of the offload, and stay where they are.
+        members: The modules that have joined it, with children before their parents.
     """
 
     def __init__(self, parts: dict[str, nn.Module], budget: int, streamer: WeightStreamer) -> None:
         self.budget, self.streamer = budget, streamer
         self.departed = weakref.WeakSet[nn.Module]()
+        self.members = weakref.WeakKeyDictionary[nn.Module, None]()
         self._parts = {name: weakref.ref(each) for name, each in parts.items()}
         self._trainable_then = StoredTensor.made_trainable
 
@@ -78,14 +80,23 @@ class Arrangement:
         return Arrangement({}, self.budget, copy.deepcopy(self.streamer, memo))
 
     def adopt_part(self, name: str, model: nn.Module) -> None:
-        is_taken = name in self._parts or WHOLE in self._parts
-        if is_taken or (name == WHOLE and self._parts):
-            self._parts = {key or "0": each for key, each in self._parts.items()}
-            name = str(len(self._parts))
+        if name in self._parts or (self._parts and WHOLE in (name, *self._parts)):
+            self._parts = {key or "first": each for key, each in self._parts.items()}
+            name = f"{name}{id(model)}"
         self._parts[name] = weakref.ref(model)
 
     def _live_parts(self) -> dict[str, nn.Module]:
         return {name: part for name, each in self._parts.items() if (part := each()) is not None}
+
+    def _adopt_orphans(self) -> None:
+        """A program may keep a model's encoder, and drop the model."""
+        if len(live := self._live_parts()) < len(self._parts):
+            self._parts = {name: self._parts[name] for name in live}
+            known = {module for part in live.values() for module in part.modules()}
+            for each in reversed(list(self.members)):
+                if each not in known:
+                    self.adopt_part("kept", each)
+                    known.update(each.modules())
 
     def let_go_of(self, model: nn.Module) -> None:
         self.departed |= set(model.modules())
@@ -165,6 +176,7 @@ class Arrangement:
 
     def replan(self) -> None:
         """Fits the models to the budget again, after their weights have changed."""
+        self._adopt_orphans()
         whole = as_one(self._live_parts())
         is_unfit = any(is_parked(each) or each.is_meta for each in whole.parameters())
         if not (is_unfit or FRAMEWORK.is_capturing()):

@@ -31,6 +31,7 @@ class Owner(Protocol):
 
     streamer: WeightStreamer
     departed: weakref.WeakSet[nn.Module]
+    members: weakref.WeakKeyDictionary[nn.Module, None]
 
     def before_outermost_call(self) -> None: ...
     def adopt_part(self, name: str, model: nn.Module) -> None: ...
@@ -51,7 +52,7 @@ class Member:
 
     def join(self, has_streamed_weights: bool) -> None:
         attributes = vars(self._live())
-        attributes[_KEY] = self
+        attributes[_KEY], self.owner.members[self._live()] = self, None
         if isinstance(attributes.get(modules.CALL), Member | None):  # `compile()` sets it too.
             attributes.pop(modules.CALL, None)
             attributes.update({modules.CALL: self} if has_streamed_weights else {})
@@ -220,7 +221,7 @@ def _kind_of(module: nn.Module) -> type[Member]:
         return _Recurrent
     if type(module).forward is _LINEAR:
         return _Linear
-    is_pytorchs = type(module).forward.__module__.startswith("torch.nn.")
+    is_pytorchs = str(getattr(type(module).forward, "__module__", "")).startswith("torch.nn.")
     return Member if is_pytorchs or modules.children_of(module) else _Leaf
 
 
