@@ -1,6 +1,7 @@
 """Starting a model offloaded in one call, beside the library's own resident model."""
 
 import functools
+import gc
 import os
 
 import pytest
@@ -9,7 +10,7 @@ from offload_support import is_within, same_bits, size_of, torch
 from pretrained_support import DEVICE
 from residency_support import has_values
 from safetensors.torch import load_file, save_file
-from support import EMULATED, framework, needs_gpu
+from support import EMULATED, framework, needs_gpu, trim_when_idle
 
 import hostlink
 from hostlink import _core
@@ -80,6 +81,18 @@ def test_weights_that_are_converted_go_to_the_store_as_they_come(
     model = from_pretrained(cls, tmp_path, device_budget=budget, **options)
     assert same_bits(output_of(model, given), output_of(resident, given))
     assert 0 < most_on_device() <= budget
+
+
+def test_the_host_keeps_nothing_of_converted_weights_that_become_resident(tmp_path):
+    wide_llama(tmp_path)
+    gc.collect()
+    trim_when_idle()
+    before = hostlink.pool_stats()["registered"]
+    model = from_pretrained(AUTO, tmp_path, device_budget="6MB", dtype=torch.float32)
+    trim_when_idle()
+    report = offload_of(model).report()
+    assert report.resident_bytes > report.streamed_bytes
+    assert hostlink.pool_stats()["registered"] - before < report.streamed_bytes
 
 
 def test_the_weights_are_read_once_and_packed(tmp_path, monkeypatch):

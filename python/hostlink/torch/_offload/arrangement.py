@@ -21,7 +21,7 @@ from .._residency.stored_tensor import StoredTensor
 from .._residency.streamer import WeightStreamer
 from . import calls, moves
 from .budget import Plan, plan_for, with_fewest_moves
-from .weights import Weight, device_of, entries_in, hold_on, size_of, weights_in
+from .weights import Weight, device_of, entries_in, hold_on, is_held, size_of, weights_in
 
 _Result = TypeVar("_Result")
 
@@ -29,6 +29,10 @@ WHOLE = ""
 """The name of the only part of a model that is no pipeline."""
 _BUSY_PARTS = ("unet", "transformer", "controlnet", "prior", "decoder", "super_res", "motion")
 """How the names begin of the parts that a pipeline runs for each step."""
+
+_MOST_UNUSED_SHARE = 1 / 16
+"""Weights that were stored together share a block, which is freed whole. If those that have become
+resident leave more than this of the blocks unused, the others are packed again."""
 
 is_arranging = contextvars.ContextVar("hostlink_is_arranging", default=False)
 """Set while hostlink itself moves a model's weights."""
@@ -110,10 +114,15 @@ class Arrangement:
     def place(self, plan: Plan, move_the_rest: Callable[[], None]) -> None:
         """Puts each weight where the plan has it, and starts streaming."""
         streamer, device = self.streamer, plan.device
+        held = [[each for each in group if is_held(each)] for group in plan.streamed]
+        unused_bytes = size_of(filter(is_held, plan.resident))
         moves.store_weights(plan.streamed, plan.buffer_bytes, device, streamer.options)
         FRAMEWORK.release_cache()
         moves.make_plain(plan.resident, dict.fromkeys(plan.resident, device))
         move_the_rest()
+        if unused_bytes > _MOST_UNUSED_SHARE * sum(map(size_of, held)):
+            for batch in moves.batches_of(held, plan.buffer_bytes):
+                moves.repack(batch, device, streamer.options)
         self.start(plan)
 
     def start(self, plan: Plan) -> None:

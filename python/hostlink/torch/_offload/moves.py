@@ -13,6 +13,7 @@ from torch import nn
 
 from ... import _core
 from ..._arrays import torch_graphs
+from ..._arrays.entry import Entry
 from ..._arrays.streams import HOST
 from ..._arrays.torch_freeing import free_in_background
 from ..._arrays.torch_gpu import GPU
@@ -94,6 +95,16 @@ def store_weights(
             freeing.join()
         freeing = free_in_background(replaced)
         del replaced
+
+
+def repack(weights: list[Weight], device: int, options: StoreOptions) -> None:
+    """Gives stored weights new host memory, in one block. They pass through the device together."""
+    records = records_in(weights)
+    entries = [Entry(each.stored.values()) for each in records]
+    values = to_device(entries, device=device, framework="torch")
+    for record, (stored, _) in zip(records, store_tensors(values, device, options), strict=True):
+        record.stream_by(None)
+        record.stored = stored
 
 
 def start_streaming(groups: list[list[StorageRecord]], streamer: WeightStreamer) -> None:

@@ -1,8 +1,8 @@
 """Has Transformers or diffusers load a model, of which only a little is on the GPU at any time.
 
 The library is given stand-ins over the files' entries, and most become parameters as they are, with
-no byte read. What it converts or quantizes it does on the GPU, as for a resident model, and
-the results go to the store whenever a batch has gathered.
+no byte read. What it converts or quantizes it does on the GPU, as for a resident model, and the
+results go to the store whenever a batch has gathered.
 """
 
 import contextvars
@@ -28,7 +28,6 @@ from .._residency.joining import is_loading
 from .._residency.module_calls import prepare_classes
 from .._residency.record import Residency, StorageRecord, layout_of
 from .._residency.stored_tensor import StoredTensor, StreamedTensor, has_stand_in
-from .._residency.storing import store_tensors
 from .._residency.streamer import WeightStreamer
 from . import intake, moves
 from .arrangement import arranging
@@ -173,14 +172,4 @@ class OffTheGpu(Start):
         for batch in moves.batches_of(in_files, most_bytes):
             if not self._has_room_for(batch):
                 return
-            records = moves.records_in(batch)
-            values = to_device(
-                [Entry(each.stored.values()) for each in records],
-                device=self.device,
-                framework="torch",
-            )
-            for record, (stored, _) in zip(
-                records, store_tensors(values, self.device, self._options), strict=True
-            ):
-                record.stored = stored
-            del values
+            moves.repack(batch, self.device, self._options)

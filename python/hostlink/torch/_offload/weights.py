@@ -189,6 +189,11 @@ def is_in_file(weight: Weight) -> bool:
     return weight.record is not None and not _core.usage_of([weight.record.stored])[0]
 
 
+def is_held(weight: Weight) -> bool:
+    """Whether its values are in the store's host memory."""
+    return weight.record is not None and not is_in_file(weight)
+
+
 def hold_on(weight: Weight) -> str | None:
     """What keeps a resident weight from going to the store now, though it could stream."""
     if weight.record is not None:
