@@ -225,3 +225,10 @@ def test_memory_that_a_pool_of_the_users_keeps_is_named_and_used_again():
         (stayed,) = parked.report().stayed
     assert (stayed.nbytes, "MemPool" in stayed.reason) == (weights.nbytes, True)
     assert (weights.data_ptr(), weights.sum().item()) == (address, 8 << 20)
+
+
+def test_a_tensor_is_found_after_any_number_of_plain_values():
+    model = new_model()
+    model.history = [*range(5000), batch()]
+    with park(model):
+        assert is_vacated(model.history[-1])

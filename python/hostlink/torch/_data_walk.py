@@ -14,8 +14,6 @@ from .._trees.tree import ATOMS, Parts, Tree
 
 _DEEPEST_OBJECT = 3
 """An encoder-decoder's cache holds a cache, which holds layers, which hold tensors."""
-_SAMPLED = 1024
-"""A container whose first so many items are plain values, as a vocabulary's are, is passed over."""
 
 
 class Found(NamedTuple):
@@ -31,7 +29,7 @@ def _items_of(value: Any) -> tuple[list[object], list[object]]:
     if kind not in (dict, list, tuple, deque):
         return [], []
     items = list(dict.values(value) if kind is dict else kind.__iter__(value))
-    if ATOMS.issuperset(map(type, items[:_SAMPLED])):
+    if ATOMS.issuperset(map(type, items)):  # A vocabulary is passed over at once.
         return [], []
     return list(dict.keys(value) if kind is dict else range(len(items))), items
 
