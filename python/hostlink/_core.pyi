@@ -173,8 +173,8 @@ def stable_ranges(device: int, /) -> list[tuple[int, int, list[tuple[int, int]]]
 def map_stable(start: int, end: int, /) -> None:
     """Maps every piece that has any of those addresses."""
 
-def unmap_stable(parts: list[tuple[int, int]], /) -> int:
-    """Waits for the device, and unmaps the pieces that lie wholly in a part. Returns their size."""
+def unmap_stable(parts: list[tuple[int, int]], /) -> None:
+    """Waits for the device, and unmaps the pieces that lie wholly in a part."""
 
 def note_capture(begins: bool, /) -> None:
     """While a capture is known, hostlink waits for a device in a way that leaves it valid."""

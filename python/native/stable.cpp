@@ -65,11 +65,11 @@ void map_stable(std::uintptr_t begin, std::uintptr_t end) {
   });
 }
 
-std::size_t unmap_parts(const std::vector<std::pair<std::uintptr_t, std::uintptr_t>>& pairs) {
+void unmap_parts(const std::vector<std::pair<std::uintptr_t, std::uintptr_t>>& pairs) {
   std::vector<detail::address_range> parts;
   parts.reserve(pairs.size());
   for (const auto& [begin, end] : pairs) parts.push_back({begin, end});
-  return without_gil([&] { return detail::unmap_stable(parts); });
+  without_gil([&] { detail::unmap_stable(parts); });
 }
 
 }  // namespace

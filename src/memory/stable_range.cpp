@@ -174,22 +174,19 @@ std::vector<address_range> stable_range::map(address_range part, address_range j
   return added;
 }
 
-std::size_t stable_range::unmap_runs(address_range pieces) {
-  std::size_t freed = 0;
+void stable_range::unmap_runs(address_range pieces) {
   for (const std::span run : runs_in(pieces, true)) {
     driver::get().unmap(device_, run);
     note(run, 0);
-    freed += run.size();
   }
-  return freed;
 }
 
-std::size_t stable_range::unmap(address_range part) {
+void stable_range::unmap(address_range part) {
   address_range inner = inner_of(part);
   const std::lock_guard lock(mutex_);
   while (inner.begin < inner.end && is_joined(inner.begin)) inner.begin += piece_bytes_;
   while (inner.begin < inner.end && is_joined(inner.end)) inner.end -= piece_bytes_;
-  return unmap_runs(inner);
+  unmap_runs(inner);
 }
 
 bool is_unmapped(address_range part) {
@@ -198,17 +195,15 @@ bool is_unmapped(address_range part) {
   return range && !range->is_mapped(part);
 }
 
-std::size_t unmap_stable(std::span<const address_range> parts) {
+void unmap_stable(std::span<const address_range> parts) {
   std::set<int> idle;
-  std::size_t freed = 0;
   for (const address_range part : parts) {
     const auto range = stable_range::at(part.begin);
     if (!range) continue;  // Its owner has dropped it since.
     // Unlike freeing, unmapping does not wait for the kernels that use the memory.
     if (idle.insert(range->device()).second) driver::get().wait_for_device(range->device());
-    freed += range->unmap(part);
+    range->unmap(part);
   }
-  return freed;
 }
 
 }  // namespace hostlink::detail

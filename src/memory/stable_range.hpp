@@ -42,8 +42,8 @@ class stable_range {
   /// `part` will leave as a whole, so the pieces within it are joined, and take fewer driver calls.
   std::vector<address_range> map(address_range part) { return map(part, inner_of(part)); }
   /// Unmaps the pieces that lie wholly in `part`, as do any that they are joined to. No work may be
-  /// using them. Returns their bytes.
-  std::size_t unmap(address_range part);
+  /// using them.
+  void unmap(address_range part);
 
  private:
   enum class piece : std::uint8_t { unmapped, first, joined };
@@ -59,7 +59,7 @@ class stable_range {
   [[nodiscard]] std::vector<std::span<std::byte>> runs_in(address_range part, bool mapped) const;
   /// Whether the piece at that address has the same memory as the one before it.
   [[nodiscard]] bool is_joined(std::uintptr_t address) const;
-  std::size_t unmap_runs(address_range pieces);
+  void unmap_runs(address_range pieces);
   /// Records that `run` was mapped as allocations of that size, or for 0 that it was unmapped.
   void note(std::span<std::byte> run, std::size_t bytes_in_each);
 
@@ -76,7 +76,7 @@ class stable_range {
 bool is_unmapped(address_range part);
 
 /// Waits for their devices, and unmaps the pieces that lie wholly in one of `parts`. Each part is
-/// within one stable range. Returns the bytes that the devices got back.
-std::size_t unmap_stable(std::span<const address_range> parts);
+/// within one stable range.
+void unmap_stable(std::span<const address_range> parts);
 
 }  // namespace hostlink::detail

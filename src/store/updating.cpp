@@ -20,9 +20,7 @@ namespace hostlink::detail {
 namespace {
 
 void check_pairs(std::span<const stored_array> stored, std::span<const array_ref> from) {
-  if (stored.size() != from.size()) {
-    refuse(text("There are {} sources for {} stored arrays.", from.size(), stored.size()));
-  }
+  check_partners(stored.size(), from.size());
   std::set<const stored_state*> seen;
   for (std::size_t at = 0; at < stored.size(); ++at) {
     check_same_form(stored[at].form(), from[at]);

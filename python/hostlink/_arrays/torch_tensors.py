@@ -48,6 +48,11 @@ def axis_order(tensor: torch.Tensor) -> list[int]:
     return sorted(range(dense.ndim), key=lambda axis: (-strides[axis], -shape[axis]))
 
 
+def has_no_gaps(tensor: torch.Tensor) -> bool:
+    """Whether its elements fill a range of memory, in any order of its axes."""
+    return tensor.is_contiguous() or empty_like(tensor, "meta").stride() == tensor.stride()
+
+
 def is_wrapper(tensor: torch.Tensor) -> bool:
     """Whether it is of a subclass that keeps its memory in other tensors, as a DTensor does."""
     return hasattr(type(tensor), "__tensor_flatten__") and stored_record(tensor) is None

@@ -2,7 +2,7 @@
 
 import torch
 
-from ..._arrays.torch_gpu import empty_like
+from ..._arrays.torch_tensors import has_no_gaps
 from .._compat import tensors
 from .._inventory import Inventory, Role, StorageEntry
 from .layout import without
@@ -13,9 +13,7 @@ def _covers(storage: StorageEntry) -> bool:
     spans = []
     for each in storage.tensors:
         is_plain = each.layout is torch.strided and not hasattr(each, "__tensor_flatten__")
-        if is_plain and (
-            each.is_contiguous() or empty_like(each, "meta").stride() == each.stride()
-        ):
+        if is_plain and has_no_gaps(each):
             start = int(each.storage_offset()) * each.itemsize
             spans.append((start, start + each.nbytes))
     return not without((0, storage.nbytes), spans)

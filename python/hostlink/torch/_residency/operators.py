@@ -12,8 +12,8 @@ from ..._arrays.order import usual_order
 from ..._arrays.stored import undoing_writes
 from ..._arrays.streams import HOST
 from ..._arrays.torch import FRAMEWORK
-from ..._arrays.torch_gpu import GPU, empty_like
-from ..._arrays.torch_tensors import PLAIN, describe
+from ..._arrays.torch_gpu import GPU
+from ..._arrays.torch_tensors import PLAIN, describe, has_no_gaps
 from .._compat import compiler, operators, tensors
 from .._compat.operators import Operator
 from .addresses import bind
@@ -148,8 +148,7 @@ def _write(operator: Operator, types: Sequence[type], args: Args, kwargs: Kwargs
 
 
 def _covers_its_storage(tensor: StoredTensor) -> bool:
-    strides = empty_like(tensor, "meta").stride()
-    return tensor.nbytes == tensor.record.nbytes and tensor.stride() == strides
+    return tensor.nbytes == tensor.record.nbytes and has_no_gaps(tensor)
 
 
 def _copy(operator: Operator, types: Sequence[type], args: Args, kwargs: Kwargs) -> object:
