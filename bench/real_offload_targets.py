@@ -21,7 +21,7 @@ from transformers import AutoModelForCausalLM, LlamaConfig, LlamaForCausalLM
 
 import hostlink
 from hostlink.torch import from_pretrained, offload, offload_of
-from hostlink.torch._offload.calls import dismiss
+from hostlink.torch._offload.member import dismiss
 
 PEERS = ("accelerate", "fastest", "unsloth")
 SMALL = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30}

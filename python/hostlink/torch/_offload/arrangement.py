@@ -21,6 +21,7 @@ from .._residency.stored_tensor import StoredTensor
 from .._residency.streamer import WeightStreamer
 from . import calls, moves
 from .budget import Plan, plan_for, with_fewest_moves
+from .member import dismiss, member_of
 from .weights import Weight, device_of, entries_in, hold_on, is_held, size_of, weights_in
 
 _Result = TypeVar("_Result")
@@ -104,7 +105,7 @@ class Arrangement:
 
     def let_go_of(self, model: nn.Module) -> None:
         self.departed |= set(model.modules())
-        calls.dismiss(model)
+        dismiss(model)
 
     def plan(self, weights: list[Weight]) -> Plan:
         busy = (part for name, part in self._live_parts().items() if name.startswith(_BUSY_PARTS))
@@ -209,5 +210,5 @@ class Arrangement:
 
 
 def arrangement_of(module: nn.Module) -> Arrangement | None:
-    member = calls.member_of(module)
+    member = member_of(module)
     return None if member is None else cast(Arrangement, member.owner)

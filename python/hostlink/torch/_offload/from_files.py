@@ -22,9 +22,9 @@ from .._residency.stored_tensor import StoredTensor
 from .._residency.storing import store_tensors
 from .._residency.streamer import StoreOptions
 from .._residency.swapping import replacing, to_plain, to_stand_in
-from . import calls
 from .arrangement import Arrangement
 from .budget import Plan
+from .member import dismiss
 from .moves import keep_places, records_in
 from .sources import Sources
 from .weights import entries_in
@@ -85,7 +85,7 @@ def stream_from_files(
         shared.start(plan)
         return then()
     except BaseException:
-        calls.dismiss(model)
+        dismiss(model)
         for record in records_in(streamed):
             record.stream_by(None)
         for entry in entries:

@@ -19,12 +19,13 @@ from .._residency.module_calls import prepare_classes
 from .._residency.record import refuse_capture
 from .._residency.streamer import StoreOptions, WeightStreamer
 from .._residency.swapping import leave_inference_mode
-from . import calls, intake, moves
+from . import intake, moves
 from .arrangement import Arrangement, arranging, as_one, parts_in
 from .budget import checked_budget
 from .conversions import watch_modules
 from .from_files import stream_from_files
 from .handle import Offloaded, handle_for
+from .member import dismiss
 from .sources import sources_for
 from .undoing import undoing
 from .weights import Weight, device_of, entries_in, weights_in
@@ -76,7 +77,7 @@ def _from_memory(
         return then()
 
     def undo() -> None:
-        calls.dismiss(model)
+        dismiss(model)
         for record in moves.records_in(weights):  # The buffer goes first, to make room.
             record.stream_by(None)
         moves.move_back(model, weights, devices)

@@ -18,7 +18,8 @@ from ..._arrays.torch import FRAMEWORK
 from ..._base.patches import Function, Hooks, hooked
 from ..._files.save import save
 from .._compat.operators import Operator
-from .operators import read_on_host, read_to_host
+from .operators import read_on_host
+from .reading import read_to_host
 from .record import layout_of
 from .stored_tensor import StoredTensor, alias_class
 
