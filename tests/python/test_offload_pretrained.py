@@ -253,6 +253,16 @@ def test_the_librarys_options_and_a_budget_that_holds_everything(tmp_path):
     assert all(each.grad is not None for each in model.parameters())
 
 
+def test_a_model_may_start_in_inference_mode(tmp_path):
+    cls, given = saved(tmp_path, "mixtral")
+    expected = output_of(cls.from_pretrained(tmp_path, device_map=DEVICE).float(), given)
+    with torch.inference_mode():
+        model = from_pretrained(cls, tmp_path, device_budget="400kB", dtype=torch.bfloat16).float()
+        assert same_bits(output_of(model, given), expected)
+    assert same_bits(output_of(model, given), expected)
+    offload_of(model).remove()
+
+
 def test_what_cannot_start_within_a_budget_is_refused_with_the_cause(tmp_path):
     cls, _ = saved(tmp_path, "llama")
     for options, kind, cause in [

@@ -127,7 +127,8 @@ def _convert_model(
     for each in _weights_of(scope):
         if isinstance(each, StoredTensor) and (values := _untracked(fn, each)) is not each:
             _shielded(functools.partial(replace_values, each, values))
-    converted = convert()
+    with tensors.inference_mode(False):
+        converted = convert()
     for owner in owners if _forms_in(scope) != before else ():
         _shielded(owner.replan)
     return converted

@@ -21,6 +21,7 @@ from ..._base.error import Error
 from ..._files.file import open_tensors
 from ..._files.new_arrays import NewArrays
 from ..._transfer.move import to_device
+from .._compat import tensors
 from .._loading.pretrained.libraries import load_with
 from .._loading.pretrained.start import Index, Start
 from .._matching import entries_of
@@ -99,7 +100,10 @@ class OffTheGpu(Start):
         """What `cls.from_pretrained` returns. Nothing streams its stored weights yet."""
         context = contextvars.copy_context()
         context.run(is_loading.set, True)
-        return context.run(load_with, cls, name_or_path, options, self)
+        is_tracking = torch.is_grad_enabled()
+        with tensors.inference_mode(False):  # An inference tensor cannot be given other memory.
+            tensors.set_grad_enabled(is_tracking)
+            return context.run(load_with, cls, name_or_path, options, self)
 
     def decline(self, reason: str) -> None:
         raise Error(
