@@ -16,10 +16,20 @@ def own_members(cls):
     return [each for each in members if not each.startswith("_")]
 
 
+def arguments_in(name, function):
+    """`**options` has the place after the positional ones, whatever keywords come between."""
+    parameters = inspect.signature(function).parameters.values()
+    keywords = sum(each.kind is each.KEYWORD_ONLY for each in parameters)
+    rest = {f"{name}({each.name})" for each in parameters if each.kind is each.VAR_KEYWORD}
+    for line in arguments_of(name, function):
+        argument, _, place = line.partition(" ")
+        yield f"{argument} {int(place) - keywords}" if argument in rest else line
+
+
 def lines_of(name, value):
     yield name
     if not inspect.isclass(value) or name in PROMISED_CONSTRUCTORS:
-        yield from arguments_of(name, value)
+        yield from arguments_in(name, value)
     for member in own_members(value) if inspect.isclass(value) else ():
         yield f"{name}.{member}"
         if inspect.isfunction(method := getattr(value, member, None)):
