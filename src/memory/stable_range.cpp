@@ -174,19 +174,22 @@ std::vector<address_range> stable_range::map(address_range part, address_range j
   return added;
 }
 
-void stable_range::unmap_runs(address_range pieces) {
+std::size_t stable_range::unmap_runs(address_range pieces) {
+  std::size_t freed = 0;
   for (const std::span run : runs_in(pieces, true)) {
     driver::get().unmap(device_, run);
     note(run, 0);
+    freed += run.size();
   }
+  return freed;
 }
 
-void stable_range::unmap(address_range part) {
+std::size_t stable_range::unmap(address_range part) {
   address_range inner = inner_of(part);
   const std::lock_guard lock(mutex_);
   while (inner.begin < inner.end && is_joined(inner.begin)) inner.begin += piece_bytes_;
   while (inner.begin < inner.end && is_joined(inner.end)) inner.end -= piece_bytes_;
-  unmap_runs(inner);
+  return unmap_runs(inner);
 }
 
 bool is_unmapped(address_range part) {

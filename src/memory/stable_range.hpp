@@ -42,8 +42,8 @@ class stable_range {
   /// `part` will leave as a whole, so the pieces within it are joined, and take fewer driver calls.
   std::vector<address_range> map(address_range part) { return map(part, inner_of(part)); }
   /// Unmaps the pieces that lie wholly in `part`, as do any that they are joined to. No work may be
-  /// using them.
-  void unmap(address_range part);
+  /// using them. Returns their bytes.
+  std::size_t unmap(address_range part);
 
  private:
   enum class piece : std::uint8_t { unmapped, first, joined };
@@ -59,7 +59,7 @@ class stable_range {
   [[nodiscard]] std::vector<std::span<std::byte>> runs_in(address_range part, bool mapped) const;
   /// Whether the piece at that address has the same memory as the one before it.
   [[nodiscard]] bool is_joined(std::uintptr_t address) const;
-  void unmap_runs(address_range pieces);
+  std::size_t unmap_runs(address_range pieces);
   /// Records that `run` was mapped as allocations of that size, or for 0 that it was unmapped.
   void note(std::span<std::byte> run, std::size_t bytes_in_each);
 

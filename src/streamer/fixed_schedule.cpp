@@ -61,6 +61,7 @@ void fixed_schedule::fork_from(bound_stream stream) {
     static auto* const forked = new forked_steps;
     std::vector<std::shared_ptr<fixed_schedule>> others;  // Dropped after the lock.
     const std::lock_guard lock(forked->mutex);
+    others.reserve(forked->all.size());
     for (const auto& each : forked->all) others.push_back(each.lock());
     std::erase_if(others,
                   [&](const auto& each) { return !each || !gpu.capturing(each->copies()); });
