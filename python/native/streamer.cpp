@@ -62,7 +62,7 @@ class call_scope : public lease_scope {
   /// What the innermost of the thread's scopes that has the key has for it, or None.
   static nb::object find_exposed(nb::handle key) {
     for (const call_scope* each = of_thread(); each != nullptr; each = each->outer_) {
-      if (each->exposed.size() > 0 && each->exposed.contains(key)) return each->exposed[key];
+      if (!each->exposed.empty() && each->exposed.contains(key)) return each->exposed[key];
     }
     return nb::none();
   }

@@ -196,6 +196,8 @@ void use(const Values&...) {}
                              .allocator = device_allocator()});
   const group_lease lease = s.acquire(0, stream_ref());
   const residency plan = plan_residency(std::span<const std::size_t>(), 0);
+  const captured_step step(s);
+  use(step.acquire(0, stream_ref()), step.lease_for_launch(), step.is_current());
   const streamer_report report = s.report();
   use(lease.arrays(), s.layout().resident, plan.resident_bytes, plan.buffer_bytes,
       report.moved_bytes, report.late_fetches, report.stalled_seconds, report.limit,
