@@ -79,8 +79,10 @@ def token_of(name: str, way: str) -> Found:
         try:
             WAYS[way].set_up(model.to(WAYS[way].start), Path())
             return step(model, "short")
+        except ImportError as failure:
+            return {"failure": f"Not measured: {failure.name} is not installed"}
         except Exception as failure:
-            return {"failure": type(failure).__name__}
+            return {"failure": f"Raises {type(failure).__name__}"}
     if way != "resident":
         is_small = MODELS[name] is small_model
         budget = size_of(model) * 2 // 3 if is_small else GIB
@@ -98,7 +100,7 @@ def tokens(name: str) -> None:
     for way, label in (ways | {each: WAYS[each].name for each in PEERS}).items():
         found, work = in_fresh_process(token_of, name, way), f"{name}, {label}: one token"
         if "failure" in found:
-            report(work, f"Raises {found['failure']}")
+            report(work, found["failure"])
             continue
         times = found["seconds"] / resident["seconds"]
         text = f"{found['seconds'] * 1e3:.1f} ms, {times:.2f} x the resident model's time"
