@@ -230,9 +230,9 @@ OFF_THE_GPU = {"parked", "offloaded", "offloaded from files"}
 OTHERS = {
     "forward": (logits_of, {"parked"}),
     "to its own device": (lambda model: model.to(model.device), {"parked"}),
-    "float": (lambda model: model.float().bfloat16(), OFF_THE_GPU),
-    "float of a part": (lambda model: model.model.layers.float().bfloat16(), OFF_THE_GPU),
-    "to_host": (hostlink.to_host, OFF_THE_GPU),
+    "float": (lambda model: model.float().bfloat16(), {"parked"}),
+    "float of a part": (lambda model: model.model.layers.float().bfloat16(), {"parked"}),
+    "to_host": (hostlink.to_host, {"parked"}),
     "to_device": (hostlink.to_device, {"parked"}),
     "park": (hostlink.torch.park, set()),
     "offload": (

@@ -16,7 +16,7 @@ from ..._arrays.torch_gpu import GPU
 from ..._transfer.move import to_device
 from .._compat import compiler, tensors
 from .._loading.pretrained.libraries import library_of
-from .._residency.module_calls import is_parked
+from .._residency.module_calls import is_loading_state, is_parked
 from .._residency.stored_tensor import StoredTensor
 from .._residency.streamer import WeightStreamer
 from . import calls, moves
@@ -204,7 +204,7 @@ class Arrangement:
         earlier ones go to the store before they add up to more than the buffer.
         """
         is_due = self.streamer.added_bytes > self.streamer.most_buffer_bytes
-        if is_due and _core.innermost_scope() is None:
+        if is_due and _core.innermost_scope() is None and not is_loading_state.get():
             self.replan()
         self.streamer.added_bytes += size_of([Weight([parameter])]) or 1
 

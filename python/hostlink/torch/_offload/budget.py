@@ -50,9 +50,8 @@ def checked_budget(weights: list[Weight], budget: int | None, device: int) -> in
         groups, fixed = groups_of(weights), [each for each in weights if each.obstacle]
         largest = entries_in(max(groups, key=size_of, default=[]))[:1]
         causes = [f"the largest weight, {listed(largest)}"] if groups else []
-        causes += [f"what cannot stream, such as {listed(entries_in(fixed))}"] * bool(
-            size_of(fixed)
-        )
+        if size_of(fixed):
+            causes.append(f"what cannot stream, such as {listed(entries_in(fixed))}")
         raise ValueError(
             f"device_budget is {budget} bytes, and the least that would do is {least} bytes "
             f"({size_text(least)}), for {' and for '.join(causes) or 'nothing'}."

@@ -32,6 +32,8 @@ Method = Callable[..., object]
 Convert = Callable[[torch.Tensor], torch.Tensor]
 
 _is_checked = contextvars.ContextVar("hostlink_conversion_is_checked", default=False)
+is_loading_state = contextvars.ContextVar("hostlink_is_loading_state", default=False)
+"""Set during a `load_state_dict` that may yet fail, and give the model its old weights back."""
 
 
 def is_parked(tensor: torch.Tensor) -> bool:
@@ -116,8 +118,10 @@ def _load_whole(
         < _core.available_memory()
     )
     backup = _Backup(inventory.weights, resident if has_room else [])
+    context = contextvars.copy_context()
+    context.run(is_loading_state.set, True)
     try:
-        return undoing_writes(records if has_room else (), lambda: _copying(load))
+        return undoing_writes(records if has_room else (), lambda: context.run(_copying, load))
     except BaseException:
         backup.restore()
         if not has_room:
