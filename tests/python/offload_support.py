@@ -2,9 +2,10 @@
 
 import copy
 import re
+import threading
 
 import pytest
-from support import framework
+from support import EMULATED, framework
 
 import hostlink
 
@@ -55,3 +56,20 @@ def layers(count=8, width=128, dtype=torch.float32):
 def is_within(handle, budget):
     report = handle.report()
     return bool(report.streamed) and report.resident_bytes + report.buffer_bytes <= budget
+
+
+def assert_threads_share(model, resident, calls):
+    """Three threads call the model at once, each in a stream of its own."""
+    results = {}
+
+    def run(seed):
+        with torch.cuda.stream(None if EMULATED else torch.cuda.Stream()):
+            results[seed] = [model(random_input(4, 128, seed=seed)).cpu() for _ in range(calls)]
+
+    threads = [threading.Thread(target=run, args=(seed,)) for seed in range(3)]
+    for each in threads:
+        each.start()
+    for each in threads:
+        each.join()
+    for seed in range(3):
+        assert same_bits(results[seed], [resident(random_input(4, 128, seed=seed))] * calls)

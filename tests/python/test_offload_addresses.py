@@ -2,10 +2,9 @@
 
 import copy
 import ctypes
-import threading
 
 import pytest
-from offload_support import layers, random_input, same_bits, torch, twins
+from offload_support import assert_threads_share, layers, random_input, same_bits, torch, twins
 from support import EMULATED, needs_gpu
 
 import hostlink
@@ -203,19 +202,7 @@ def test_a_view_that_outlives_its_call_keeps_its_values_and_loses_its_address(as
 @pytest.mark.parametrize("asker", ASKERS)
 def test_threads_share_a_model_whose_kernels_take_addresses(asker):
     resident, model, _ = twins(stack_of(RawLinear, asker), 0.3)
-    results = {}
-
-    def run(seed):
-        with torch.cuda.stream(None if EMULATED else torch.cuda.Stream()):
-            results[seed] = [model(random_input(4, 128, seed=seed)).cpu() for _ in range(8)]
-
-    threads = [threading.Thread(target=run, args=(seed,)) for seed in range(3)]
-    for each in threads:
-        each.start()
-    for each in threads:
-        each.join()
-    for seed in range(3):
-        assert same_bits(results[seed], [resident(random_input(4, 128, seed=seed))] * 8)
+    assert_threads_share(model, resident, calls=8)
 
 
 def test_a_plain_product_passes_through_no_operator_of_pythons(monkeypatch):

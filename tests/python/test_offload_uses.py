@@ -2,11 +2,10 @@
 
 import copy
 import io
-import threading
 
 import pytest
-from offload_support import layers, random_input, same_bits, torch, twins
-from support import EMULATED, is_on_device, needs_gpu
+from offload_support import assert_threads_share, layers, random_input, same_bits, torch, twins
+from support import is_on_device, needs_gpu
 
 import hostlink
 from hostlink.torch import offload
@@ -261,16 +260,4 @@ def test_an_operator_of_another_library_may_keep_its_argument():
 
 def test_threads_share_a_model():
     resident, model, _ = twins(layers(), 0.2)
-    results = {}
-
-    def run(seed):
-        with torch.cuda.stream(None if EMULATED else torch.cuda.Stream()):
-            results[seed] = [model(random_input(4, 128, seed=seed)).cpu() for _ in range(5)]
-
-    threads = [threading.Thread(target=run, args=(seed,)) for seed in range(3)]
-    for each in threads:
-        each.start()
-    for each in threads:
-        each.join()
-    for seed in range(3):
-        assert same_bits(results[seed], [resident(random_input(4, 128, seed=seed))] * 5)
+    assert_threads_share(model, resident, calls=5)

@@ -20,6 +20,7 @@ from .._base.error import Error
 from .._base.patches import wrap_for_good
 from ..torch._compat import graphs
 from ..torch._compat.memory import PoolId
+from ..torch._compat.tensors import Step
 from . import torch_pools
 from .streams import LEGACY
 from .torch_gpu import GPU
@@ -135,6 +136,14 @@ def _every_record() -> list[GraphRecord]:
 def graphs_on(device: int) -> list[GraphRecord]:
     watch_compiled_graphs()
     return [each for each in _every_record() if each.device == device]
+
+
+def telling(records: Sequence[GraphRecord], absences: Sequence[Absence]) -> list[Step]:
+    """The steps after which each graph knows of those absences that it points into."""
+    return [
+        functools.partial(each.current_absences().extend, each.missing_among(absences))
+        for each in records
+    ]
 
 
 def is_any_captured() -> bool:

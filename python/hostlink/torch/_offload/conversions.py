@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import nn
 
-from ..._arrays.streams import HOST
 from ..._arrays.torch_gpu import GPU
 from ..._base.patches import wrap_for_good
 from .._compat import modules, tensors
@@ -22,7 +21,7 @@ from .._residency.record import refuse_capture
 from .._residency.stored_tensor import StoredTensor, has_stand_in
 from . import calls, moves
 from .arrangement import Arrangement, arrangement_of, arranging, is_arranging
-from .weights import entries_in, groups_of, weights_in
+from .weights import groups_of, weights_in
 
 Method = Callable[..., object]
 Convert = Callable[[torch.Tensor], torch.Tensor]
@@ -67,8 +66,7 @@ def _leave(model: nn.Module, scope: nn.Module, owners: list[Arrangement]) -> Non
     weights = weights_in(scope)
     for each in owners:
         each.streamer.stop()
-    moves.make_plain(weights, dict.fromkeys(weights, HOST))
-    moves.follow_inner_tensors(entries_in(weights))
+    moves.bring_to_host(weights)
     for each in owners if scope is model else ():
         each.let_go_of(model)
 

@@ -14,7 +14,7 @@ from ..._transfer.move import to_device, to_host
 from .._compat import modules
 from .._residency.streamer import StoreOptions
 from . import moves
-from .weights import Weight, entries_in, groups_of, is_plain, weights_in
+from .weights import Weight, groups_of, is_plain, weights_in
 
 
 def batch_bytes(budget: int | None) -> int:
@@ -67,7 +67,5 @@ def take_in(
 
 def give_back(model: nn.Module) -> None:
     """Leaves an ordinary model on the host."""
-    weights = weights_in(model)
-    moves.make_plain(weights, dict.fromkeys(weights, HOST))
-    moves.follow_inner_tensors(entries_in(weights))
+    moves.bring_to_host(weights_in(model))
     to_host(model)

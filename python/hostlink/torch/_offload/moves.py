@@ -58,8 +58,7 @@ def _tell_graphs(weights: list[Weight], values: list[torch.Tensor]) -> None:
         if graphs := torch_graphs.graphs_on(GPU.device_of(each)):
             start = each.untyped_storage().data_ptr()
             absence = Absence(weight.name, start, start + each.untyped_storage().nbytes(), True)
-            for graph in graphs:
-                graph.current_absences().extend(graph.missing_among([absence]))
+            run_at_once(torch_graphs.telling(graphs, [absence]))
 
 
 def _store_batch(batch: list[Weight], device: int, options: StoreOptions) -> list[torch.Tensor]:
@@ -152,6 +151,12 @@ def follow_inner_tensors(entries: Iterable[TensorEntry]) -> None:
             run_at_once(
                 [*exchanging(each, moved), functools.partial(vars(each).update, vars(moved))]
             )
+
+
+def bring_to_host(weights: list[Weight]) -> None:
+    """Makes stand-ins ordinary tensors on the host, and puts the wrappers around them there."""
+    make_plain(weights, dict.fromkeys(weights, HOST))
+    follow_inner_tensors(entries_in(weights))
 
 
 def move_back(model: nn.Module, weights: list[Weight], devices: Mapping[Weight, int]) -> None:

@@ -18,13 +18,12 @@ from ... import _core
 from ..._arrays.entry import Entry
 from ..._arrays.torch import FRAMEWORK
 from ..._base.error import Error
-from ..._files.file import open_tensors
 from ..._files.new_arrays import NewArrays
 from ..._transfer.move import to_device
 from .._compat import tensors
 from .._loading.pretrained.libraries import load_with
+from .._loading.pretrained.read_ahead import entries_by_file
 from .._loading.pretrained.start import Index, Start
-from .._matching import entries_of
 from .._residency.joining import is_loading
 from .._residency.module_calls import prepare_classes
 from .._residency.record import Residency, StorageRecord, layout_of
@@ -53,14 +52,7 @@ class _InFiles:
     fits = False
 
     def __init__(self, files: list[str], owner: "OffTheGpu", is_quantized: bool) -> None:
-        self.entries = {
-            file: {
-                name: each
-                for name, each in entries_of(open_tensors(file)).items()
-                if not owner.is_stale(file, name)
-            }
-            for file in files
-        }
+        self.entries = entries_by_file(files, owner.is_stale)
         self._owner, self._is_quantized = owner, is_quantized
 
     def take(self, file: str, name: str, dtype: torch.dtype | None) -> torch.Tensor:

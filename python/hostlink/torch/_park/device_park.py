@@ -7,7 +7,7 @@ from collections.abc import Sequence, Set
 from ... import _core
 from ..._arrays import torch_graphs
 from ..._arrays.torch_gpu import GPU
-from ..._arrays.torch_graphs import Absence, GraphPool, GraphRecord
+from ..._arrays.torch_graphs import GraphPool
 from .._compat.memory import DEFAULT_POOL
 from .._compat.tensors import Step
 from .._inventory import StorageEntry
@@ -20,13 +20,6 @@ from .graph_pools import PoolPlan
 from .handle import LeavingPool, ParkedPool, unmap_vacant
 from .layout import Layout
 from .report import Stayed
-
-
-def _telling(graphs: Sequence[GraphRecord], absences: Sequence[Absence]) -> list[Step]:
-    return [
-        functools.partial(each.current_absences().extend, each.missing_among(absences))
-        for each in graphs
-    ]
 
 
 class DevicePark:
@@ -101,7 +94,7 @@ class DevicePark:
     def steps(self, keep: bool) -> list[Step]:
         """The steps that tell the graphs what has left."""
         absences = [self.records[each].absence for each in self._leaving]
-        steps = _telling(self._graphs, absences)
+        steps = torch_graphs.telling(self._graphs, absences)
         if not torch_graphs.first_move:
             moves = [each for each in absences if each.is_for_good]
             steps.append(functools.partial(torch_graphs.first_move.extend, moves[:1]))
@@ -111,7 +104,7 @@ class DevicePark:
             steps.append(setting(plan.pool, "parked", parked))
             # Another pool's graph may read a tensor of this one, as a decoder reads an encoder's.
             others = [each for each in self._graphs if each.pool is not plan.pool]
-            steps += _telling(others, [each.record.absence for each in parts])
+            steps += torch_graphs.telling(others, [each.record.absence for each in parts])
         return steps
 
     def free(self) -> None:

@@ -27,6 +27,20 @@ def fits(size: int, device: int) -> bool:
     return size <= _MOST_OF_FREE * GPU.free_bytes(device)
 
 
+def entries_by_file(
+    files: list[str], is_stale: Callable[[str, str], bool]
+) -> dict[str, dict[str, _core.View]]:
+    """Each file's entries by name, but for those that the index puts in another file."""
+    return {
+        file: {
+            name: each
+            for name, each in entries_of(open_tensors(file)).items()
+            if not is_stale(file, name)
+        }
+        for file in files
+    }
+
+
 class ReadAhead:
     """Guesses that the model wants every tensor, and its floats in one type.
 
@@ -41,14 +55,7 @@ class ReadAhead:
         device: int,
         is_stale: Callable[[str, str], bool],
     ) -> None:
-        self.entries = {
-            file: {
-                name: each
-                for name, each in entries_of(open_tensors(file)).items()
-                if not is_stale(file, name)
-            }
-            for file in files
-        }
+        self.entries = entries_by_file(files, is_stale)
         dtype = dtype if dtype is not None and dtype in NARROW_FLOATS else torch.float32
         self._numbers = {file: number for number, file in enumerate(files)}
         self._device = device
