@@ -83,12 +83,12 @@ test-python: installed-wheel
 	$(VENV)/bin/mypy
 	tests/package/check_python.sh $(PYTHON) build/dist/*.whl
 	HOSTLINK_DEVICE=cuda $(VENV)/bin/pytest -q
-	HOSTLINK_DEVICE=emulated $(VENV)/bin/pytest -q
+	HOSTLINK_DEVICE=emulated $(VENV)/bin/pytest -q -n $(JOBS) --maxprocesses 4
 
 test-oldest test-newest: test-%: installed-wheel build/venv-%/ready
 	build/venv-$*/bin/pip install --quiet --disable-pip-version-check --force-reinstall --no-deps \
 	  build/dist/*.whl
-	HOSTLINK_DEVICE=emulated build/venv-$*/bin/pytest -q \
+	HOSTLINK_DEVICE=emulated build/venv-$*/bin/pytest -q -n $(JOBS) --maxprocesses 4 \
 	  $$(grep -lE 'hostlink\.torch|(offload|pretrained|residency)_support' tests/python/test_*.py)
 
 wheel:
