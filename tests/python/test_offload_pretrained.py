@@ -177,7 +177,13 @@ def wide_llama(folder):
 @pytest.mark.parametrize(
     "name", [pytest.param(each, marks=needs_gpu if each == "fp8" else ()) for each in QUANTIZERS]
 )
-def test_a_quantized_model(name, is_stored_so, tmp_path, most_on_device):
+def test_a_quantized_model(name, is_stored_so, tmp_path, most_on_device, monkeypatch):
+    if name == "fp8":
+        from transformers.integrations import finegrained_fp8
+        from triton_layers import fp8_product
+
+        kernels = finegrained_fp8.FineGrainedFP8(fp8_product, None, None)
+        monkeypatch.setattr(finegrained_fp8, "_FINEGRAINED_FP8", kernels)
     wide_llama(tmp_path / "model")
     folder, options = tmp_path / "model", {"quantization_config": QUANTIZERS[name]()}
     resident = AUTO.from_pretrained(folder, device_map=DEVICE, **options)
