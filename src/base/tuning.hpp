@@ -284,6 +284,12 @@ inline constexpr std::size_t first_resumed_bytes = 128 * MiB;
 /// An array that will be updated may grow by one part in this many within its memory: fewer new
 /// blocks to pin, against host memory.
 inline constexpr std::size_t spare_room_share = 128;
+/// From this size an update has two batches: an earlier start for the link, against a thread and a
+/// second workspace.
+inline constexpr std::size_t split_update_bytes = 1024 * MiB;
+/// The first batch is one part in this many, whose download lasts as long as the kernels take to
+/// sum and measure the rest.
+inline constexpr std::size_t first_update_share = 12;
 /// Stable memory is mapped in pieces of this size: fewer driver calls, against what one stray
 /// tensor keeps on the device.
 inline constexpr std::size_t stable_piece_bytes = 32 * MiB;

@@ -1,13 +1,15 @@
 #include "store/updating.hpp"
 
 #include <algorithm>
-#include <list>
+#include <atomic>
 #include <map>
 #include <set>
 
+#include "base/parallel.hpp"
 #include "base/refuse.hpp"
 #include "base/text.hpp"
 #include "base/waiting.hpp"
+#include "driver/device_wait.hpp"
 #include "plan/batch.hpp"
 #include "store/checksums.hpp"
 #include "store/holding.hpp"
@@ -30,28 +32,8 @@ void check_pairs(std::span<const stored_array> stored, std::span<const array_ref
   }
 }
 
-}  // namespace
-
-void note_checksums(std::span<const stored_array> stored, std::span<const array_ref> twins,
-                    stream_ref stream) {
-  std::vector<stored_state*> states;
-  std::vector<array_ref> arrays;
-  for (std::size_t at = 0; at < stored.size(); ++at) {
-    stored_state& state = stored_state::of(stored[at]);
-    if (state.current().sum) continue;
-    states.push_back(&state);
-    arrays.push_back(twins[at]);
-  }
-  if (states.empty()) return;
-  const std::vector sums = checksums_of(arrays, stream_near(ends_of(arrays, "array"), stream));
-  for (std::size_t at = 0; at < sums.size(); ++at) states[at]->note_checksum(sums[at]);
-}
-
-std::size_t update_stored(std::span<const stored_array> stored, std::span<const array_ref> from,
-                          const stash_options& options) {
-  check_pairs(stored, from);
-  const bound_stream order = stream_near(ends_of(from, "source"), options.stream);
-  refuse_capture(order);
+std::size_t update_batch(std::span<const stored_array> stored, std::span<const array_ref> from,
+                         const stash_options& options, bound_stream order) {
   const std::vector sums = checksums_of(from, order);
   // Two updates lock their arrays in the same order, which is that of this map.
   std::map<stored_state*, std::size_t> changed;
@@ -87,6 +69,50 @@ std::size_t update_stored(std::span<const stored_array> stored, std::span<const 
     replaced.push_back(each.finish(*next++, sums[at]));
     moved += from[at].size_bytes();
   }
+  return moved;
+}
+
+}  // namespace
+
+void note_checksums(std::span<const stored_array> stored, std::span<const array_ref> twins,
+                    stream_ref stream) {
+  std::vector<stored_state*> states;
+  std::vector<array_ref> arrays;
+  for (std::size_t at = 0; at < stored.size(); ++at) {
+    stored_state& state = stored_state::of(stored[at]);
+    if (state.current().sum) continue;
+    states.push_back(&state);
+    arrays.push_back(twins[at]);
+  }
+  if (states.empty()) return;
+  const std::vector sums = checksums_of(arrays, stream_near(ends_of(arrays, "array"), stream));
+  for (std::size_t at = 0; at < sums.size(); ++at) states[at]->note_checksum(sums[at]);
+}
+
+std::size_t update_stored(std::span<const stored_array> stored, std::span<const array_ref> from,
+                          const stash_options& options, std::size_t least_split_bytes) {
+  check_pairs(stored, from);
+  const bound_stream order = stream_near(ends_of(from, "source"), options.stream);
+  refuse_capture(order);
+  std::size_t total = 0;
+  for (const array_ref& each : from) total += each.size_bytes();
+  if (total < least_split_bytes) return update_batch(stored, from, options, order);
+
+  // The link would idle while the kernels sum and measure every array. The first few keep it busy.
+  std::size_t first = 0;
+  for (std::size_t bytes = 0; bytes < total / tuning::first_update_share; ++first) {
+    bytes += from[first].size_bytes();
+  }
+  wait_for_stream(order);
+  std::atomic<std::size_t> moved{0};
+  const auto update_share = [&](std::size_t share) {
+    const std::size_t begin = share == 0 ? 0 : first;
+    const std::size_t count = share == 0 ? first : from.size() - first;
+    const stream own({.device = order.device});
+    moved += update_batch(stored.subspan(begin, count), from.subspan(begin, count), options,
+                          {order.device, own.get()});
+  };
+  try_each_in_parallel(2, update_share, 2);
   return moved;
 }
 

@@ -4,6 +4,7 @@
 #include "codec/checksum.hpp"
 #include "store/checksums.hpp"
 #include "store/stored_values.hpp"
+#include "store/updating.hpp"
 #include "support/support.hpp"
 #include "support/weights.hpp"
 
@@ -49,6 +50,21 @@ const std::byte* place_of(const stored_array& stored) {
 }
 
 bool has_kernels() { return detail::driver::get().may_launch(0); }
+
+TEST(update, in_two_batches_follows_its_stream_and_moves_what_changed_in_either) {
+  if (!has_kernels()) GTEST_SKIP() << "needs kernels";
+  const stream s;
+  trained_layers model;
+  const std::vector stored = store_for_updates(model.arrays);
+  for (const std::size_t changed : {0, 1, 2}) {
+    on_device& layer = model.layers[changed];
+    layer.values = scaled(layer.values, 1, 1);
+    rig::get().spin(s, nullptr, 20ms);
+    rig::get().scale_add(s, layer.where.data(), layer.values.size(), 1, 1);
+    EXPECT_EQ(detail::update_stored(stored, model.arrays, {.stream = s}, 0), layer.values.size());
+    EXPECT_TRUE(model.are_in(stored));
+  }
+}
 
 TEST(update, moves_only_what_changed_and_into_the_memory_that_it_had) {
   if (!has_kernels()) GTEST_SKIP() << "needs kernels";
