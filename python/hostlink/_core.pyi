@@ -325,13 +325,17 @@ def joined_entries(entries: list[View], rows: int, /) -> View | None:
 def update(
     arrays: list[StoredArray],
     views: list[View],
+    meanwhile: Callable[[], object],
     memory: int,
     pack: bool,
     device: int,
     handle: int,
     /,
 ) -> int:
-    """Stores the views whose checksums differ from their arrays'. Returns the size of those."""
+    """Stores the views whose checksums differ from their arrays'. Returns the size of those.
+
+    `meanwhile` is called while the bytes move, if a thread can be started for them.
+    """
 
 def note_checksums(
     arrays: list[StoredArray], views: list[View], device: int, handle: int, /

@@ -1,5 +1,6 @@
 #include <nanobind/stl/vector.h>
 
+#include <system_error>
 #include <utility>
 
 #include "base/machine.hpp"
@@ -33,12 +34,25 @@ nb::list store_views(const nb::list& views, int memory, bool pack, int device,
   return stored;
 }
 
-std::size_t update_from(const nb::list& stored, const nb::list& views, int memory, bool pack,
-                        int device, std::uintptr_t handle) {
+/// `meanwhile` is called while the bytes move.
+std::size_t update_from(const nb::list& stored, const nb::list& views, nb::handle meanwhile,
+                        int memory, bool pack, int device, std::uintptr_t handle) {
   const std::vector<stored_array> arrays = stored_arrays_in(stored);
   const std::vector<array_ref> from = arrays_in(views);
   const stash_options options = holding(memory, pack, stream_of(device, handle));
-  return without_gil([&] { return update(arrays, from, options); }, views);
+  std::size_t moved = 0;
+  const auto move = [&] { moved = update(arrays, from, options); };
+  without_gil([&] {
+    std::optional<detail::background_task> task;
+    try {
+      task.emplace("hostlink-update", move);
+    } catch (const std::system_error&) {
+      return move();
+    }
+    with_gil([&] { call_python(meanwhile, nb::tuple()); });
+    task->wait();
+  });
+  return moved;
 }
 
 void note_checksums_of(const nb::list& stored, const nb::list& views, int device,

@@ -13,7 +13,7 @@ from .._compat.tensors import Step
 from .._inventory import StorageEntry
 from .._residency import parking
 from .._residency.guards import ParkedRecord
-from .._residency.parking import Held, Holding
+from .._residency.parking import Held, Holding, Update
 from .._residency.steps import setting
 from . import graph_pools
 from .graph_pools import PoolPlan
@@ -70,11 +70,13 @@ class DevicePark:
         pool.parked = None
         return "Another thread is using the pool."
 
-    def store(self, discarded: Set[StorageEntry], holding: Holding) -> None:
+    def store(self, discarded: Set[StorageEntry], holding: Holding) -> Update:
+        """Makes the records. Call the result before the steps run."""
         parts = [each for plan in self._plans for each in plan.parts]
-        self.records, self.moved_bytes = parking.store_values(
-            [*self.entries, *parts], discarded, self._device, holding
-        )
+        of_parts, update_parts = parking.store_values(parts, discarded, self._device, holding)
+        self.moved_bytes = update_parts(lambda: None)  # The records within them need the values.
+        own, update = parking.store_values(self.entries, discarded, self._device, holding)
+        self.records = own | of_parts
         for each in self._leaving:
             pool = self._layout.pool_at(each.address)
             is_users = pool != DEFAULT_POOL and not _core.is_stable(each.address)
@@ -82,6 +84,7 @@ class DevicePark:
         for plan in self._plans:
             around = [self.records[each] for each in plan.parts]
             self.records |= {each: parking.record_within(each, around) for each in plan.inner}
+        return update
 
     def _held(self, entries: Sequence[StorageEntry]) -> list[Held]:
         return [Held(each.storage, self.records[each]) for each in entries]

@@ -11,7 +11,7 @@ from ... import _core
 from ..._arrays import torch_graphs, torch_pools
 from ..._base.arguments import AUTOMATIC, PAGEABLE, parse_memory
 from ..._base.messages import some_of, warn
-from .._compat.tensors import without_torch_function
+from .._compat.tensors import Step, without_torch_function
 from .._inventory import Inventory, Role, StorageEntry, may_hold_tensors, parts_of
 from .._residency import parking
 from .._residency.guards import Owner, Source
@@ -99,11 +99,17 @@ def _park(
     buffer_bytes = _stop_streaming(inventory)
     parks = [DevicePark(*each) for each in by_device.items()]
     dropped = discard_among(discarded, [entry for each in parks for entry in each.entries])
-    for each in parks:
-        each.store(dropped, holding)
-    records = {entry: record for each in parks for entry, record in each.records.items()}
-    steps = parking.vacating(records, [*inventory.modules, *inventory.optimizers])
-    run_at_once([*steps, *(step for each in parks for step in each.steps(holding.keep))])
+    updates = [each.store(dropped, holding) for each in parks]
+
+    @functools.cache
+    def steps() -> list[Step]:
+        records = {entry: record for each in parks for entry, record in each.records.items()}
+        vacating = parking.vacating(records, [*inventory.modules, *inventory.optimizers])
+        return [*vacating, *(step for each in parks for step in each.steps(holding.keep))]
+
+    for each, update in zip(parks, updates, strict=True):
+        each.moved_bytes += update(steps)
+    run_at_once(steps())
     parking.release_device_memory()
     if torch_graphs.is_any_captured():
         torch_graphs.after_captures.add(parking.release_device_memory)

@@ -10,7 +10,7 @@ import functools
 import itertools
 import weakref
 from collections import defaultdict
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from typing import NamedTuple
 
 import torch
@@ -33,6 +33,9 @@ from .swapping import to_plain
 
 _stable_at = weakref.WeakValueDictionary[int, torch.UntypedStorage]()
 """The storages that own stable memory and have been parked, by address."""
+
+Update = Callable[[Callable[[], object]], int]
+"""It may call its argument while the bytes move. Returns the size of all values that have moved."""
 
 
 class Held(NamedTuple):
@@ -89,8 +92,8 @@ def _kept_record(entry: StorageEntry, view: _core.View) -> ParkedRecord | None:
 
 def store_values(
     entries: Sequence[StorageEntry], discarded: Set[StorageEntry], device: int, holding: Holding
-) -> tuple[dict[StorageEntry, ParkedRecord], int]:
-    """A record for each storage on a device, and the size of the values that were moved."""
+) -> tuple[dict[StorageEntry, ParkedRecord], Update]:
+    """A record for each storage on a device, and the call that brings the kept ones up to date."""
     records, kept, new = {}, {}, {}
     for entry in entries:
         if not entry.address:
@@ -105,17 +108,20 @@ def store_values(
         else:
             new[entry] = view
     options = holding.memory, holding.pack, *usual_order(FRAMEWORK, device).stream
-    moved = _core.update(list(kept), list(kept.values()), *options) if kept else 0
     if new:
         FRAMEWORK.release_cache()  # Packing needs a little room.
         store = _core.store_for_updates if holding.keep else _core.store
         for entry, stored in zip(new, store(list(new.values()), *options), strict=True):
             records[entry] = ParkedRecord(stored, device, entry.name)
-            moved += entry.nbytes
+
+    def update(meanwhile: Callable[[], object]) -> int:
+        moved = _core.update(list(kept), list(kept.values()), meanwhile, *options) if kept else 0
+        return moved + sum(each.nbytes for each in new)
+
     return {
         each: _note_absence(each, records[each]) if each.address else records[each]
         for each in entries
-    }, moved
+    }, update
 
 
 def record_within(entry: StorageEntry, around: Sequence[ParkedRecord]) -> ParkedRecord:
