@@ -5,6 +5,7 @@
 #include <exception>
 #include <functional>
 #include <future>
+#include <mutex>
 #include <thread>
 #include <utility>
 
@@ -36,6 +37,16 @@ class check_scope {
   std::function<void()> check_;
   check_scope* outer_;
   clock::time_point due_{};
+};
+
+/// A lock under which no check runs, since a check could come back for the same lock.
+class uninterrupted_lock {
+ public:
+  explicit uninterrupted_lock(std::mutex& mutex) : lock_(mutex) {}
+
+ private:
+  check_scope no_checks_;
+  std::lock_guard<std::mutex> lock_;
 };
 
 enum class poll_result { finished, advanced, stalled };

@@ -67,8 +67,7 @@ array_ref stored_state::values_for(bound_stream stream) const {
 
 std::optional<transfer> stored_state::overwrite_in_place(const array_ref& from,
                                                          bound_stream stream) {
-  const check_scope no_checks;  // A check could come back to this array, under its lock.
-  const std::lock_guard lock(mutex_);
+  const uninterrupted_lock lock(mutex_);
   const array_ref room = unwrapped(current_.array);
   if (is_shared() || room.in_file() || may_overlap_itself(room)) return std::nullopt;
   batch work = make_batch({&room, 1}, {&from, 1});
