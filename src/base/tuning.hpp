@@ -319,6 +319,13 @@ inline constexpr std::size_t offload_batch_bytes = 512 * MiB;
 inline constexpr std::size_t file_streams = 2;
 /// How far ahead groups are sent: a busy link, against the driver's queue and the cost of an error.
 inline constexpr std::size_t turns_ahead = 32;
+/// Small groups are sent together, up to this size: fewer calls of the driver and fewer gaps on
+/// the link, against a later arrival of the first of them.
+inline constexpr std::size_t sending_bytes = 64 * MiB;
+/// Below this size, the calls for a group take longer than its bytes.
+inline constexpr std::size_t light_group_bytes = 4 * MiB;
+/// Small groups wait for company while this many times their size is on its way or has arrived.
+inline constexpr std::size_t lead_before_sending = 2;
 /// What a forecast remembers and compares: longer orders that it learns, against time after a wrong
 /// guess. A pass counts as at least `compared_turns`.
 inline constexpr std::size_t remembered_passes = 4;

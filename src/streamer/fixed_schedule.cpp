@@ -86,8 +86,7 @@ void fixed_schedule::fork_from(bound_stream stream) {
 std::shared_ptr<placement> fixed_schedule::send(std::size_t group) {
   driver& gpu = driver::get();
   const group_source& source = source_->group(group);
-  const auto offset =
-      buffer_.room_for(source.bytes(), [](const placement& each) { return each.leases > 0; });
+  const auto offset = buffer_.room_for(source.bytes(), is_leased);
   if (!offset) source_->refuse_for_room(source.bytes());
   const std::uint64_t version = source.version();
   const std::vector<array_ref> values = source.values_for_graph(group);
@@ -108,11 +107,11 @@ std::shared_ptr<placement> fixed_schedule::send(std::size_t group) {
 group_lease fixed_schedule::acquire(std::size_t group, stream_ref stream) {
   const auto use =
       std::make_shared<group_use>(shared_from_this(), source_->checked_stream(group, stream));
-  const check_scope no_checks;
-  const std::lock_guard lock(mutex_);
+  const uninterrupted_lock lock(mutex_);
   std::shared_ptr<placement> found;
   if (const std::optional<std::size_t> offset = source_->resident_offset(group)) {
-    found = residents_[group] = std::make_shared<placement>(placement{group, *offset});
+    residents_.insert(group);
+    found = std::make_shared<placement>(placement{group, *offset});
   } else {
     found = buffer_.find(group);
     try {
@@ -160,7 +159,7 @@ group_lease fixed_schedule::lease_for_launch(stream_ref stream) {
   const auto residents = residents_;
   const std::size_t moved_bytes = moved_bytes_;
   lock.unlock();
-  for (const auto& each : residents) held->leases.push_back(source_->acquire(each.first, stream));
+  for (const std::size_t each : residents) held->leases.push_back(source_->acquire(each, stream));
   if (moved_bytes > 0) held->leases.push_back(source_->acquire_buffer(stream, moved_bytes));
   if (kept_->space) held->windows.emplace(use->stream, kept_->space);
   use->held = std::make_shared<placement>();

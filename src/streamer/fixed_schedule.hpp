@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <vector>
 
 #include "memory/workspace.hpp"
@@ -55,7 +56,7 @@ class fixed_schedule final : public lessor, public std::enable_shared_from_this<
   bool is_forked_ = false;
   /// For each group that the graph sends, its version at the time.
   std::map<std::size_t, std::uint64_t> versions_;
-  std::map<std::size_t, std::shared_ptr<placement>> residents_;
+  std::set<std::size_t> residents_;
   std::size_t moved_bytes_ = 0;
 };
 

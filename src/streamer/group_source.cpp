@@ -90,19 +90,21 @@ std::vector<array_ref> group_source::arrays_at(std::byte* room) const {
   return placed;
 }
 
-void group_source::send(std::byte* room, bound_stream stream) const {
-  const std::vector<array_ref> placed = arrays_at(room);
+void group_source::send(std::span<const delivery> groups, bound_stream stream) {
   std::vector<array_ref> held_dst;
   std::vector<array_ref> held_src;
   std::vector<array_ref> dst;
   std::vector<array_ref> src;
-  for (std::size_t at = 0; at < arrays_.size(); ++at) {
-    const streamed_array& each = arrays_[at];
-    const array_ref from =
-        each.stored ? stored_state::of(*each.stored).values_for(stream) : each.array;
-    const bool held = each.stored && !is_in_file(from);
-    (held ? held_dst : dst).push_back(placed[at]);
-    (held ? held_src : src).push_back(held ? from : unwrapped(from));
+  for (const auto& [source, room] : groups) {
+    const std::vector<array_ref> placed = source->arrays_at(room);
+    for (std::size_t at = 0; at < placed.size(); ++at) {
+      const streamed_array& each = source->arrays_[at];
+      const array_ref from =
+          each.stored ? stored_state::of(*each.stored).values_for(stream) : each.array;
+      const bool held = each.stored && !is_in_file(from);
+      (held ? held_dst : dst).push_back(placed[at]);
+      (held ? held_src : src).push_back(held ? from : unwrapped(from));
+    }
   }
   if (!held_dst.empty())
     restoring(held_dst, held_src, stream.ref()).run(stream.ref(), caller::goes_on);

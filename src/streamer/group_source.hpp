@@ -16,6 +16,11 @@ namespace hostlink::detail {
 /// A group's arrays, and how they lie in the room that it is given.
 class group_source {
  public:
+  struct delivery {
+    const group_source* source;
+    std::byte* room;
+  };
+
   explicit group_source(array_group arrays);
 
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
@@ -27,8 +32,8 @@ class group_source {
   [[nodiscard]] std::uint64_t version() const;
 
   [[nodiscard]] std::vector<array_ref> arrays_at(std::byte* room) const;
-  /// Enqueues the copies into `room`. Blocks until any read of a file has succeeded.
-  void send(std::byte* room, bound_stream stream) const;
+  /// Enqueues each group's copies into its room. Blocks until any read of a file has succeeded.
+  static void send(std::span<const delivery> groups, bound_stream stream);
 
   /// The arrays' current values, once they have arrived in host memory. Refuses values that a graph
   /// cannot copy. `number` is what the error calls the group.

@@ -8,13 +8,15 @@
 #include <future>
 #include <map>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "driver/pooled_event.hpp"
 
 namespace hostlink::detail {
 
-/// One sending of a group. The thread that enqueues its copies sets `enqueued`.
+/// One sending of a group, or of several small ones. The thread that enqueues its copies sets
+/// `enqueued`.
 struct arrival {
   explicit arrival(int device) : arrived({.timing = true, .device = device}) {}
 
@@ -22,8 +24,13 @@ struct arrival {
   std::promise<void> promise;
   /// Ready once `arrived` has been recorded, with the reason if the group will not arrive whole.
   std::shared_future<void> enqueued = promise.get_future().share();
-  /// Set if the group loses its room before it is sent.
+  /// Set if a group loses its room before it is sent, which only a group that is sent alone can.
   std::atomic<bool> cancelled{false};
+  std::size_t bytes = 0;
+  /// Whether any of its groups has had a lease.
+  bool used = false;
+  /// The id of the stream that was last made to wait for it.
+  std::optional<std::uint64_t> awaited_in;
 };
 
 /// A group that has room in the buffer.
@@ -35,10 +42,10 @@ struct placement {
   std::uint64_t version = 0;
   std::shared_ptr<arrival> sending{};
   std::size_t leases = 0;
-  /// Whether it has had a lease since it was sent.
-  bool used = false;
   /// For each stream's id, an event after the last lease there.
   std::map<std::uint64_t, std::shared_ptr<pooled_event>> last_uses{};
 };
+
+inline bool is_leased(const placement& each) { return each.leases > 0; }
 
 }  // namespace hostlink::detail

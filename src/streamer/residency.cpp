@@ -22,7 +22,9 @@ class spending {
 
   residency run() {
     keep_small_groups();
-    spread(keep_outliers());
+    const std::size_t buffer = keep_outliers();
+    keep_light_groups(buffer);
+    spread(buffer);
     if (!streamed().empty()) plan_.buffer_bytes = left();
     return plan_;
   }
@@ -71,6 +73,20 @@ class spending {
     }
     for (std::size_t at = 0; at < outliers; ++at) keep(groups[at]);
     return buffer;
+  }
+
+  /// The same bytes stream faster in fewer groups. Each layer has its share of the groups of one
+  /// size, so keeping all of those or none leaves the residents spread.
+  void keep_light_groups(std::size_t buffer) {
+    for (std::vector<std::size_t> groups = streamed(); !groups.empty();) {
+      const std::size_t size = sizes_[groups.back()];
+      const auto alike =
+          std::ranges::find(groups, size, [&](std::size_t at) { return sizes_[at]; });
+      const auto count = static_cast<std::size_t>(groups.end() - alike);
+      if (size >= tuning::light_group_bytes || count * size > left() - buffer) return;
+      std::for_each(alike, groups.end(), [&](std::size_t group) { keep(group); });
+      groups.erase(alike, groups.end());
+    }
   }
 
   /// A long run of resident groups would leave the link idle, with the buffer full.

@@ -24,6 +24,7 @@ void wait_until_enqueued(const arrival& sending) {
 }
 
 sender::sender(int device, bool reads_files) {
+  static_assert(tuning::file_streams > 1);
   const std::size_t count = reads_files ? tuning::file_streams : 1;
   while (lines_.size() < count) lines_.emplace_back(device, reads_files);
 }
@@ -86,7 +87,7 @@ void sender::line::run(const errand& due) {
     add_to(owed_, due.after);
     wait_for_owed();
     for (const std::span<std::byte> room : due.evicted) driver::get().forget(bound(), room);
-    if (!due.result->cancelled.load()) due.source->send(due.room, bound());
+    if (!due.result->cancelled.load()) group_source::send(due.groups, bound());
     mark_end();
     due.result->promise.set_value();
   } catch (...) {

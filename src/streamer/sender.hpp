@@ -29,8 +29,7 @@ class sender {
     std::vector<std::shared_ptr<const arrival>> sendings{};
   };
   struct errand {
-    const group_source* source = nullptr;
-    std::byte* room = nullptr;
+    std::vector<group_source::delivery> groups{};
     hazards after{};
     std::shared_ptr<arrival> result{};
     /// The room of the groups that it evicts.
@@ -40,6 +39,8 @@ class sender {
   /// Reading a file blocks, so a sender that `reads_files` has a thread for each stream.
   sender(int device, bool reads_files);
 
+  /// Whether `send` enqueues an errand before it returns.
+  [[nodiscard]] bool sends_at_once() const { return lines_.size() == 1; }
   /// The first of the streams.
   [[nodiscard]] bound_stream bound() const { return lines_.front().bound(); }
   /// Makes every later group follow the work that is now in `other`.

@@ -6,8 +6,8 @@
 
 namespace hostlink::detail {
 
-void stall_meter::add(event wanted, std::shared_ptr<const arrival> sending, std::size_t bytes) {
-  pending_.push_back({std::move(wanted), std::move(sending), bytes});
+void stall_meter::add(event wanted, std::shared_ptr<const arrival> sending) {
+  pending_.push_back({std::move(wanted), std::move(sending)});
 }
 
 void stall_meter::update() {
@@ -16,8 +16,11 @@ void stall_meter::update() {
     if (!oldest.wanted.done() || !oldest.sending->arrived.done()) return;
     const std::chrono::duration<double> stall = oldest.sending->arrived.since(oldest.wanted);
     stalled_seconds_ += std::max(stall.count(), 0.0);
-    last_pass_.push_back({oldest.bytes, stall.count() > 0});
-    if (last_pass_.size() > groups_in_pass_) last_pass_.pop_front();
+    last_pass_.push_back({oldest.sending->bytes, stall.count() > 0});
+    last_pass_bytes_ += oldest.sending->bytes;
+    for (; last_pass_.size() > 1 && last_pass_bytes_ > pass_bytes_; last_pass_.pop_front()) {
+      last_pass_bytes_ -= last_pass_.front().bytes;
+    }
   }
 }
 

@@ -14,10 +14,10 @@ namespace hostlink::detail {
 /// Compares when streams were ready for their groups with when those arrived. It never waits.
 class stall_meter {
  public:
-  explicit stall_meter(std::size_t groups_in_pass) : groups_in_pass_(groups_in_pass) {}
+  explicit stall_meter(std::size_t pass_bytes) : pass_bytes_(pass_bytes) {}
 
   /// Both events have been recorded.
-  void add(event wanted, std::shared_ptr<const arrival> sending, std::size_t bytes);
+  void add(event wanted, std::shared_ptr<const arrival> sending);
   /// Takes in the turns that the device has reached.
   void update();
 
@@ -28,16 +28,16 @@ class stall_meter {
   struct pending_turn {
     event wanted;
     std::shared_ptr<const arrival> sending;
-    std::size_t bytes;
   };
   struct timed_turn {
     std::size_t bytes;
     bool stalled;
   };
 
-  std::size_t groups_in_pass_;
+  std::size_t pass_bytes_;
   std::deque<pending_turn> pending_;
   std::deque<timed_turn> last_pass_;
+  std::size_t last_pass_bytes_ = 0;
   double stalled_seconds_ = 0;
 };
 

@@ -59,6 +59,12 @@ std::vector<std::size_t> streamed_in(std::vector<std::size_t> order, const resid
   return order;
 }
 
+std::size_t size_of(std::span<const std::size_t> chosen, std::span<const group_source> groups) {
+  std::size_t total = 0;
+  for (const std::size_t each : chosen) total += groups[each].bytes();
+  return total;
+}
+
 /// No group has this version, so a placement that is given it is sent again.
 constexpr std::uint64_t failed_version = UINT64_MAX;
 
@@ -71,18 +77,6 @@ void refuse_graph(bound_stream stream) {
               "The stream is capturing a graph. Acquire the graph's groups from a captured_step.");
 }
 
-bool is_leased(const placement& each) { return each.leases > 0; }
-
-/// Nothing may run the caller's code while it has a streamer's lock.
-class uninterrupted_lock {
- public:
-  explicit uninterrupted_lock(std::mutex& mutex) : lock_(mutex) {}
-
- private:
-  check_scope no_checks_;
-  std::lock_guard<std::mutex> lock_;
-};
-
 }  // namespace
 
 streaming::streaming(std::vector<array_group> groups, const streamer_options& options)
@@ -93,7 +87,7 @@ streaming::streaming(std::vector<array_group> groups, const streamer_options& op
       sender_(device_, std::ranges::any_of(groups_, &group_source::in_file)),
       buffer_(layout_.buffer_bytes),
       forecast_(streamed_in(options.order, layout_)),
-      stalls_(streamed_in(options.order, layout_).size()) {}
+      stalls_(size_of(streamed_in(options.order, layout_), groups_)) {}
 
 std::shared_ptr<streaming> streaming::make(std::vector<array_group> groups,
                                            const streamer_options& options) {
@@ -128,7 +122,9 @@ void streaming::load_residents(const streamer_options& options) {
     const std::size_t bytes = groups_[group].bytes();
     residents_[group] =
         std::make_shared<placement>(placement{group, offset, bytes, groups_[group].version()});
-    groups_[group].send(memory_.get() + std::exchange(offset, offset + bytes), sender_.bound());
+    const group_source::delivery one{&groups_[group], memory_.get() + offset};
+    group_source::send({&one, 1}, sender_.bound());
+    offset += bytes;
   }
   if (layout_.resident_bytes > 0) wait_for_stream(sender_.bound());
 }
@@ -182,28 +178,31 @@ void streaming::refuse_for_room(std::size_t bytes) const {
                    size_text(bytes), size_text(layout_.buffer_bytes)));
 }
 
-void streaming::fill(const std::shared_ptr<placement>& added, const group_source* source) {
-  added->sending->cancelled = source == nullptr;
-  sender::errand next{
-      .source = source, .room = memory_.get() + added->offset, .result = added->sending};
+void streaming::occupy(const std::shared_ptr<placement>& added, sender::errand& next) {
+  std::vector<std::shared_ptr<const arrival>>& sendings = next.after.sendings;
   for (const auto& replaced : buffer_.add(added)) {
     replaced->sending->cancelled = true;
     next.evicted.emplace_back(memory_.get() + replaced->offset, replaced->bytes);
     for (const auto& each : replaced->last_uses) next.after.uses.push_back(each.second);
-    next.after.sendings.push_back(replaced->sending);
+    if (sendings.empty() || sendings.back() != replaced->sending) {
+      sendings.push_back(replaced->sending);
+    }
   }
-  sender_.send(std::move(next));
 }
 
-std::shared_ptr<placement> streaming::send(std::size_t group,
-                                           const std::function<bool(const placement&)>& stays) {
+std::shared_ptr<placement> streaming::place(std::size_t group,
+                                            const std::function<bool(const placement&)>& stays,
+                                            sender::errand& next) {
   const group_source& source = groups_[group];
   const std::optional<std::size_t> offset = buffer_.room_for(source.bytes(), stays);
   if (!offset) return nullptr;
-  const auto added = std::make_shared<placement>(placement{
-      group, *offset, source.bytes(), source.version(), std::make_shared<arrival>(device_)});
+  if (!next.result) next.result = std::make_shared<arrival>(device_);
+  const auto added = std::make_shared<placement>(
+      placement{group, *offset, source.bytes(), source.version(), next.result});
+  next.groups.push_back({&source, memory_.get() + *offset});
+  next.result->bytes += source.bytes();
   counts_.moved_bytes += source.bytes();
-  fill(added, &source);
+  occupy(added, next);
   return added;
 }
 
@@ -225,13 +224,28 @@ std::shared_ptr<placement> streaming::resend_resident(const placement& stale) {
   const auto fresh =
       std::make_shared<placement>(placement{stale.group, stale.offset, stale.bytes,
                                             source.version(), std::make_shared<arrival>(device_)});
-  fresh->used = true;  // Waiting for it is no stall of the stream of groups.
-  sender::errand next{
-      .source = &source, .room = memory_.get() + stale.offset, .result = fresh->sending};
+  fresh->sending->used = true;  // Waiting for it is no stall of the stream of groups.
+  sender::errand next{.groups = {{&source, memory_.get() + stale.offset}},
+                      .result = fresh->sending};
   for (const auto& each : last_uses_) next.after.uses.push_back(each.second);
   if (stale.sending) next.after.sendings.push_back(stale.sending);
   sender_.send(std::move(next));
   return residents_[fresh->group] = fresh;
+}
+
+bool streaming::may_wait(std::span<const std::size_t> sooner) const {
+  std::vector<std::size_t> present(sooner.begin(), sooner.end());
+  std::ranges::sort(present);
+  present.erase(std::ranges::unique(present).begin(), present.end());
+  const std::size_t lead = size_of(present, groups_);
+  const std::optional<std::size_t> latest = forecast_.latest();
+  const std::size_t taken = lead + (latest ? groups_[*latest].bytes() : 0);
+  std::size_t due = 0;
+  for (std::size_t turn = sooner.size(); const auto group = forecast_.ahead(turn); ++turn) {
+    due += groups_[*group].bytes();
+  }
+  due = std::min(due, layout_.buffer_bytes - std::min(layout_.buffer_bytes, taken));
+  return due < tuning::sending_bytes && lead >= tuning::lead_before_sending * due;
 }
 
 void streaming::send_ahead() {
@@ -240,10 +254,20 @@ void streaming::send_ahead() {
     return is_leased(each) || each.group == forecast_.latest() ||
            std::ranges::count(sooner, each.group) > 0;
   };
-  while (const std::optional<std::size_t> group = forecast_.ahead(sooner.size())) {
-    if (!find_current(*group) && !send(*group, stays)) return;
-    sooner.push_back(*group);
+  const bool joins = sender_.sends_at_once();
+  sender::errand next;
+  const auto flush = [&] {
+    if (next.result) sender_.send(std::exchange(next, {}));
+  };
+  for (; const auto group = forecast_.ahead(sooner.size()); sooner.push_back(*group)) {
+    if (find_current(*group)) continue;
+    const std::size_t joined = groups_[*group].bytes() + (next.result ? next.result->bytes : 0);
+    if (!joins || joined > tuning::sending_bytes) flush();
+    const bool is_small = groups_[*group].bytes() < tuning::sending_bytes / 2;
+    if (joins && is_small && !next.result && may_wait(sooner)) break;
+    if (!place(*group, stays, next)) break;
   }
+  flush();
 }
 
 std::shared_ptr<placement> streaming::claim(std::size_t group) {
@@ -256,7 +280,9 @@ std::shared_ptr<placement> streaming::claim(std::size_t group) {
   }
   if (!found) {
     ++counts_.late_fetches;
-    found = send(group, is_leased);
+    sender::errand alone;
+    found = place(group, is_leased, alone);
+    if (found) sender_.send(std::move(alone));
   }
   if (!found && untracked_cause_) {
     throw error(
@@ -278,7 +304,7 @@ group_lease streaming::acquire(std::size_t group, stream_ref stream) {
   {
     const uninterrupted_lock lock(mutex_);
     use->held = claim(group);
-    if (use->held->sending && !std::exchange(use->held->used, true)) {
+    if (use->held->sending && !std::exchange(use->held->sending->used, true)) {
       wanted.emplace(event_options{.timing = true, .device = device_}).record(use->stream.ref());
       send_ahead();
     }
@@ -293,9 +319,15 @@ group_lease streaming::acquire(std::size_t group, stream_ref stream) {
       use->held->version = failed_version;
       throw;
     }
-    driver::get().wait_event(use->stream, held.sending->arrived.get());
-    if (wanted) stalls_.add(std::move(*wanted), held.sending, held.bytes);
-    stalls_.update();
+    if (const std::uint64_t id = driver::get().stream_id(use->stream);
+        held.sending->awaited_in != id) {
+      driver::get().wait_event(use->stream, held.sending->arrived.get());
+      held.sending->awaited_in = id;
+    }
+    if (wanted) {
+      stalls_.add(std::move(*wanted), held.sending);
+      stalls_.update();
+    }
   }
   use->arrays = groups_[group].arrays_at(memory_.get() + held.offset);
   return {use, use->arrays};
@@ -313,7 +345,9 @@ group_lease streaming::acquire_buffer(stream_ref stream, std::size_t moved_bytes
     }
     const auto whole = std::make_shared<placement>(
         placement{no_group, 0, layout_.buffer_bytes, 0, std::make_shared<arrival>(device_)});
-    fill(whole, nullptr);
+    sender::errand emptying{.result = whole->sending};
+    occupy(whole, emptying);
+    sender_.send(std::move(emptying));
     buffer_.disown(*whole);
     ++whole->leases;
     use->held = whole;

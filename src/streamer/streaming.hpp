@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "streamer/buffer_map.hpp"
@@ -50,13 +51,17 @@ class streaming final : public lessor, public std::enable_shared_from_this<strea
   void wind_down();
 
   std::shared_ptr<placement> claim(std::size_t group);
-  /// Has the sender fill a placement's room from `source`, or with none only wait for it.
-  void fill(const std::shared_ptr<placement>& added, const group_source* source);
-  std::shared_ptr<placement> send(std::size_t group,
-                                  const std::function<bool(const placement&)>& stays);
+  /// Gives a placement its room, and has the errand wait for whatever may still touch that.
+  void occupy(const std::shared_ptr<placement>& added, sender::errand& next);
+  /// Adds a group to an errand. Null if the buffer has no room for it.
+  std::shared_ptr<placement> place(std::size_t group,
+                                   const std::function<bool(const placement&)>& stays,
+                                   sender::errand& next);
   /// The group's room in the buffer, unless that has values which have since been overwritten.
   std::shared_ptr<placement> find_current(std::size_t group);
   std::shared_ptr<placement> resend_resident(const placement& stale);
+  /// Whether the groups that follow those `sooner` turns are too few to be worth sending yet.
+  [[nodiscard]] bool may_wait(std::span<const std::size_t> sooner) const;
   void send_ahead();
   void note_last_use(placement& held, bound_stream stream);
 

@@ -39,6 +39,12 @@ TEST(residency, keeps_tiny_groups_and_those_that_would_make_the_buffer_huge) {
   EXPECT_EQ(drawn(plan_residency(sizes, 4 * GiB)), std::string(40, '.'));
 }
 
+TEST(residency, streams_few_large_groups_where_all_are_light) {
+  std::vector<std::size_t> sizes;
+  while (sizes.size() < 24) sizes.push_back(sizes.size() % 2 == 0 ? 2 * MiB : MiB);
+  EXPECT_EQ(drawn(plan_residency(sizes, 19 * MiB)), ".R.R.R.R.R.R.R.R.R.R.R.R");
+}
+
 TEST(residency, names_the_least_budget_that_would_do) {
   EXPECT_TRUE(fails(errc::invalid_argument, {"least", "3145728 bytes"}, [] {
     static_cast<void>(plan_residency(std::array{MiB, 3 * MiB}, (3 * MiB) - 1));

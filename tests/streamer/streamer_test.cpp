@@ -66,6 +66,22 @@ TEST(streamer, sends_ahead_in_the_order_that_it_has_learnt) {
   EXPECT_TRUE(model.all_saw_their_own());
 }
 
+TEST(streamer, sends_small_groups_together_and_still_ahead_of_their_turns) {
+  const stream s;
+  layers model(40, layer_bytes, kept_in::pinned_stash);
+  const streamer source(model.groups, room_for(17));
+  std::size_t sendings = 0;
+  for (std::size_t turn = 0; turn < 2 * model.size(); ++turn) {
+    const std::size_t before = source.report().moved_bytes;
+    model.use(source, {turn % model.size()}, s);
+    sendings += source.report().moved_bytes > before ? 1 : 0;
+  }
+  EXPECT_LT(sendings, model.size());
+  EXPECT_EQ(source.report().late_fetches, 0U);
+  s.sync();
+  EXPECT_TRUE(model.all_saw_their_own());
+}
+
 TEST(streamer, follows_a_given_order_from_the_first_pass) {
   layers model(5, layer_bytes, kept_in::pinned_stash);
   const streamer source(model.groups, {.device_budget = 2 * layer_bytes, .order = {3, 1, 4, 0, 2}});
