@@ -18,7 +18,8 @@ PARTS = {
     "copies": ["native", "eight-cores", "two-cores", "scaling", "routes", "memory", "machines"],
     "arrays": ["python", "scatter", "trees", "offload", "wrappers"],
     "files": ["tmpfs", "disk", "starting"],
-    "swapping": ["stash", "stash-native", "stash-eight-cores", "offloading"],
+    "swapping": ["stash", "stash-native", "stash-eight-cores", "stable"],
+    "models": ["offloading", "real-offloading"],
     "checkpoints": ["saving", "saving-offloaded"],
 }
 
@@ -83,6 +84,8 @@ def steps_of(build: Path, disk: Path) -> dict[str, tuple[list[Any], Callable[[st
         "stash-eight-cores": [build / "bench/hostlink_stash", "--cpus", "8"],
         "starting": [python, BENCH / "start_targets.py"],
         "offloading": [python, BENCH / "offload_targets.py", disk],
+        "real-offloading": [python, BENCH / "real_offload_targets.py"],
+        "stable": [python, BENCH / "stable_targets.py"],
         "saving": [python, BENCH / "checkpoint_targets.py", disk],
         "saving-offloaded": [python, BENCH / "offloaded_save_targets.py"],
         "scatter": [python, BENCH / "scatter_targets.py"],

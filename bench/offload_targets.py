@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import forking  # noqa: F401
 import torch
 from llama import causal_llama, size_of
 from python_harness import GIB, Link, in_fresh_process, private_bytes, seconds_of
@@ -44,10 +45,14 @@ def by_diffusers(lean: bool) -> Callable[[Any, Path], None]:
     return set_up
 
 
-def by_unsloth(model: Any, _: Path) -> None:
-    from unsloth_zoo.block_swap import BlockSwap
+def by_unsloth(packed: bool) -> Callable[[Any, Path], None]:
+    def set_up(model: Any, _: Path) -> None:
+        os.environ["UNSLOTH_BLOCK_SWAP_COMPRESS"] = str(int(packed))
+        from unsloth_zoo.block_swap import BlockSwap
 
-    model.swapping = BlockSwap(model.model.layers, len(model.model.layers))
+        model.swapping = BlockSwap(model.model.layers, len(model.model.layers))
+
+    return set_up
 
 
 def within(budget: int) -> Callable[[Any, Path], Any]:
@@ -66,7 +71,8 @@ WAYS = {
     "accelerate": Way("accelerate's `cpu_offload`", by_accelerate),
     "fastest": Way("diffusers' group offloading, fastest", by_diffusers(False)),
     "leanest": Way("diffusers' group offloading, leanest", by_diffusers(True)),
-    "unsloth": Way("unsloth-zoo's `BlockSwap`", by_unsloth, "cuda"),
+    "unsloth": Way("unsloth-zoo's `BlockSwap`", by_unsloth(False), "cuda"),
+    "unsloth-packed": Way("unsloth-zoo's `BlockSwap`, packed", by_unsloth(True), "cuda"),
 }
 
 
@@ -106,7 +112,7 @@ def run(way: str, path: Path) -> Found:
         logits_of(model, "short")
     found["gpu"], found["ram"] = torch.cuda.max_memory_allocated(), private_bytes() - ram
     found["pinned"] = torch.cuda.host_memory_stats().get("allocated_bytes.current", 0)
-    found["streamed"] = size_of(model.model.layers if way == "unsloth" else model)
+    found["streamed"] = size_of(model.model.layers if "unsloth" in way else model)
     if handles[0] is not None:
         found["pinned"] += handles[0].report().pinned_bytes
         found["streamed"] = handles[0].report().streamed_bytes
@@ -127,6 +133,13 @@ def step_text(found: Found, streamed: int) -> str:
     return f"{found['seconds'] * 1e3:.0f} ms ({found['spread']}), {ratio:.2f} x link"
 
 
+def failure_text(failure: Exception) -> str:
+    """For a peer that cannot be timed."""
+    if isinstance(failure, ImportError):
+        return f"Not measured: {failure.name} is not installed"
+    return f"Raises {type(failure).__name__}"
+
+
 def save_model(folder: str) -> Path:
     path = Path(folder) / "model.safetensors"
     hostlink.save(path, causal_llama("cuda").state_dict())
@@ -139,7 +152,13 @@ def compare(ways: list[str]) -> None:
         path = in_fresh_process(save_model, folder) if "files" in ways else None
         resident, results = in_fresh_process(run, "resident", path), {}
         for way in ways:
-            found = results[way] = in_fresh_process(run, way, path)
+            try:
+                found = results[way] = in_fresh_process(run, way, path)
+            except Exception as failure:
+                if "unsloth" not in way:
+                    raise
+                report(f"{WAYS[way].name}: one token", failure_text(failure))
+                continue
             for tokens in TOKENS:
                 require_same(found[tokens], resident[tokens])
             name, short = WAYS[way].name, ratio_of(found["short"], found["streamed"])

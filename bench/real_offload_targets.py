@@ -1,19 +1,25 @@
 """Measures offloading small, quantized and very large models, and starting one in one call."""
 
 import argparse
-import os
 import statistics
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # So that no import starts CUDA before a fork.
-os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
-
+import forking  # noqa: F401
 import torch
 from llama import WORDS, causal_llama, size_of
-from offload_targets import WAYS, Found, logits_of, ratio_of, require_same, step, step_text
+from offload_targets import (
+    WAYS,
+    Found,
+    failure_text,
+    logits_of,
+    ratio_of,
+    require_same,
+    step,
+    step_text,
+)
 from python_harness import GIB, Link, in_fresh_process, private_bytes, seconds_of
 from reporting import Row, finish, report, section, start
 from torch import nn
@@ -32,8 +38,9 @@ LARGE |= {"num_attention_heads": 64, "num_key_value_heads": 8, "vocab_size": WOR
 
 def small_model() -> Any:
     torch.manual_seed(0)
-    model = LlamaForCausalLM(LlamaConfig(**SMALL, tie_word_embeddings=True))
-    return model.bfloat16().eval().requires_grad_(False).cuda()
+    with torch.device("cuda"):
+        model = LlamaForCausalLM(LlamaConfig(**SMALL, tie_word_embeddings=True))
+    return model.bfloat16().eval().requires_grad_(False)
 
 
 def in_four_bits(sizes: dict[str, int]) -> Any:
@@ -72,45 +79,53 @@ MODELS: dict[str, Callable[[], Any]] = {
 }
 
 
+def beside_resident(model: Any, resident: Any, rounds: int) -> Found:
+    """The two take turns, since the speed of a small model follows the CPU's, which drifts."""
+
+    def one_round() -> Found:
+        seconds = []
+        found = step(
+            model, "short", lambda: seconds.append(seconds_of(lambda: logits_of(resident, "short")))
+        )
+        return found | {"times": found["seconds"] / statistics.median(seconds[2:])}
+
+    return sorted((one_round() for _ in range(rounds)), key=lambda at: at["times"])[rounds // 2]
+
+
 def token_of(name: str, way: str) -> Found:
     """The small model streams half of its bytes, and the others all but 1 GiB."""
-    model, streamed = MODELS[name](), 0
+    model, resident = MODELS[name](), MODELS[name]()
+    expected = {"expected": {"bits": step(resident, "short")["bits"]}}
     if way in PEERS:
         try:
             WAYS[way].set_up(model.to(WAYS[way].start), Path())
-            return step(model, "short")
-        except ImportError as failure:
-            return {"failure": f"Not measured: {failure.name} is not installed"}
+            return beside_resident(model, resident, 1) | expected
         except Exception as failure:
-            return {"failure": f"Raises {type(failure).__name__}"}
-    if way != "resident":
-        is_small = MODELS[name] is small_model
-        budget = size_of(model) * 2 // 3 if is_small else GIB
-        streamed = offload(model, device_budget=budget).report().streamed_bytes
+            return {"failure": failure_text(failure)}
+    is_small = MODELS[name] is small_model
+    handle = offload(model, device_budget=size_of(model) * 2 // 3 if is_small else GIB)
+    streamed = {"streamed": handle.report().streamed_bytes}
     if way == "guarded":
         dismiss(model)
-    rounds = [step(model, "short") for _ in range(3)]
-    return sorted(rounds, key=lambda each: each["seconds"])[1] | {"streamed": streamed}
+    return beside_resident(model, resident, 5 if is_small else 1) | expected | streamed
 
 
 def tokens(name: str) -> None:
-    is_small = MODELS[name] is small_model
-    resident = in_fresh_process(token_of, name, "resident")
-    ways = {"hostlink": "`offload`", "guarded": "`offload`, with every operator through Python"}
+    is_small, ways = MODELS[name] is small_model, {"hostlink": "`offload`"}
+    ways |= {"guarded": "`offload`, with every operator through Python"} if is_small else {}
     for way, label in (ways | {each: WAYS[each].name for each in PEERS}).items():
         found, work = in_fresh_process(token_of, name, way), f"{name}, {label}: one token"
         if "failure" in found:
             report(work, found["failure"])
             continue
-        times = found["seconds"] / resident["seconds"]
-        text = f"{found['seconds'] * 1e3:.1f} ms, {times:.2f} x the resident model's time"
+        text = f"{found['seconds'] * 1e3:.1f} ms, {found['times']:.2f} x the resident model's time"
         if way in PEERS:
-            report(work, text + "; other results" * (found["bits"] != resident["bits"]))
+            report(work, text + "; other results" * (found["bits"] != found["expected"]["bits"]))
             continue
-        require_same(found, resident)
+        require_same(found, found["expected"])
         ratio = ratio_of(found, found["streamed"])
         text += f"; {found['streamed'] / 1e9:.2f} GB stream, at {ratio:.2f} x link"
-        target = ("1.3 x", times <= 1.3) if is_small else ("0.9 x link", ratio >= 0.9)
+        target = ("1.3 x", found["times"] <= 1.3) if is_small else ("0.9 x link", ratio >= 0.9)
         report(work, text, *target if way == "hostlink" else ())
 
 

@@ -1,16 +1,13 @@
 """Measures starting a model from its files, each way as the first call of a fresh process."""
 
 import argparse
-import os
 import statistics
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # So that no import starts CUDA before a fork.
-os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
-
+import forking  # noqa: F401
 import torch
 from accelerate import init_empty_weights
 from diffusers import SD3Transformer2DModel
