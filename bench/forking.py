@@ -1,14 +1,16 @@
-"""Imports Transformers and diffusers without starting CUDA, so that forked processes need not.
+"""Imports Transformers' models without starting CUDA, so that forked processes need not.
 
 They import torchao, which would start CUDA if it saw a GPU.
 """
 
 import importlib
 import os
+import sys
 from unittest import mock
 
 os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
 os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
 with mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES=""):
-    for each in ("transformers.models.llama.modeling_llama", "diffusers.hooks"):
-        importlib.import_module(each)
+    importlib.import_module("transformers.models.llama.modeling_llama")
+if "bitsandbytes" in sys.modules:
+    raise SystemExit("bitsandbytes was imported with the GPU hidden, and has no CUDA kernels.")
