@@ -36,10 +36,20 @@ inline constexpr unsigned escape = 3;
 /// The commonest exponents have a rank below this, and all others have this one.
 inline constexpr unsigned literal_rank = tiers * escape;
 
-/// A table's entry is its tile's offset in the block, plus these flags.
+/// A table's entry has its tile's size above its offset in the block, plus these flags.
 inline constexpr std::uint32_t raw_flag = 1;
 /// Of a float16 tile whose last three bits are coded with the exponents.
 inline constexpr std::uint32_t short_flag = 2;
+inline constexpr unsigned offset_bits = 22;
+
+HOSTLINK_ANYWHERE constexpr std::uint32_t tile_offset(std::uint32_t entry) {
+  return entry & ((1U << offset_bits) - alignment);
+}
+HOSTLINK_ANYWHERE constexpr std::uint32_t tile_bytes(std::uint32_t entry) {
+  return ((entry >> offset_bits) + 1) * alignment;
+}
+static_assert(tile_bytes(~0U) == tile_elements * sizeof(float));
+static_assert((block_tiles * 4) + ((block_tiles - 1) * tile_bytes(~0U)) <= tile_offset(~0U));
 
 /// The types that are packed.
 enum class number : std::uint32_t { bfloat16, float32, float16, float8 };

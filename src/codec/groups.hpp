@@ -313,12 +313,13 @@ HOSTLINK_ANYWHERE group_of<Split::bytes> read_group(std::byte* tile, unsigned gr
 HOSTLINK_ANYWHERE std::uint32_t entry_for(const block& into, const tile_choice& choice,
                                           std::uint32_t room) {
   if (room < choice.bytes || room > into.packed_bytes - into.table_bytes()) return 0;
-  return into.table_bytes() + room - choice.bytes + choice.flag;
+  const std::uint32_t offset = into.table_bytes() + room - choice.bytes;
+  return (((choice.bytes / alignment) - 1) << offset_bits) | offset | choice.flag;
 }
 
 /// Where an entry's tile is. A wild entry still gives a place in the block.
 HOSTLINK_ANYWHERE std::byte* tile_at(const block& in, std::uint32_t entry) {
-  return in.packed + at_most(entry / alignment * alignment, in.packed_bytes);
+  return in.packed + at_most(tile_offset(entry), in.packed_bytes);
 }
 
 }  // namespace hostlink::detail::codec
