@@ -15,7 +15,7 @@ python=$4
 sources '*.cpp' '*.hpp' '*.cu' | xargs clang-format-22 --dry-run --Werror
 
 # Each layer uses only those before it.
-layers=(base array model codec driver memory staging plan transfer store io saving streamer pipeline api)
+layers=(base array model codec driver memory staging plan transfer store io saving row_cache streamer pipeline api)
 for index in "${!layers[@]}"; do
   for later in "${layers[@]:index+1}"; do
     if grep -rn "#include \"$later/" "src/${layers[index]}"; then

@@ -21,7 +21,11 @@ __device__ unsigned atomicAdd(unsigned*, unsigned);
 __device__ unsigned atomicSub(unsigned*, unsigned);
 __device__ unsigned atomicOr(unsigned*, unsigned);
 __device__ unsigned atomicXor(unsigned*, unsigned);
-__device__ unsigned __shfl_xor_sync(unsigned, unsigned, unsigned);
+__device__ unsigned atomicMax(unsigned*, unsigned);
+__device__ unsigned atomicExch(unsigned*, unsigned);
+__device__ unsigned long long min(unsigned long long, unsigned long long);
+template <class Value>
+__device__ Value __shfl_xor_sync(unsigned, Value, unsigned);
 __device__ float sqrtf(float);
 __device__ float logf(float);
 __device__ float cospif(float);

@@ -18,8 +18,11 @@ endfunction()
 embed_kernels(kernels driver/cuda/kernel_shapes.hpp array/conversion.hpp array/strided.hpp
   base/crc32_arithmetic.hpp codec/crc32_columns.hpp)
 embed_kernels(codec_kernels codec/checksum.hpp codec/format.hpp codec/groups.hpp
-  codec/splits.hpp)
-add_custom_target(hostlink_kernels DEPENDS ${generated}/kernels.inc ${generated}/codec_kernels.inc)
+  codec/splits.hpp driver/cuda/block_sums.hpp)
+embed_kernels(row_kernels codec/format.hpp codec/groups.hpp codec/row_fetch.hpp codec/row_plan.hpp
+  codec/row_work.hpp codec/splits.hpp driver/cuda/block_sums.hpp)
+add_custom_target(hostlink_kernels
+  DEPENDS ${generated}/kernels.inc ${generated}/codec_kernels.inc ${generated}/row_kernels.inc)
 
 # The command and the tests link these objects directly, since they reach below the public interface.
 add_library(hostlink_core OBJECT
@@ -32,6 +35,7 @@ add_library(hostlink_core OBJECT
   api/migration.cpp
   api/new_arrays.cpp
   api/pipeline.cpp
+  api/row_cache.cpp
   api/rows.cpp
   api/save.cpp
   api/stable_buffer.cpp
@@ -65,6 +69,7 @@ add_library(hostlink_core OBJECT
   base/text.cpp
   base/waiting.cpp
   codec/host_codec.cpp
+  codec/host_rows.cpp
   codec/host_unpack.cpp
   driver/cuda/contexts.cpp
   driver/cuda/counters.cpp
@@ -151,6 +156,11 @@ add_library(hostlink_core OBJECT
   plan/route.cpp
   plan/segment_batch.cpp
   plan/segment_copy.cpp
+  row_cache/cache_layout.cpp
+  row_cache/host_fetch.cpp
+  row_cache/row_caching.cpp
+  row_cache/row_counts.cpp
+  row_cache/row_source.cpp
   saving/background.cpp
   saving/file_plan.cpp
   saving/file_writers.cpp

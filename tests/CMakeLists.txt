@@ -43,6 +43,8 @@ add_executable(hostlink_tests
   soak/features.cpp
   soak/jobs.cpp
   soak/soak_test.cpp
+  row_cache/plain_cache_test.cpp
+  row_cache/row_cache_test.cpp
   saving/background_test.cpp
   saving/crash_test.cpp
   saving/order_test.cpp
@@ -138,7 +140,7 @@ endforeach()
 
 # The CUDA back end over the stand-in for the driver, as each driver that it plays.
 set(by_driver array_copy.* capture.* checksums.refuse_* conformance.* context.* copy.* dead_context.* loading.*
-  managed.* order.* pinning.* reading.* relay.* rows.* save_order.* segments.* view_of_host.*
+  managed.* order.* pinning.* reading.* relay.* row_cache.* rows.* save_order.* segments.* view_of_host.*
   stable.* stash.takes_* update.*)
 list(JOIN by_driver : by_driver)
 if(NOT HOSTLINK_SANITIZE)

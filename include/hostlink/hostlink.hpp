@@ -21,6 +21,7 @@
 #include <hostlink/pinned_buffer.hpp>
 #include <hostlink/pipeline.hpp>
 #include <hostlink/pool.hpp>
+#include <hostlink/row_cache.hpp>
 #include <hostlink/rows.hpp>
 #include <hostlink/save.hpp>
 #include <hostlink/saving.hpp>

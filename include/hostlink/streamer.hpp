@@ -3,6 +3,7 @@
 
 #include <hostlink/api.hpp>
 #include <hostlink/device_array.hpp>
+#include <hostlink/row_cache.hpp>
 #include <hostlink/stored_array.hpp>
 #include <hostlink/stream.hpp>
 
@@ -31,9 +32,14 @@ struct streamed_array {
   /// An entry of a file, or memory that stays alive and unchanged until the streamer and its
   /// leases have been dropped. On the device it is row-major.
   streamed_array(array_ref source) : array(std::move(source)) {}
+  /// An array of a row cache, for the times when all of its rows are needed. The rows that the
+  /// cache has come from there, and none is evicted. Its group is sent ahead only from the time
+  /// that such a group is acquired until the next `lend`.
+  HOSTLINK_API streamed_array(const row_cache& from, std::size_t at);
 
   array_ref array;
   std::optional<stored_array> stored = std::nullopt;
+  std::optional<std::pair<row_cache, std::size_t>> cached = std::nullopt;
 };
 
 /// Arrays that are needed on the device together, such as a layer's weights.
@@ -136,6 +142,10 @@ class HOSTLINK_API streamer {
   /// group that was overwritten has room only once its older leases have been dropped.
   [[nodiscard]] group_lease acquire(std::size_t group, stream_ref stream = {}) const;
 
+  /// Room in the buffer for the caller's own work in `stream`, such as rows that it fetches. The
+  /// lease has one array of so many bytes, which may be written. Throws as `acquire` does.
+  [[nodiscard]] group_lease lend(std::size_t bytes, stream_ref stream = {}) const;
+
   [[nodiscard]] const residency& layout() const;
   /// Does not wait for the device.
   [[nodiscard]] streamer_report report() const;
@@ -161,6 +171,7 @@ class HOSTLINK_API captured_step {
   /// As the streamer's `acquire`, in a stream that is capturing. Drop the lease before the capture
   /// ends.
   [[nodiscard]] group_lease acquire(std::size_t group, stream_ref stream) const;
+  [[nodiscard]] group_lease lend(std::size_t bytes, stream_ref stream) const;
 
   /// Hold the result while you launch the graph in `stream`, and then drop it. Does not wait for
   /// the device. Throws `out_of_device_memory` while a lease holds some of the buffer, and

@@ -4,10 +4,16 @@
 
 #include "base/profiler_range.hpp"
 #include "base/refuse.hpp"
+#include "row_cache/row_caching.hpp"
 #include "streamer/fixed_schedule.hpp"
 #include "streamer/streaming.hpp"
 
 namespace hostlink {
+
+streamed_array::streamed_array(const row_cache& from, std::size_t at)
+    : streamed_array(detail::row_caching::of(from).source(at).stored()) {
+  cached.emplace(from, at);
+}
 
 streamer::streamer(std::vector<array_group> groups, const streamer_options& options) {
   const detail::profiler_range range("hostlink streamer");
@@ -24,6 +30,10 @@ group_lease streamer::acquire(std::size_t group, stream_ref stream) const {
   return state().acquire(group, stream);
 }
 
+group_lease streamer::lend(std::size_t bytes, stream_ref stream) const {
+  return state().lend(bytes, stream);
+}
+
 const residency& streamer::layout() const { return state().layout(); }
 
 streamer_report streamer::report() const { return state().report(); }
@@ -38,6 +48,10 @@ detail::fixed_schedule& captured_step::state() const {
 
 group_lease captured_step::acquire(std::size_t group, stream_ref stream) const {
   return state().acquire(group, stream);
+}
+
+group_lease captured_step::lend(std::size_t bytes, stream_ref stream) const {
+  return state().lend(bytes, stream);
 }
 
 group_lease captured_step::lease_for_launch(stream_ref stream) const {

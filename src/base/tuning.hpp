@@ -326,6 +326,21 @@ inline constexpr std::size_t sending_bytes = 64 * MiB;
 inline constexpr std::size_t light_group_bytes = 4 * MiB;
 /// Small groups wait for company while this many times their size is on its way or has arrived.
 inline constexpr std::size_t lead_before_sending = 2;
+/// A row cache plans so many requests at once: fewer launches, against device memory.
+inline constexpr std::size_t row_batch_requests = 8192;
+/// The blocks of threads that bring rows: more reads in flight on the link, against SMs. Those that
+/// a streamer sends ahead run beside the application's kernels.
+inline constexpr std::size_t row_blocks = 1024;
+inline constexpr std::size_t row_blocks_ahead = 96;
+/// A slot exceeds the mean packed row by one part in this many: fewer tiles that find no room,
+/// against fewer slots.
+inline constexpr std::size_t spare_slot_share = 128;
+/// A streamer sends an array by a cache's kernel if that holds one row in this many: fewer bytes
+/// on the link, against the copy engine's speed.
+inline constexpr std::size_t least_cached_share = 8;
+/// From so many requests for each row of a weight, it is streamed whole: sending it ahead of its
+/// use, against moving the rows that no token chose.
+inline constexpr std::size_t requests_for_whole_row = 16;
 /// What a forecast remembers and compares: longer orders that it learns, against time after a wrong
 /// guess. A pass counts as at least `compared_turns`.
 inline constexpr std::size_t remembered_passes = 4;

@@ -30,6 +30,7 @@
 #include "base/numa.hpp"
 #include "codec/crc32_columns.hpp"
 #include "codec/format.hpp"
+#include "codec/row_work.hpp"
 #include "driver/storage_reader.hpp"
 
 namespace hostlink::detail {
@@ -177,6 +178,8 @@ class driver {
   virtual std::uint64_t stream_id(bound_stream stream) = 0;
   /// Whether work sent to this stream now would become part of a graph.
   virtual bool capturing(bound_stream stream) = 0;
+  /// For a stream that is capturing, a number that only the streams of that capture ever have.
+  virtual std::uint64_t capture_id(bound_stream stream) = 0;
   /// In order, whatever may be an address among the arguments of the work that the stream has
   /// captured so far. Empty if the driver cannot tell.
   virtual std::optional<std::vector<std::uintptr_t>> captured_addresses(bound_stream /*stream*/) {
@@ -219,6 +222,9 @@ class driver {
   virtual void move_blocks(bound_stream stream, std::span<const block_move> blocks,
                            std::size_t total_bytes, const mover_options& options) = 0;
   virtual void run_codec(bound_stream stream, codec::pass which, const codec::block_list& list) = 0;
+  virtual void plan_rows(bound_stream stream, const codec::row_work& work) = 0;
+  /// Takes at most so many blocks of threads.
+  virtual void fetch_rows(bound_stream stream, const codec::row_work& work, std::size_t blocks) = 0;
   virtual void add_checksum(bound_stream stream, std::span<const std::byte> bytes,
                             std::uint64_t* sum) = 0;
   virtual void compute_crcs(bound_stream stream, std::span<codec::crc_piece> pieces) = 0;

@@ -83,25 +83,61 @@ void fixed_schedule::fork_from(bound_stream stream) {
   }
 }
 
+std::shared_ptr<placement> fixed_schedule::occupy(std::size_t group, std::size_t bytes) {
+  const auto offset = buffer_.room_for(bytes, is_leased);
+  if (!offset) source_->refuse_for_room(bytes);
+  const auto added = std::make_shared<placement>(
+      placement{group, *offset, bytes, 0, std::make_shared<arrival>(copies_.device())});
+  for (const auto& replaced : buffer_.add(added)) {
+    for (const auto& each : replaced->last_uses) {
+      driver::get().wait_event(copies(), each.second->get());
+    }
+  }
+  return added;
+}
+
 std::shared_ptr<placement> fixed_schedule::send(std::size_t group) {
-  driver& gpu = driver::get();
   const group_source& source = source_->group(group);
-  const auto offset = buffer_.room_for(source.bytes(), is_leased);
-  if (!offset) source_->refuse_for_room(source.bytes());
   const std::uint64_t version = source.version();
   const std::vector<array_ref> values = source.values_for_graph(group);
+  const std::shared_ptr<placement> added = occupy(group, source.bytes());
   kept_->values.insert(kept_->values.end(), values.begin(), values.end());
   versions_.try_emplace(group, version);
-
-  const auto added = std::make_shared<placement>(placement{
-      group, *offset, source.bytes(), version, std::make_shared<arrival>(copies_.device())});
-  for (const auto& replaced : buffer_.add(added)) {
-    for (const auto& each : replaced->last_uses) gpu.wait_event(copies(), each.second->get());
-  }
-  source.capture(values, source_->memory() + *offset, copies(), own_space_);
-  gpu.record(copies(), added->sending->arrived.get());
+  source.capture(values, source_->memory() + added->offset, copies(), own_space_);
+  driver::get().record(copies(), added->sending->arrived.get());
   moved_bytes_ += source.bytes();
   return added;
+}
+
+std::shared_ptr<placement> fixed_schedule::arriving_for(
+    bound_stream stream, const std::function<std::shared_ptr<placement>()>& find) {
+  driver& gpu = driver::get();
+  std::shared_ptr<placement> found;
+  try {
+    fork_from(stream);
+    found = find();
+  } catch (const error&) {
+    // The capture can only end once the stream that was forked has joined it again.
+    if (gpu.capturing(copies())) gpu.wait_stream(stream, copies());
+    throw;
+  }
+  gpu.wait_event(stream, found->sending->arrived.get());
+  return found;
+}
+
+group_lease fixed_schedule::lend(std::size_t bytes, stream_ref stream) {
+  const auto use = std::make_shared<group_use>(shared_from_this(), source_->checked_stream(stream));
+  const uninterrupted_lock lock(mutex_);
+  std::shared_ptr<placement> lent = arriving_for(use->stream, [&] {
+    std::shared_ptr<placement> added = occupy(no_group, source_->room_to_lend(bytes));
+    buffer_.disown(*added);
+    driver::get().record(copies(), added->sending->arrived.get());
+    return added;
+  });
+  use->arrays = {lent_array(source_->memory() + lent->offset, bytes)};
+  ++lent->leases;
+  use->held = std::move(lent);
+  return {use, use->arrays};
 }
 
 group_lease fixed_schedule::acquire(std::size_t group, stream_ref stream) {
@@ -113,16 +149,10 @@ group_lease fixed_schedule::acquire(std::size_t group, stream_ref stream) {
     residents_.insert(group);
     found = std::make_shared<placement>(placement{group, *offset});
   } else {
-    found = buffer_.find(group);
-    try {
-      fork_from(use->stream);
-      if (!found) found = send(group);
-    } catch (const error&) {
-      // The capture can only end once the stream that was forked has joined it again.
-      if (driver::get().capturing(copies())) driver::get().wait_stream(use->stream, copies());
-      throw;
-    }
-    driver::get().wait_event(use->stream, found->sending->arrived.get());
+    found = arriving_for(use->stream, [&] {
+      const std::shared_ptr<placement> there = buffer_.find(group);
+      return there ? there : send(group);
+    });
   }
   use->arrays = source_->group(group).arrays_at(source_->memory() + found->offset);
   ++found->leases;
@@ -158,9 +188,10 @@ group_lease fixed_schedule::lease_for_launch(stream_ref stream) {
   std::unique_lock lock(mutex_);
   const auto residents = residents_;
   const std::size_t moved_bytes = moved_bytes_;
+  const bool uses_buffer = is_forked_;
   lock.unlock();
   for (const std::size_t each : residents) held->leases.push_back(source_->acquire(each, stream));
-  if (moved_bytes > 0) held->leases.push_back(source_->acquire_buffer(stream, moved_bytes));
+  if (uses_buffer) held->leases.push_back(source_->acquire_buffer(stream, moved_bytes));
   if (kept_->space) held->windows.emplace(use->stream, kept_->space);
   use->held = std::make_shared<placement>();
   return {use, {}};

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -28,6 +29,7 @@ class fixed_schedule final : public lessor, public std::enable_shared_from_this<
   explicit fixed_schedule(std::shared_ptr<streaming> source);
 
   group_lease acquire(std::size_t group, stream_ref stream);
+  group_lease lend(std::size_t bytes, stream_ref stream);
   void release(placement& held, bound_stream stream) override;
 
   [[nodiscard]] bool is_current();
@@ -43,7 +45,12 @@ class fixed_schedule final : public lessor, public std::enable_shared_from_this<
 
   [[nodiscard]] bound_stream copies() const { return {copies_.device(), copies_.get()}; }
   void fork_from(bound_stream stream);
+  /// Gives room to a group, or to none, and has the step's own stream wait for its last uses.
+  std::shared_ptr<placement> occupy(std::size_t group, std::size_t bytes);
   std::shared_ptr<placement> send(std::size_t group);
+  /// Has `stream` wait for the placement that `find` gives, which may capture copies.
+  std::shared_ptr<placement> arriving_for(bound_stream stream,
+                                          const std::function<std::shared_ptr<placement>()>& find);
 
   std::shared_ptr<streaming> source_;
   stream copies_;

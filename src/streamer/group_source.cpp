@@ -5,6 +5,7 @@
 
 #include "array/geometry.hpp"
 #include "base/text.hpp"
+#include "row_cache/row_caching.hpp"
 #include "store/codec_work.hpp"
 #include "store/restoring.hpp"
 #include "store/stored_state.hpp"
@@ -36,6 +37,12 @@ bool is_pinned_block(const array_ref& values) {
          classify(values, "array").kind == memory_kind::pinned;
 }
 
+bool sent_by_cache(const streamed_array& each, const array_ref& room, bound_stream stream) {
+  auto* into = static_cast<std::byte*>(const_cast<void*>(room.data()));
+  return each.cached &&
+         row_caching::of(each.cached->first).try_to_send_whole(each.cached->second, into, stream);
+}
+
 void upload(batch work, bound_stream stream) {
   if (work.segments.empty()) return;
   const plan_context context = survey(work.sample(), stream, caller::goes_on);
@@ -52,6 +59,7 @@ group_source::group_source(array_group arrays) : arrays_(std::move(arrays)) {
     if (each.array.in_file()) each = stored_array(each.array);
     if (!each.stored && each.array.size() > 0) classify(each.array, "array");
     bytes_ += room_for(each);
+    is_cached_ = is_cached_ || each.cached;
   }
 }
 
@@ -99,6 +107,7 @@ void group_source::send(std::span<const delivery> groups, bound_stream stream) {
     const std::vector<array_ref> placed = source->arrays_at(room);
     for (std::size_t at = 0; at < placed.size(); ++at) {
       const streamed_array& each = source->arrays_[at];
+      if (sent_by_cache(each, placed[at], stream)) continue;
       const array_ref from =
           each.stored ? stored_state::of(*each.stored).values_for(stream) : each.array;
       const bool held = each.stored && !is_in_file(from);

@@ -26,6 +26,8 @@ class group_source {
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
   [[nodiscard]] bool in_file() const;
   [[nodiscard]] bool has_packed_arrays() const;
+  /// Whether a row cache serves it when only some rows are needed.
+  [[nodiscard]] bool is_cached() const { return is_cached_; }
   /// Whether some array is in memory that the group does not keep alive.
   [[nodiscard]] bool borrows() const;
   /// Rises whenever one of the arrays is overwritten.
@@ -45,6 +47,7 @@ class group_source {
  private:
   array_group arrays_;
   std::size_t bytes_ = 0;
+  bool is_cached_ = false;
 };
 
 }  // namespace hostlink::detail

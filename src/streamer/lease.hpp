@@ -23,6 +23,10 @@ class lessor {
   virtual void release(placement& held, bound_stream stream) = 0;
 };
 
+inline array_ref lent_array(void* room, std::size_t bytes) {
+  return {room, dtype::uint8, {static_cast<std::int64_t>(bytes)}};
+}
+
 /// What a `group_lease` points to.
 struct group_use {
   group_use(std::shared_ptr<lessor> from, bound_stream order)

@@ -33,6 +33,9 @@ struct arrival {
   std::optional<std::uint64_t> awaited_in;
 };
 
+/// The group of a placement that is lent out.
+inline constexpr std::size_t no_group = SIZE_MAX;
+
 /// A group that has room in the buffer.
 struct placement {
   std::size_t group = 0;

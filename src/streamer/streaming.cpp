@@ -68,8 +68,13 @@ std::size_t size_of(std::span<const std::size_t> chosen, std::span<const group_s
 /// No group has this version, so a placement that is given it is sent again.
 constexpr std::uint64_t failed_version = UINT64_MAX;
 
-/// The group of a placement that is the whole buffer.
-constexpr std::size_t no_group = SIZE_MAX;
+group_lease once_vacant(const std::shared_ptr<group_use>& use) {
+  const arrival& emptied = *use->held->sending;
+  wait_until_enqueued(emptied);
+  emptied.enqueued.get();
+  driver::get().wait_event(use->stream, emptied.arrived.get());
+  return {use, use->arrays};
+}
 
 void refuse_graph(bound_stream stream) {
   if (!driver::get().capturing(stream)) return;
@@ -233,39 +238,48 @@ std::shared_ptr<placement> streaming::resend_resident(const placement& stale) {
   return residents_[fresh->group] = fresh;
 }
 
-bool streaming::may_wait(std::span<const std::size_t> sooner) const {
-  std::vector<std::size_t> present(sooner.begin(), sooner.end());
-  std::ranges::sort(present);
-  present.erase(std::ranges::unique(present).begin(), present.end());
-  const std::size_t lead = size_of(present, groups_);
-  const std::optional<std::size_t> latest = forecast_.latest();
-  const std::size_t taken = lead + (latest ? groups_[*latest].bytes() : 0);
-  std::size_t due = 0;
-  for (std::size_t turn = sooner.size(); const auto group = forecast_.ahead(turn); ++turn) {
-    due += groups_[*group].bytes();
+std::vector<std::size_t> streaming::coming() const {
+  std::vector<std::size_t> groups;
+  for (std::size_t turn = 0; const auto group = forecast_.ahead(turn); ++turn) {
+    const bool is_due = streams_cached_ || !groups_[*group].is_cached();
+    if (is_due && std::ranges::count(groups, *group) == 0) groups.push_back(*group);
   }
-  due = std::min(due, layout_.buffer_bytes - std::min(layout_.buffer_bytes, taken));
-  return due < tuning::sending_bytes && lead >= tuning::lead_before_sending * due;
+  return groups;
+}
+
+bool streaming::stays(const placement& each, std::span<const std::size_t> sooner) const {
+  return is_leased(each) || each.group == forecast_.latest() ||
+         std::ranges::count(sooner, each.group) > 0;
+}
+
+std::size_t streaming::room_after(std::span<const std::size_t> sooner) const {
+  std::size_t taken = size_of(sooner, groups_) + (2 * lent_bytes_);
+  const std::optional<std::size_t> latest = forecast_.latest();
+  if (latest && std::ranges::count(sooner, *latest) == 0) taken += groups_[*latest].bytes();
+  return layout_.buffer_bytes - std::min(layout_.buffer_bytes, taken);
 }
 
 void streaming::send_ahead() {
-  std::vector<std::size_t> sooner;
-  const auto stays = [&](const placement& each) {
-    return is_leased(each) || each.group == forecast_.latest() ||
-           std::ranges::count(sooner, each.group) > 0;
-  };
+  const std::vector<std::size_t> groups = coming();
   const bool joins = sender_.sends_at_once();
   sender::errand next;
   const auto flush = [&] {
     if (next.result) sender_.send(std::exchange(next, {}));
   };
-  for (; const auto group = forecast_.ahead(sooner.size()); sooner.push_back(*group)) {
-    if (find_current(*group)) continue;
-    const std::size_t joined = groups_[*group].bytes() + (next.result ? next.result->bytes : 0);
-    if (!joins || joined > tuning::sending_bytes) flush();
-    const bool is_small = groups_[*group].bytes() < tuning::sending_bytes / 2;
-    if (joins && is_small && !next.result && may_wait(sooner)) break;
-    if (!place(*group, stays, next)) break;
+  for (std::size_t turn = 0; turn < groups.size(); ++turn) {
+    if (find_current(groups[turn])) continue;
+    const std::span sooner = std::span(groups).first(turn);
+    const std::size_t bytes = groups_[groups[turn]].bytes();
+    if (!joins || bytes + (next.result ? next.result->bytes : 0) > tuning::sending_bytes) flush();
+    const std::size_t due =
+        std::min(room_after(sooner), size_of(std::span(groups).subspan(turn), groups_));
+    const bool may_wait = joins && !next.result && bytes < tuning::sending_bytes / 2 &&
+                          due < tuning::sending_bytes &&
+                          size_of(sooner, groups_) >= tuning::lead_before_sending * due;
+    if (may_wait || bytes > due) break;
+    if (!place(groups[turn], [&](const placement& each) { return stays(each, sooner); }, next)) {
+      break;
+    }
   }
   flush();
 }
@@ -274,6 +288,10 @@ std::shared_ptr<placement> streaming::claim(std::size_t group) {
   std::shared_ptr<placement> found = residents_[group];
   if (!found) {
     forecast_.note(group);
+    if (groups_[group].is_cached()) {
+      streams_cached_ = true;
+      lent_bytes_ = 0;
+    }
     found = find_current(group);
   } else if (found->version != groups_[group].version()) {
     found = resend_resident(*found);
@@ -333,6 +351,35 @@ group_lease streaming::acquire(std::size_t group, stream_ref stream) {
   return {use, use->arrays};
 }
 
+void streaming::vacate(std::size_t offset, std::size_t bytes, group_use& use) {
+  const auto lent = std::make_shared<placement>(
+      placement{no_group, offset, bytes, 0, std::make_shared<arrival>(device_)});
+  sender::errand emptying{.result = lent->sending};
+  occupy(lent, emptying);
+  buffer_.disown(*lent);
+  sender_.send(std::move(emptying));
+  ++lent->leases;
+  use.held = lent;
+}
+
+group_lease streaming::lend(std::size_t bytes, stream_ref stream) {
+  const auto use = std::make_shared<group_use>(shared_from_this(), checked_stream(stream));
+  refuse_graph(use->stream);
+  const std::size_t room = room_to_lend(bytes);
+  {
+    const uninterrupted_lock lock(mutex_);
+    streams_cached_ = false;
+    const std::vector<std::size_t> sooner = coming();
+    auto offset = buffer_.room_for(room, [&](const auto& each) { return stays(each, sooner); });
+    if (!offset) offset = buffer_.room_for(room, is_leased);
+    if (!offset) refuse_for_room(room);
+    lent_bytes_ = std::max(lent_bytes_, room);
+    vacate(*offset, room, *use);
+  }
+  use->arrays = {lent_array(memory_.get() + use->held->offset, bytes)};
+  return once_vacant(use);
+}
+
 group_lease streaming::acquire_buffer(stream_ref stream, std::size_t moved_bytes) {
   const auto use = std::make_shared<group_use>(shared_from_this(), checked_stream(stream));
   refuse_graph(use->stream);
@@ -343,21 +390,15 @@ group_lease streaming::acquire_buffer(stream_ref stream, std::size_t moved_bytes
                   "A graph needs all of the streamer's buffer, and a lease holds some of it. Drop "
                   "the lease first.");
     }
-    const auto whole = std::make_shared<placement>(
-        placement{no_group, 0, layout_.buffer_bytes, 0, std::make_shared<arrival>(device_)});
-    sender::errand emptying{.result = whole->sending};
-    occupy(whole, emptying);
-    sender_.send(std::move(emptying));
-    buffer_.disown(*whole);
-    ++whole->leases;
-    use->held = whole;
+    vacate(0, layout_.buffer_bytes, *use);
     counts_.moved_bytes += moved_bytes;
   }
-  const arrival& emptied = *use->held->sending;
-  wait_until_enqueued(emptied);
-  emptied.enqueued.get();
-  driver::get().wait_event(use->stream, emptied.arrived.get());
-  return {use, {}};
+  return once_vacant(use);
+}
+
+std::size_t streaming::room_to_lend(std::size_t bytes) const {
+  if (bytes > layout_.buffer_bytes) refuse_for_room(bytes);
+  return round_up(std::max<std::size_t>(bytes, 1), streamed_alignment);
 }
 
 void streaming::note_last_use(placement& held, bound_stream stream) {

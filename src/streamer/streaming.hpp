@@ -27,6 +27,7 @@ class streaming final : public lessor, public std::enable_shared_from_this<strea
                                          const streamer_options& options);
 
   group_lease acquire(std::size_t group, stream_ref stream);
+  group_lease lend(std::size_t bytes, stream_ref stream);
   /// A lease of the whole buffer, which loses its groups. `moved_bytes` are added to the report.
   group_lease acquire_buffer(stream_ref stream, std::size_t moved_bytes);
   void release(placement& held, bound_stream stream) override;
@@ -40,6 +41,8 @@ class streaming final : public lessor, public std::enable_shared_from_this<strea
   [[nodiscard]] std::optional<std::size_t> resident_offset(std::size_t group);
   [[nodiscard]] bound_stream checked_stream(stream_ref stream) const;
   [[nodiscard]] bound_stream checked_stream(std::size_t group, stream_ref stream) const;
+  /// What `lend` takes of the buffer for so many bytes.
+  [[nodiscard]] std::size_t room_to_lend(std::size_t bytes) const;
   [[noreturn]] void refuse_for_room(std::size_t bytes) const;
   streamer_report report();
 
@@ -60,8 +63,14 @@ class streaming final : public lessor, public std::enable_shared_from_this<strea
   /// The group's room in the buffer, unless that has values which have since been overwritten.
   std::shared_ptr<placement> find_current(std::size_t group);
   std::shared_ptr<placement> resend_resident(const placement& stale);
-  /// Whether the groups that follow those `sooner` turns are too few to be worth sending yet.
-  [[nodiscard]] bool may_wait(std::span<const std::size_t> sooner) const;
+  /// Leases that room for `use`, with nothing sent into it. It needs the lock.
+  void vacate(std::size_t offset, std::size_t bytes, group_use& use);
+  /// The groups that are worth sending ahead, once each and in the order of their turns.
+  [[nodiscard]] std::vector<std::size_t> coming() const;
+  /// Whether a placement must keep its room, given the groups that are needed `sooner`.
+  [[nodiscard]] bool stays(const placement& each, std::span<const std::size_t> sooner) const;
+  /// The room that the groups after those `sooner` ones may have.
+  [[nodiscard]] std::size_t room_after(std::span<const std::size_t> sooner) const;
   void send_ahead();
   void note_last_use(placement& held, bound_stream stream);
 
@@ -79,6 +88,10 @@ class streaming final : public lessor, public std::enable_shared_from_this<strea
   forecast forecast_;
   stall_meter stalls_;
   streamer_report counts_;
+  /// Whether a cached group has been acquired since the last `lend`.
+  bool streams_cached_ = false;
+  /// The most room that one `lend` has taken since a cached group was acquired.
+  std::size_t lent_bytes_ = 0;
   /// The latest lease's end in each stream, which `memory_` must outlive.
   std::map<std::uint64_t, std::shared_ptr<pooled_event>> last_uses_;
   /// Whether a lease has ended with no event to say when.

@@ -54,6 +54,10 @@ void add_stream_calls(cuda_library& calls) {
                                              : CU_STREAM_CAPTURE_STATUS_NONE;
     });
   };
+  calls.cuStreamGetCaptureInfo_ = [](CUstream stream, CUstreamCaptureStatus*, cuuint64_t* id,
+                                     CUgraph*, const CUgraphNode**, std::size_t*) {
+    return in_context([&] { *id = device().capture_id({0, stream}); });
+  };
   calls.cuStreamQuery_ = [](CUstream stream) {
     return in_context([&] { require_done(device().stream_done({0, stream})); });
   };

@@ -8,6 +8,7 @@
 #include "array/host_copy.hpp"
 #include "codec/checksum.hpp"
 #include "codec/host_codec.hpp"
+#include "codec/host_rows.hpp"
 #include "machine.hpp"
 
 namespace stand_in {
@@ -61,6 +62,19 @@ void run_pass(codec::pass which, const codec::block_list& list) {
   }
 }
 
+codec::row_work reached(codec::row_work work) {
+  const auto reach_each = [](auto*&... each) { ((each = reach_as(each)), ...); };
+  codec::row_pool& pool = work.pool;
+  reach_each(pool.slots, pool.tally, pool.counts, pool.slot_of, pool.wanted, pool.row_in,
+             pool.filled, work.origin, work.indices, work.into, work.tasks, work.stray);
+  return work;
+}
+
+void fetch_rows(const codec::row_work& given) {
+  const codec::row_work work = reached(given);
+  codec::fetch_rows_on_host(work, {reach_as(work.origin->values), reach_as(work.origin->blocks)});
+}
+
 template <class Value>
 Value argument(void** all, int index) {
   return *static_cast<Value*>(all[index]);
@@ -100,6 +114,16 @@ constexpr std::array kernels{
                  each.crc = codec::crc_on_host({reach(each.bytes), each.size});
                }
              };
+           }},
+    kernel{"hostlink_plan_rows",
+           [](void** all) -> std::function<void()> {
+             return [work = argument<codec::row_work>(all, 0)] {
+               codec::plan_rows_on_host(reached(work));
+             };
+           }},
+    kernel{"hostlink_fetch_rows",
+           [](void** all) -> std::function<void()> {
+             return std::bind_front(fetch_rows, argument<codec::row_work>(all, 0));
            }},
     kernel{"hostlink_measure", bind_pass<codec::pass::measure>},
     kernel{"hostlink_pack", bind_pass<codec::pass::pack>},

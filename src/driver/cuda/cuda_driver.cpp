@@ -207,6 +207,16 @@ class cuda_driver final : public driver {
            CU_STREAM_CAPTURE_STATUS_NONE;
   }
 
+  std::uint64_t capture_id(bound_stream stream) override {
+    const scope in(contexts_, stream.device);
+    CUstreamCaptureStatus state{};
+    cuuint64_t id = 0;
+    check_status(
+        cuda_.cuStreamGetCaptureInfo_(stream.handle, &state, &id, nullptr, nullptr, nullptr),
+        "Inspecting a stream");
+    return id;
+  }
+
   std::optional<std::vector<std::uintptr_t>> captured_addresses(bound_stream stream) override {
     const scope in(contexts_, stream.device);
     return addresses_in_capture(cuda_, stream.handle);
@@ -339,6 +349,16 @@ class cuda_driver final : public driver {
   void run_codec(bound_stream stream, codec::pass which, const codec::block_list& list) override {
     const scope in(contexts_, stream.device);
     launch_codec(cuda_, stream.handle, which, list);
+  }
+
+  void plan_rows(bound_stream stream, const codec::row_work& work) override {
+    const scope in(contexts_, stream.device);
+    launch_row_plan(cuda_, stream.handle, work);
+  }
+
+  void fetch_rows(bound_stream stream, const codec::row_work& work, std::size_t blocks) override {
+    const scope in(contexts_, stream.device);
+    launch_row_fetch(cuda_, stream.handle, work, blocks);
   }
 
   void add_checksum(bound_stream stream, std::span<const std::byte> bytes,

@@ -14,6 +14,7 @@
 // Each defines the fat binary of its .cu file, under the file's name with `hostlink_` before it.
 #include "codec_kernels.inc"
 #include "kernels.inc"
+#include "row_kernels.inc"
 
 namespace hostlink::detail {
 namespace {
@@ -39,6 +40,12 @@ const auto& codec_kernels(const cuda_library& cuda) {
       load(cuda, hostlink_codec_kernels,
            std::array{"hostlink_measure", "hostlink_pack", "hostlink_unpack", "hostlink_checksum"});
   return all;
+}
+
+const auto& row_kernels(const cuda_library& cuda) {
+  static const std::array both =
+      load(cuda, hostlink_row_kernels, std::array{"hostlink_plan_rows", "hostlink_fetch_rows"});
+  return both;
 }
 
 enum class mover { words, elements, blocks, crcs };
@@ -142,6 +149,15 @@ void launch_codec(const cuda_library& cuda, CUstream stream, codec::pass which,
       std::ranges::max(std::span(list.blocks, list.size), {}, &codec::block::count).tiles();
   launch(cuda, stream, codec_kernels(cuda).at(static_cast<std::size_t>(which)),
          {std::max(most_tiles, 1U), list.size, codec::tile_groups}, list);
+}
+
+void launch_row_plan(const cuda_library& cuda, CUstream stream, codec::row_work work) {
+  launch(cuda, stream, row_kernels(cuda).front(), {1, 1, codec::planning_threads}, work);
+}
+
+void launch_row_fetch(const cuda_library& cuda, CUstream stream, codec::row_work work,
+                      std::size_t blocks) {
+  launch(cuda, stream, row_kernels(cuda).back(), {blocks, 1, codec::tile_groups}, work);
 }
 
 void launch_crcs(const cuda_library& cuda, CUstream stream, std::span<codec::crc_piece> pieces) {

@@ -19,6 +19,9 @@ void launch_blocks(const cuda_library& cuda, CUstream stream, std::span<const bl
                    std::size_t total_bytes, const mover_options& options);
 void launch_codec(const cuda_library& cuda, CUstream stream, codec::pass which,
                   codec::block_list list);
+void launch_row_plan(const cuda_library& cuda, CUstream stream, codec::row_work work);
+void launch_row_fetch(const cuda_library& cuda, CUstream stream, codec::row_work work,
+                      std::size_t blocks);
 void launch_crcs(const cuda_library& cuda, CUstream stream, std::span<codec::crc_piece> pieces);
 void launch_checksum(const cuda_library& cuda, CUstream stream, std::span<const std::byte> bytes,
                      std::uint64_t* sum);

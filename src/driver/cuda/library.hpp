@@ -59,6 +59,7 @@ namespace hostlink::detail {
   X(cuStreamGetId, 12000)                     \
   X(cuStreamGetPriority, 5050)                \
   X(cuStreamIsCapturing, 10000)               \
+  X(cuStreamGetCaptureInfo, 11030)            \
   X(cuStreamQuery, 2000)                      \
   X(cuStreamSynchronize, 2000)                \
   X(cuStreamWaitEvent, 3020)                  \
@@ -72,7 +73,6 @@ namespace hostlink::detail {
 
 // Those that read a graph. They are loaded from CUDA 12.4 on, which has `cuFuncGetParamInfo`.
 #define HOSTLINK_GRAPH_FUNCTIONS(X)    \
-  X(cuStreamGetCaptureInfo, 11030)     \
   X(cuGraphGetNodes, 10000)            \
   X(cuGraphNodeGetType, 10000)         \
   X(cuGraphKernelNodeGetParams, 12000) \

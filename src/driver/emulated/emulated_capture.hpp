@@ -1,6 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <vector>
 
 #include "driver/emulated/work_queue.hpp"
@@ -13,6 +15,7 @@ class emulated_capture {
   /// The nodes that a stream's next work follows, or that an event stands for.
   using tips = std::vector<std::size_t>;
 
+  [[nodiscard]] std::uint64_t id() const { return id_; }
   tips add(work_queue::operation work, tips after, bool is_forked);
 
   /// Whether all work comes before these nodes, as it must when the capture ends.
@@ -28,6 +31,9 @@ class emulated_capture {
     bool is_forked;
   };
 
+  static inline std::atomic<std::uint64_t> begun{0};
+
+  std::uint64_t id_ = ++begun;
   std::vector<node> nodes_;
 };
 

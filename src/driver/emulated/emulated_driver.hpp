@@ -105,6 +105,7 @@ class emulated_driver final : public driver {
   int stream_priority(bound_stream stream) override;
   std::uint64_t stream_id(bound_stream stream) override;
   bool capturing(bound_stream stream) override;
+  std::uint64_t capture_id(bound_stream stream) override;
   bool stream_done(bound_stream stream) override;
   void sync_stream(bound_stream stream) override;
   bool idle(bound_stream stream) override;
@@ -130,6 +131,8 @@ class emulated_driver final : public driver {
   void move_blocks(bound_stream stream, std::span<const block_move> blocks, std::size_t total_bytes,
                    const mover_options& options) override;
   void run_codec(bound_stream stream, codec::pass which, const codec::block_list& list) override;
+  void plan_rows(bound_stream stream, const codec::row_work& work) override;
+  void fetch_rows(bound_stream stream, const codec::row_work& work, std::size_t blocks) override;
   void add_checksum(bound_stream stream, std::span<const std::byte> bytes,
                     std::uint64_t* sum) override;
   void compute_crcs(bound_stream stream, std::span<codec::crc_piece> pieces) override;

@@ -6,6 +6,7 @@
 #include "array/host_copy.hpp"
 #include "codec/checksum.hpp"
 #include "codec/host_codec.hpp"
+#include "codec/host_rows.hpp"
 #include "driver/emulated/emulated_driver.hpp"
 #include "driver/status.hpp"
 
@@ -108,6 +109,36 @@ void emulated_driver::run_codec(bound_stream stream, codec::pass which,
         }
         codec::run_on_host(which, each, list.counters);
       }
+    });
+  });
+}
+
+void emulated_driver::plan_rows(bound_stream stream, const codec::row_work& work) {
+  maybe_refuse();
+  ++launches_;
+  enqueue(stream, [=, this] {
+    touch_memory([&] {
+      if (!reachable(stream.device, {work.indices, work.tasks, work.pool.tally, work.stray})) {
+        kill(status::illegal_address);
+        return;
+      }
+      codec::plan_rows_on_host(work);
+    });
+  });
+}
+
+void emulated_driver::fetch_rows(bound_stream stream, const codec::row_work& work,
+                                 std::size_t /*blocks*/) {
+  maybe_refuse();
+  ++launches_;
+  enqueue(stream, [=, this] {
+    touch_memory([&] {
+      if (!reachable(stream.device, {work.origin, work.into, work.pool.slots}) ||
+          !reachable(stream.device, {work.origin->values})) {
+        kill(status::illegal_address);
+        return;
+      }
+      codec::fetch_rows_on_host(work, *work.origin);
     });
   });
 }

@@ -143,6 +143,12 @@ bool emulated_driver::capturing(bound_stream stream) {
   return !state_of(stream).capture.expired();
 }
 
+std::uint64_t emulated_driver::capture_id(bound_stream stream) {
+  const std::lock_guard lock(mutex_);
+  const auto capture = state_of(stream).capture.lock();
+  return capture ? capture->id() : 0;
+}
+
 std::vector<work_queue::marker> emulated_driver::work_in(bound_stream stream, bool all) {
   const std::lock_guard lock(mutex_);
   const stream_state& state = state_of(stream);
