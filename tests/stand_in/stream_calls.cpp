@@ -56,7 +56,9 @@ void add_stream_calls(cuda_library& calls) {
   };
   calls.cuStreamGetCaptureInfo_ = [](CUstream stream, CUstreamCaptureStatus*, cuuint64_t* id,
                                      CUgraph*, const CUgraphNode**, std::size_t*) {
-    return in_context([&] { *id = device().capture_id({0, stream}); });
+    return in_context([&] {
+      if (id != nullptr) *id = device().capture_id({0, stream});
+    });
   };
   calls.cuStreamQuery_ = [](CUstream stream) {
     return in_context([&] { require_done(device().stream_done({0, stream})); });
