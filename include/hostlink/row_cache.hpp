@@ -105,8 +105,9 @@ class HOSTLINK_API row_cache {
 
   /// Lets go of the values that overwrites have replaced, which the next fetches would do.
   void refresh() const;
-  // Each of these waits for the fetches so far.
+  /// Waits for the fetches so far.
   void check() const;
+  /// Counts the fetches that the device has begun, and waits for none.
   [[nodiscard]] row_cache_report report() const;
   /// Estimates the share of the recent uses that a cache of another capacity would have had.
   [[nodiscard]] double hit_rate_with(std::size_t capacity) const;

@@ -98,8 +98,8 @@ class row_fetcher {
     const std::size_t elements = work_.row_bytes / bytes_of(work_.type);
     const std::size_t first = task_.row * elements;
     const std::size_t tile = (first / tile_elements) + part;
+    if (tile * tile_elements >= first + elements) return;
     const auto start = static_cast<std::int64_t>((tile * tile_elements) - first);
-    if (start >= static_cast<std::int64_t>(elements)) return;
     const tile_move move = team_.once([&] { return find_tile(tile, part, elements); });
     team_.copy(team_.stage(), move.from, tile_bytes(move.entry));
     team_.sync();

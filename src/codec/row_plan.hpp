@@ -97,7 +97,8 @@ class row_planner {
       const std::uint32_t holder = pool_.row_in[slot];
       if (holder != 0 && pool_.wanted[holder - 1] != 0) continue;
       const unsigned long long worth = holder == 0 ? 0 : pool_.counts[holder - 1] + 1;
-      if (((worth << 32) | slot) < least) least = (worth << 32) | slot;
+      const unsigned long long own = (worth << 32) | slot;
+      least = own < least ? own : least;
     }
     return team_.least(least);
   }

@@ -146,7 +146,7 @@ HOSTLINK_ANYWHERE std::size_t tiles_touched(std::size_t elements) {
 }
 
 HOSTLINK_ANYWHERE std::size_t slot_table_bytes(std::size_t elements) {
-  return (tiles_touched(elements) * sizeof(held_tile) + alignment - 1) / alignment * alignment;
+  return ((tiles_touched(elements) * sizeof(held_tile)) + alignment - 1) / alignment * alignment;
 }
 
 /// The parts that each request is divided into.
@@ -155,13 +155,16 @@ HOSTLINK_ANYWHERE std::size_t parts_of_row(const row_work& work, bool is_packed)
                    : (work.row_bytes + row_part_bytes - 1) / row_part_bytes;
 }
 
-/// One word, so that threads may race to write it: the array plus one, and the index's low 40 bits.
+/// One word, so that threads may race to write it: the array plus one, and 40 bits of the index.
 struct stray_report {
   static constexpr unsigned index_bits = 40;
+  /// It stands for every index that is this large, or as far below 0.
+  static constexpr std::int64_t farthest = (std::int64_t{1} << (index_bits - 1)) - 1;
 
   unsigned long long word;
 
   static HOSTLINK_ANYWHERE stray_report of(std::uint32_t array, std::int64_t index) {
+    if (index > farthest || index < -farthest) index = index < 0 ? -farthest : farthest;
     const auto low = static_cast<unsigned long long>(index) & ((1ULL << index_bits) - 1);
     return {((array + 1ULL) << index_bits) | low};
   }

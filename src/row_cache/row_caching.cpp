@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <utility>
 
 #include "base/process.hpp"
@@ -263,10 +264,12 @@ void row_caching::report_stray() {
   const codec::stray_report found{std::atomic_ref(stray_->as<unsigned long long>()[0]).load()};
   if (found.word == 0) return;
   std::atomic_ref(stray_->as<unsigned long long>()[0]).store(0);
-  throw error(errc::out_of_range,
-              text("An earlier fetch had the index {}, which is out of range for an array of {} "
-                   "rows. That row's bytes are 0xFF, which is NaN in floating-point types.",
-                   found.index(), sources_.at(found.array()).rows()));
+  const bool is_exact = std::abs(found.index()) < codec::stray_report::farthest;
+  throw error(
+      errc::out_of_range,
+      text("An earlier fetch had the index {}{}, which is out of range for an array of {} "
+           "rows. That row's bytes are 0xFF, which is NaN in floating-point types.",
+           found.index(), is_exact ? "" : " or one beyond it", sources_.at(found.array()).rows()));
 }
 
 void row_caching::in_order(std::size_t array, bound_stream stream,
@@ -325,16 +328,16 @@ void row_caching::run(const codec::row_work& work, std::size_t requests, bound_s
   bool waits = false;
   const auto attempt = [&] {
     report_stray();
-    if (is_captured) return capture(work, requests, stream);
-    const row_source::version& held = refresh(work.array);
-    if (kernels_read(held)) {
-      return in_order(work.array, stream, [&] { by_kernels(work, requests, stream); });
+    if (is_captured) {
+      capture(work, requests, stream);
+    } else if (const row_source::version& held = refresh(work.array); kernels_read(held)) {
+      in_order(work.array, stream, [&] { by_kernels(work, requests, stream); });
+    } else if (std::exchange(waits, true)) {
+      in_order(work.array, stream, [&] {
+        for_each_batch(work, requests,
+                       [&](const auto& batch) { by_host(held.values, batch, stream); });
+      });
     }
-    if (!std::exchange(waits, true)) return;
-    in_order(work.array, stream, [&] {
-      for_each_batch(work, requests,
-                     [&](const auto& batch) { by_host(held.values, batch, stream); });
-    });
   };
   in_turn(attempt);
   if (!waits) return;
@@ -372,7 +375,7 @@ void row_caching::fetch_range(std::size_t array, std::int64_t first_row, const a
   const bound_stream order = checked_stream(stream);
   codec::row_work work = work_on(array);
   const std::size_t count = check_destination(into, sources_[array], order);
-  if (first_row < 0 || first_row > work.rows || count > work.rows - std::size_t(first_row)) {
+  if (first_row < 0 || std::cmp_greater(count, work.rows - first_row)) {
     throw error(errc::out_of_range, text("An array of {} rows does not have {} from row {} on.",
                                          work.rows, count, first_row));
   }
@@ -413,31 +416,26 @@ launch_lease row_caching::lease_for_launch(stream_ref stream) {
   return launch_lease(std::move(turn));
 }
 
-void row_caching::wait_for_fetches() {
+void row_caching::check() {
   in_turn([&] { driver::get().wait_event(own(), last_use_.get()); });
   wait_for_stream(own());
-}
-
-void row_caching::check() {
-  wait_for_fetches();
   in_turn([&] { report_stray(); });
 }
 
 std::vector<pool_counts> row_caching::counts() {
   driver& gpu = driver::get();
   std::vector<pool_counts> all;
-  wait_for_fetches();
   in_turn([&] {
-    gpu.wait_event(own(), last_use_.get());
     for (const codec::row_pool& pool : layout_.pools) {
       const std::size_t at = all.size();
       auto& [shape, tally, of_rows] = all.emplace_back(pool_counts{layout_.shapes[at]});
       of_rows.resize(shape.keeps ? pool.rows : 0);
       gpu.copy(own(), &tally, pool.tally, sizeof tally);
-      if (shape.keeps)
+      if (shape.keeps) {
         gpu.copy(own(), of_rows.data(), pool.counts, std::span(of_rows).size_bytes());
+      }
       gpu.sync_stream(own());
-      tally.uses += host_uses_[at];
+      tally.uses = std::max(tally.uses, tally.hits) + host_uses_[at];  // A plan may be running.
     }
   });
   return all;

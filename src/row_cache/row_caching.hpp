@@ -66,7 +66,6 @@ class row_caching : public std::enable_shared_from_this<row_caching> {
   void in_turn(const std::function<void()>& action);
 
   void run(const codec::row_work& work, std::size_t requests, bound_stream stream);
-  void wait_for_fetches();
 
   // The rest need the lock.
   [[nodiscard]] bool is_fresh(std::size_t array) const;

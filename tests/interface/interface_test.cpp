@@ -204,6 +204,22 @@ void use(const Values&...) {}
       streamer_limit::unknown, streamer_limit::link, streamer_limit::compute, held == stash(held));
 }
 
+[[maybe_unused]] void row_caches(const stored_array& stored, const array_ref& array) {
+  const row_cache cache(
+      {cached_array{.stored = stored, .rows = 1, .keep = true}},
+      {.capacity = 0, .device = 0, .stream = {}, .allocator = device_allocator()});
+  cache.fetch(0, array, array, stream_ref(),
+              {.keep_places = true, .count_from_end = true, .skip_out_of_range = true});
+  cache.fetch_range(0, 0, array, stream_ref());
+  cache.refresh();
+  cache.check();
+  const launch_lease lease = cache.lease_for_launch(stream_ref());
+  const row_cache_report report = cache.report();
+  const streamer s({{streamed_array(cache, 0)}});
+  use(lease, report.wanted_bytes, report.hit_bytes, report.moved_bytes, cache.hit_rate_with(0),
+      s.lend(1, stream_ref()), captured_step(s).lend(1, stream_ref()));
+}
+
 [[maybe_unused]] void stashes(std::span<const array_ref> arrays,
                               const device_allocator& allocator) {
   const stash s(arrays, {.memory = stash_memory::automatic, .pack = true, .stream = {}});

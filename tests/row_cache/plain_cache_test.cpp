@@ -95,6 +95,7 @@ void mix_fetches_and_overwrites(unsigned seed) {
     for (std::int64_t& each : indices) each += array * rows;
     plain.use(indices);
   }
+  cache.check();
   const row_cache_report report = cache.report();
   for (const fetch_ends* each : fetched) ASSERT_TRUE(each->is_right()) << "with seed " << seed;
   EXPECT_EQ(report.wanted_bytes, plain.uses * model.row_bytes(0)) << "with seed " << seed;
@@ -120,8 +121,9 @@ TEST(random_fetches, tell_a_small_cache_the_hit_rate_of_a_large_one) {
   row_cache_report warm;
   for (int step = 0; step < 240; ++step) {
     index_list indices(100);
-    for (std::int64_t& each : indices)
-      each = static_cast<std::int64_t>(random() % (1 + random() % rows));
+    for (std::int64_t& each : indices) {
+      each = static_cast<std::int64_t>(random() % (1 + (random() % rows)));
+    }
     EXPECT_TRUE(model.fetches(small, 0, indices));
     EXPECT_TRUE(model.fetches(large, 0, indices));
     if (step == 150) warm = large.report();

@@ -132,6 +132,7 @@ TEST(row_cache, never_waits_on_the_host_and_may_be_dropped_during_its_fetches) {
     cache.fetch(0, second.indices, second.into, streams[1]);
     std::this_thread::sleep_for(20ms);
     EXPECT_FALSE(gpu().stream_done(gpu().bind(streams[1])));
+    EXPECT_EQ(cache.report().wanted_bytes, 0U);
     busy.release();
     rig::get().spin(streams[0], nullptr, 30ms);
     cache.fetch(0, first.indices, first.into, streams[0]);
@@ -222,9 +223,9 @@ TEST(row_cache, loses_no_row_when_the_driver_refuses_a_call) {
   tables model;
   model.add(experts);
   const row_cache cache(model.arrays, {.capacity = 3 * model.row_bytes(0)});
-  std::vector<const fetch_ends*> all;
-  for (std::int64_t round = 0; round < 60; ++round) {
-    all.push_back(&model.ends_for(0, {round / 6 % 8, round % 3}));
+  std::vector<const fetch_ends*> all(60);
+  for (std::int64_t round = 0; round < std::ssize(all); ++round) {
+    all[round] = &model.ends_for(0, {round / 6 % 8, round % 3});
   }
   emulator().emulate({.refusal_rate = 0.15});
   int refusals = 0;
@@ -266,6 +267,7 @@ TEST(row_cache, serves_a_streamer_whole_arrays_with_no_eviction_and_fetches_into
   EXPECT_EQ(hits_in_lent_room({7, 6}), 2U);
   const fetch_ends& filled = model.ends_for(0, {0, 1});
   cache.fetch(0, filled.indices, filled.into);
+  cache.check();
   EXPECT_EQ(cache.report().hit_bytes, 4 * row) << "Whole arrays take the slots that are free.";
   EXPECT_TRUE(fails(errc::out_of_device_memory, {"no room"},
                     [&] { static_cast<void>(source.lend((16 * row) + 1, s)); }));
