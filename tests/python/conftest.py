@@ -9,6 +9,8 @@ from hypothesis import HealthCheck, settings
 import hostlink
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# PyTorch's idle threads would spin on the cores that the suite's other processes need.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 settings.register_profile(
     "seeded",
     derandomize=True,
