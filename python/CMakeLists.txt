@@ -31,6 +31,7 @@ nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS
   native/module.cpp
   native/pipeline.cpp
   native/resize_guard.cpp
+  native/row_cache.cpp
   native/saving.cpp
   native/stable.cpp
   native/stash.cpp

@@ -16,6 +16,7 @@ recycled_blocks: int
 budget_percent: int
 offload_batch_bytes: int
 streamed_alignment: int
+requests_for_whole_row: int
 
 _Result = TypeVar("_Result")
 _Progress: TypeAlias = Callable[[int, int], object] | None
@@ -368,6 +369,12 @@ class Leases:
     ) -> int | None:
         """The address of one of a group's arrays. None if other leases leave no room."""
 
+    def lend(
+        self, source: Streamer | CapturedStep, nbytes: int, device: int, handle: int, /
+    ) -> int | None:
+        """The address of room in the buffer, which may be written. None if there is none."""
+
+    def hold_for_launch(self, cache: RowCache, device: int, handle: int, /) -> None: ...
     def acquire_for_launch(self, step: CapturedStep, device: int, handle: int, /) -> bool:
         """False while other leases hold some of the buffer."""
 
@@ -396,11 +403,51 @@ class CapturedStep:
     def is_current(self) -> bool: ...
 
 @final
-class Streamer:
-    """Streams every group through the given buffer."""
+class RowCache:
+    """Each array comes with its number of rows, and whether the cache keeps them."""
 
     def __init__(
-        self, groups: list[list[StoredArray]], buffer: View, device: int, handle: int, /
+        self,
+        arrays: list[tuple[StoredArray, int, bool]],
+        capacity: int,
+        allocate: Callable[[list[View]], list[View]],
+        device: int,
+        handle: int,
+        /,
+    ) -> None: ...
+    def fetch(
+        self,
+        array: int,
+        indices: View,
+        address: int,
+        keep_places: bool,
+        count_from_end: bool,
+        skip_out_of_range: bool,
+        device: int,
+        handle: int,
+        /,
+    ) -> None: ...
+    def fetch_range(
+        self, array: int, first_row: int, count: int, address: int, device: int, handle: int, /
+    ) -> None: ...
+    def refresh(self) -> None: ...
+    def report(self) -> tuple[int, int, int]:
+        """The members of `row_cache_report`."""
+
+    def hit_rate_with(self, capacity: int, /) -> float: ...
+
+@final
+class Streamer:
+    """Streams every group through the given buffer. An `int` is an array of the cache."""
+
+    def __init__(
+        self,
+        groups: list[list[StoredArray | int]],
+        cache: RowCache | None,
+        buffer: View,
+        device: int,
+        handle: int,
+        /,
     ) -> None: ...
     def report(self) -> tuple[int, int, float, int]:
         """The members of `streamer_report`."""

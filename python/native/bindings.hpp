@@ -34,6 +34,11 @@ struct device_memory {
 
 using held_stored_array = dropped_without_gil<stored_array>;
 
+struct held_row_cache {
+  dropped_without_gil<row_cache> cache;
+  std::vector<cached_array> arrays;
+};
+
 std::filesystem::path path_of(const nb::bytes& encoded);
 named_arrays named_arrays_in(const nb::dict& views);
 std::vector<array_ref> arrays_in(const nb::list& views);
@@ -104,6 +109,7 @@ void bind_graphs(nb::module_& module);
 void bind_memory(nb::module_& module);
 void bind_pipeline(nb::module_& module);
 void bind_resize_guard(nb::module_& module);
+void bind_row_cache(nb::module_& module);
 void bind_saving(nb::module_& module);
 void bind_stable(nb::module_& module);
 void bind_stash(nb::module_& module);

@@ -33,12 +33,27 @@ class lease_scope {
     return reinterpret_cast<std::uintptr_t>(arrays[index].data());
   }
 
+  template <class Source>
+  std::optional<std::uintptr_t> lend(const Source& from, std::size_t bytes, int device,
+                                     std::uintptr_t handle) {
+    if (!take([&] { return from->lend(bytes, stream_of(device, handle)); })) return std::nullopt;
+    return reinterpret_cast<std::uintptr_t>(leases_.back()->arrays()[0].data());
+  }
+
+  void hold_for_launch(const held_row_cache& of, int device, std::uintptr_t handle) {
+    launches_.emplace_back(
+        without_gil([&] { return of.cache->lease_for_launch(stream_of(device, handle)); }));
+  }
+
   /// False while other leases hold some of the buffer.
   bool acquire_for_launch(const held_step& step, int device, std::uintptr_t handle) {
     return take([&] { return step->lease_for_launch(stream_of(device, handle)); });
   }
 
-  void release() { leases_.clear(); }
+  void release() {
+    launches_.clear();
+    leases_.clear();
+  }
 
  private:
   bool take(const auto& new_lease) {
@@ -52,6 +67,7 @@ class lease_scope {
   }
 
   std::list<dropped_without_gil<group_lease>> leases_;
+  std::list<dropped_without_gil<launch_lease>> launches_;
 };
 
 /// One call of a module, for whose length weights have addresses. A thread's scopes nest.
@@ -115,12 +131,18 @@ bool add_checksum(const view& bytes, const view& sum, int device, std::uintptr_t
   });
 }
 
-void make_streamer(held_streamer* self, const nb::list& sources, const view& buffer, int device,
-                   std::uintptr_t handle) {
+/// Python gives an array of the row cache as its index there.
+streamed_array streamed(nb::handle array, nb::handle cache) {
+  if (!nb::isinstance<nb::int_>(array)) return *nb::cast<const held_stored_array&>(array);
+  return {*nb::cast<const held_row_cache&>(cache).cache, nb::cast<std::size_t>(array)};
+}
+
+void make_streamer(held_streamer* self, const nb::list& sources, nb::handle cache,
+                   const view& buffer, int device, std::uintptr_t handle) {
   std::vector<array_group> groups;
   for (const nb::handle each : sources) {
-    const std::vector<stored_array> arrays = stored_arrays_in(each);
-    groups.emplace_back(arrays.begin(), arrays.end());
+    array_group& group = groups.emplace_back();
+    for (const nb::handle array : each) group.push_back(streamed(array, cache));
   }
   const std::shared_ptr<std::byte> memory(
       owner_of(buffer.owner), static_cast<std::byte*>(const_cast<void*>(buffer.array.data())));
@@ -152,6 +174,9 @@ void bind_streamer(nb::module_& module) {
       .def(nb::init<>())
       .def("acquire", &lease_scope::acquire<held_streamer>)
       .def("acquire", &lease_scope::acquire<held_step>)
+      .def("lend", &lease_scope::lend<held_streamer>)
+      .def("lend", &lease_scope::lend<held_step>)
+      .def("hold_for_launch", &lease_scope::hold_for_launch)
       .def("acquire_for_launch", &lease_scope::acquire_for_launch)
       .def("__enter__", [](nb::object self) { return self; })
       .def("__exit__", [](lease_scope& self, const nb::args&) { self.release(); });
@@ -176,7 +201,7 @@ void bind_streamer(nb::module_& module) {
       .def("is_current",
            [](const held_step& self) { return without_gil([&] { return self->is_current(); }); });
   nb::class_<held_streamer>(module, "Streamer")
-      .def("__init__", make_streamer)
+      .def("__init__", make_streamer, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg())
       .def("report", report_of);
 }
 

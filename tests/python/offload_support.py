@@ -1,6 +1,7 @@
 """Sets a model beside its offloaded twin."""
 
 import copy
+import ctypes
 import re
 import threading
 
@@ -55,7 +56,45 @@ def layers(count=8, width=128, dtype=torch.float32):
 
 def is_within(handle, budget):
     report = handle.report()
-    return bool(report.streamed) and report.resident_bytes + report.buffer_bytes <= budget
+    taken = report.resident_bytes + report.buffer_bytes + report.cache_bytes
+    return bool(report.streamed) and taken <= budget
+
+
+def settled_report(handle):
+    """The report once the device has done its work so far."""
+    hostlink._core.synchronize(0)
+    return handle.report()
+
+
+def bytes_moved_by(handle, action):
+    """The action's result, and how many bytes came from the host for it."""
+    before = settled_report(handle).moved_bytes
+    result = action()
+    return result, settled_report(handle).moved_bytes - before
+
+
+def raw_copy(destination, source, size):
+    """A kernel that knows only addresses."""
+    if EMULATED:
+        ctypes.memmove(destination, source, size)
+        return
+    copy_async = ctypes.CDLL("libcuda.so.1").cuMemcpyAsync
+    words = destination, source, size, torch.cuda.current_stream().cuda_stream
+    assert copy_async(*map(ctypes.c_uint64, words)) == 0
+
+
+def read_at(address, like):
+    result = torch.empty(like.shape, dtype=like.dtype, device=like.device)
+    raw_copy(result.data_ptr(), address, result.nbytes)
+    return result
+
+
+def generated(model, tokens, count=6):
+    options = {"max_new_tokens": count, "min_new_tokens": count, "do_sample": False}
+    options |= {"output_logits": True, "return_dict_in_generate": True, "pad_token_id": 0}
+    tokens = tokens.to(model.device)
+    result = model.generate(tokens, attention_mask=torch.ones_like(tokens), **options)
+    return [result.sequences, *result.logits]
 
 
 def assert_threads_share(model, resident, calls):

@@ -4,29 +4,22 @@ import copy
 import ctypes
 
 import pytest
-from offload_support import assert_threads_share, layers, random_input, same_bits, torch, twins
-from support import EMULATED, needs_gpu
+from offload_support import (
+    assert_threads_share,
+    layers,
+    random_input,
+    raw_copy,
+    read_at,
+    same_bits,
+    torch,
+    twins,
+)
+from support import needs_gpu
 
 import hostlink
 
 nn = torch.nn
 ASKERS = {"Python": lambda tensor: tensor.data_ptr(), "C++": torch._C.TensorBase.data_ptr}
-
-
-def raw_copy(destination, source, size):
-    """A kernel that knows only addresses."""
-    if EMULATED:
-        ctypes.memmove(destination, source, size)
-        return
-    copy_async = ctypes.CDLL("libcuda.so.1").cuMemcpyAsync
-    words = destination, source, size, torch.cuda.current_stream().cuda_stream
-    assert copy_async(*map(ctypes.c_uint64, words)) == 0
-
-
-def read_at(address, like):
-    result = torch.empty(like.shape, dtype=like.dtype, device=like.device)
-    raw_copy(result.data_ptr(), address, result.nbytes)
-    return result
 
 
 class RawLinear(nn.Module):

@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from offload_support import random_input, same_bits, torch, twins
+from offload_support import generated, random_input, same_bits, torch, twins
 from support import framework
 
 import hostlink
@@ -12,14 +12,6 @@ from hostlink.torch import offload
 transformers = framework("transformers")
 SMALL = {"vocab_size": 200, "hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 3}
 SMALL |= {"num_attention_heads": 4, "num_key_value_heads": 2}
-
-
-def generated(model, tokens, count=6):
-    options = {"max_new_tokens": count, "min_new_tokens": count, "do_sample": False}
-    options |= {"output_logits": True, "return_dict_in_generate": True, "pad_token_id": 0}
-    tokens = tokens.to(model.device)
-    result = model.generate(tokens, attention_mask=torch.ones_like(tokens), **options)
-    return [result.sequences, *result.logits]
 
 
 def llama():

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ._distributed.writer import CheckpointWriter
     from ._loading.load_model import load_model
     from ._loading.pickles import load
+    from ._offload.declaring import declare_routing
     from ._offload.handle import Offloaded, offload_of
     from ._offload.offload import offload
     from ._offload.pretrained import from_pretrained
@@ -33,6 +34,7 @@ __all__ = [
     "Offloaded",
     "ParkReport",
     "Parked",
+    "declare_routing",
     "from_pretrained",
     "load",
     "load_model",
@@ -51,6 +53,7 @@ _HOMES = {
     "Offloaded": "_offload.handle",
     "ParkReport": "_park.report",
     "Parked": "_park.handle",
+    "declare_routing": "_offload.declaring",
     "from_pretrained": "_offload.pretrained",
     "load": "_loading.pickles",
     "load_model": "_loading.load_model",

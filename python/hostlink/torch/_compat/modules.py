@@ -78,6 +78,10 @@ def has_forward_hooks(module: nn.Module) -> bool:
     return bool(own or everyones._global_forward_hooks or everyones._global_forward_pre_hooks)
 
 
+def has_hooks_before_forward(module: nn.Module) -> bool:
+    return bool(module._forward_pre_hooks or torch.nn.modules.module._global_forward_pre_hooks)
+
+
 def rnn_weights(module: nn.RNNBase) -> list[torch.Tensor | None]:
     """The list that an RNN gives to its kernel. Changing it changes nothing else."""
     return cast(list[torch.Tensor | None], module._flat_weights)

@@ -129,7 +129,8 @@ class Arrangement:
     def start(self, plan: Plan) -> None:
         """For a model whose weights are where the plan has them."""
         self.streamer.most_buffer_bytes = plan.buffer_bytes
-        moves.start_streaming([moves.records_in(group) for group in plan.streamed], self.streamer)
+        self.streamer.most_cache_bytes = plan.cache_bytes
+        moves.start_streaming(plan.streamed, self.streamer)
         self.enrol(plan)
 
     def enrol(self, plan: Plan) -> None:
@@ -152,10 +153,15 @@ class Arrangement:
                 module.flatten_parameters()
 
     def _is_carried_out(self, plan: Plan) -> bool:
-        streamers = {each.record and each.record.streamer for each in plan.streamed_weights}
         return (
-            streamers <= {self.streamer}
+            all(
+                each.record
+                and each.record.streamer is self.streamer
+                and each.record.routing == each.routing
+                for each in plan.streamed_weights
+            )
             and plan.buffer_bytes == self.streamer.most_buffer_bytes
+            and plan.cache_bytes == self.streamer.most_cache_bytes
             and not any(
                 each.record or (each.tensor.numel() and device_of(each) == HOST)
                 for each in plan.resident

@@ -1,5 +1,6 @@
 """Decides which of a model's weights stay on the device."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
@@ -10,12 +11,15 @@ from ..._arrays.torch_gpu import GPU
 from ..._base.error import Error
 from ..._base.messages import size_text
 from .._inventory import Role, listed
-from .weights import Weight, device_of, entries_in, groups_of, size_of
+from .weights import Weight, device_of, entries_in, groups_of, is_expert, size_of
 
 Group = list[Weight]
 
 _LEAST_KEPT_SHARE = 0.9
 """A model keeps its resident weights while they and the buffer have this share of a new plan's."""
+_EXPERTS_IN_BUFFER, _BUFFER_SHARE = 3, 8
+"""The buffer has room for so many weights of experts, if that takes one part in so many of what
+the cache could have: long prompts that overlap the link, against the cache's hits."""
 
 
 class Plan(NamedTuple):
@@ -24,6 +28,7 @@ class Plan(NamedTuple):
     streamed: list[Group]
     resident: list[Weight]
     buffer_bytes: int
+    cache_bytes: int
     device: int
 
     @property
@@ -87,30 +92,72 @@ def _spread(groups: list[Group], room: int) -> tuple[list[Group], int]:
     return [each for each, yes in zip(groups, stays, strict=True) if yes], buffer_bytes
 
 
+def _total(groups: Sequence[Group]) -> int:
+    return sum(map(size_of, groups))
+
+
+def _leaving_a_buffer(kept: list[Group], groups: list[Group], room: int) -> list[Group]:
+    """As many of `kept` as leave room for the largest of the other groups."""
+    staying = set(map(id, kept))
+    needed, size = _largest([each for each in groups if id(each) not in staying]), _total(kept)
+    while size + needed > room:
+        leaving = size_of(kept.pop())
+        needed, size = max(needed, leaving), size - leaving
+    return kept
+
+
+def _busiest_first(groups: list[Group], room: int, busiest: Collection[nn.Module]) -> list[Group]:
+    busy, rest = _split(groups, lambda weight: weight.module in busiest)
+    kept, buffer_bytes = _spread(groups, room)
+    if not (busy and rest and buffer_bytes):
+        return kept
+    if _total(busy) + buffer_bytes <= room:
+        return busy + _spread(rest, room - _total(busy))[0]
+    return _leaving_a_buffer(_spread(busy, room)[0], groups, room)
+
+
+def _dense_first(groups: list[Group], room: int, busiest: Collection[nn.Module]) -> list[Group]:
+    """A routed weight moves least for its size, but some call may need it whole in the buffer."""
+    routed, dense = _split(groups, lambda weight: weight.is_routed)
+    if not routed or _total(groups) <= room:
+        return _busiest_first(groups, room, busiest)
+    if (window := _largest(routed)) + _total(dense) <= room:
+        has_experts = any(is_expert(group[0]) for group in routed)
+        return dense + ([] if has_experts else _spread(routed, room - _total(dense))[0])
+    # The window and the buffer that the dense weights need are the same memory.
+    beside = max(room - window, _largest(dense))
+    shared = min(window, _spread(dense, beside)[1])
+    kept = _busiest_first(dense, max(room - window + shared, beside), busiest)
+    return _leaving_a_buffer(kept, groups, room)
+
+
 def _resident_among(groups: list[Group], room: int, busiest: Collection[nn.Module]) -> list[Group]:
     resident: list[Group] = []
     for comes_first in (_is_trained, _is_costly_to_stream):
         first, rest = _split(groups, comes_first)
-        if (size := sum(map(size_of, first))) + _largest(rest) <= room:
-            resident, groups, room = resident + first, rest, room - size
-    busy, rest = _split(groups, lambda weight: weight.module in busiest)
-    kept, buffer_bytes = _spread(groups, room)
-    if not (busy and rest and buffer_bytes):
-        return resident + kept
-    if (size := sum(map(size_of, busy))) + buffer_bytes <= room:
-        return resident + busy + _spread(rest, room - size)[0]
-    kept = _spread(busy, room)[0]
-    needed = _largest([each for each in groups if not any(each is own for own in kept)])
-    while sum(map(size_of, kept)) + needed > room:
-        needed = max(needed, size_of(kept.pop()))
-    return resident + kept
+        if _total(first) + _largest(rest) <= room:
+            resident, groups, room = resident + first, rest, room - _total(first)
+    return resident + _dense_first(groups, room, busiest)
+
+
+def _cache_within(streamed: list[Group], room: int) -> int:
+    """What the buffer leaves. A kernel may take all of one module's experts at once."""
+    experts = [group for group in streamed if is_expert(group[0])]
+    if not (experts and all(group[0].is_routed for group in streamed)):
+        return 0
+    by_module = Counter[nn.Module]()
+    for group in experts:
+        by_module[group[0].module] += size_of(group)
+    ample = min(_EXPERTS_IN_BUFFER * _largest(experts), room // _BUFFER_SHARE)
+    return max(0, room - max(ample, _largest(streamed), *by_module.values()))
 
 
 def _plan_keeping(weights: list[Weight], kept: list[Group], budget: int, device: int) -> Plan:
     staying = {each for group in kept for each in group}
     resident = [each for each in weights if each.obstacle or each in staying]
     streamed = [group for group in groups_of(weights) if group[0] not in staying]
-    return Plan(streamed, resident, budget - size_of(resident), device)
+    cache_bytes = _cache_within(streamed, room := budget - size_of(resident))
+    return Plan(streamed, resident, room - cache_bytes, cache_bytes, device)
 
 
 def plan_for(
@@ -126,12 +173,13 @@ def plan_for(
 
 def with_fewest_moves(plan: Plan, weights: list[Weight]) -> Plan:
     """The weights where they are now, if that is about as good as the plan."""
-    budget = plan.buffer_bytes + size_of(plan.resident)
+    budget = plan.buffer_bytes + plan.cache_bytes + size_of(plan.resident)
     there = [group for group in groups_of(weights) if not any(each.record for each in group)]
     now = _plan_keeping(weights, there, budget, plan.device)
     arriving = set(plan.resident).difference(now.resident)
     is_as_good = (
         now.buffer_bytes >= max(_LEAST_KEPT_SHARE * plan.buffer_bytes, _largest(now.streamed))
+        and now.cache_bytes >= _LEAST_KEPT_SHARE * plan.cache_bytes
         and size_of(now.resident) >= _LEAST_KEPT_SHARE * size_of(plan.resident)
         and not (
             any(map(_is_trained, arriving)) and not all(map(_is_trained, plan.streamed_weights))

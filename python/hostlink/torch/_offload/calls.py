@@ -4,6 +4,7 @@ The guarded stand-ins are right without any of this, so an unusual call falls ba
 """
 
 import contextlib
+import contextvars
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -16,8 +17,10 @@ from .._compat import compiler, modules, operators, tensors
 from .._residency import addresses
 from .._residency.leasing import leased_view
 from .._residency.record import layout_of
+from .._residency.rows import Choice, calls_every_expert, current_choice
 from .._residency.stored_tensor import StoredTensor, StreamedTensor
 from .._residency.streamer import room_for
+from .experts import arguments_of, declaration_of, expert_modules_of
 from .member import Member, Owner
 
 _LINEAR = nn.Linear.forward
@@ -78,15 +81,15 @@ class _Leaf(Member):
 
 @compiler.never_traced
 def _bind_own_weights(module: nn.Module, scope: _core.CallScope) -> None:
-    """Binds none if they would leave no room in the buffer, as experts may at the least budget."""
+    """Binds none if they would leave no room in the buffer. Routed ones can do without it."""
     buffers = modules.buffers_of(module)
     own = [*modules.parameters_of(module).values(), *buffers.values()]
     streamed = [each for each in own if isinstance(each, StreamedTensor) and each.record.streamer]
-    records = {each.record for each in streamed}
+    records = {each.record for each in streamed if each.record.routing is None}
     is_transformed = operators.is_recorded() or tensors.in_functorch()
     if not streamed or is_transformed or (streamer := streamed[0].record.streamer) is None:
         return
-    is_one_group = len({each.group for each in records}) == 1
+    is_one_group = len({each.group for each in records}) <= 1
     if (
         is_one_group
         or 3 * sum(room_for(each.nbytes) for each in records) <= 2 * streamer.most_buffer_bytes
@@ -94,6 +97,57 @@ def _bind_own_weights(module: nn.Module, scope: _core.CallScope) -> None:
         for each in streamed:
             is_buffer = any(each is other for other in buffers.values())
             addresses.bind(each.record, torch.Tensor.untyped_storage(each), scope, is_buffer)
+
+
+class _Experts(Member):
+    """Tells the kernels that take a weight's address, or are custom operators, what is routed."""
+
+    @compiler.passed_through
+    def _run(
+        self, module: nn.Module, scope: _core.CallScope, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> object:
+        context = contextvars.copy_context()
+        context.run(current_choice.set, _choice_in(module, args, kwargs))
+        return context.run(super()._run, module, scope, args, kwargs)
+
+
+class _BoundExperts(_Experts, _Leaf):
+    """For experts that go to an extension in C++."""
+
+
+@compiler.never_traced
+def _choice_in(module: nn.Module, args: Sequence[Any], kwargs: dict[str, Any]) -> Choice | None:
+    """None if a hook could give `forward` other indices than the caller's."""
+    declared = declaration_of(module)
+    if declared is None or declared.by is None or modules.has_hooks_before_forward(module):
+        return None
+    given = dict(zip(arguments_of(type(module).forward), args, strict=False)) | kwargs
+    indices = given.get(declared.by)
+    if type(indices) is not torch.Tensor or tensors.in_functorch():
+        return None
+    are_numbers = indices.dtype in (torch.int16, torch.int32, torch.int64)
+    return Choice(module, indices) if are_numbers else None
+
+
+class _Mixture(Member):
+    """A layer with a module for each expert. For many tokens, those are sent ahead in turn."""
+
+    @compiler.passed_through
+    def _run(
+        self, module: nn.Module, scope: _core.CallScope, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> object:
+        context = contextvars.copy_context()
+        context.run(calls_every_expert.set, _has_many_tokens(module, [*args, *kwargs.values()]))
+        return context.run(super()._run, module, scope, args, kwargs)
+
+
+@compiler.never_traced
+def _has_many_tokens(module: nn.Module, arguments: Sequence[object]) -> bool:
+    states = (each for each in arguments if type(each) is torch.Tensor and not each.is_nested)
+    tokens = max(
+        (each.shape[:-1].numel() for each in states if each.is_floating_point()), default=0
+    )
+    return tokens >= _core.requests_for_whole_row * len(expert_modules_of(module))
 
 
 class _Recurrent(Member):
@@ -136,6 +190,12 @@ def _backward(original: Callable[..., object], *args: object) -> object:
 def _kind_of(module: nn.Module) -> type[Member]:
     if isinstance(module, nn.RNNBase):
         return _Recurrent
+    if (declared := declaration_of(module)) is not None:
+        return _BoundExperts if declared.in_extension else _Experts
+    if expert_modules_of(module):
+        return _Mixture
+    if isinstance(module, nn.Embedding):  # Binding would fetch the whole table.
+        return Member
     if type(module).forward is _LINEAR:
         return _Linear
     is_pytorchs = str(getattr(type(module).forward, "__module__", "")).startswith("torch.nn.")

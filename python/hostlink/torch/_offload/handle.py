@@ -78,7 +78,7 @@ class Offloaded:
 
 def _remove(parts: dict[str, nn.Module], weights: list[Weight]) -> None:
     devices = {each: device_of(each) for each in weights}
-    places = {each: (each.record.streamer, each.record.group) for each in weights if each.record}
+    places = {at: (own.streamer, own.group, own.routing) for at in weights if (own := at.record)}
     # Keeping a record would keep its memory, unless its values are in a file.
     in_files = {
         each: (each.record, layout_of(each.tensor))
@@ -95,10 +95,10 @@ def _remove(parts: dict[str, nn.Module], weights: list[Weight]) -> None:
         for each, (record, layout) in in_files.items():
             if not each.record:
                 moves.make_stand_in(each, record, layout)
-        for each, (streamer, group) in places.items():
+        for each, (streamer, group, routing) in places.items():
             options = streamer.options if streamer else StoreOptions()
             moves.store_weights([[each]], 0, devices[each], options)
-            moves.records_in([each])[0].stream_by(streamer, group)
+            moves.records_in([each])[0].stream_by(streamer, group, routing)
         moves.move_back(as_one(parts), weights, devices)
 
     undoing(remove, stream_again, "remove")

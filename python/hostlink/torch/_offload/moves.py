@@ -106,11 +106,12 @@ def repack(weights: list[Weight], device: int, options: StoreOptions) -> None:
         record.stored = stored
 
 
-def start_streaming(groups: list[list[StorageRecord]], streamer: WeightStreamer) -> None:
+def start_streaming(groups: list[list[Weight]], streamer: WeightStreamer) -> None:
     streamer.clear()
     for number, group in enumerate(groups):
-        for record in group:
-            record.stream_by(streamer, number)
+        for weight in group:
+            if weight.record is not None:
+                weight.record.stream_by(streamer, number, weight.routing)
     if groups:
         streamer.start()
 

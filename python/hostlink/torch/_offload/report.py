@@ -4,10 +4,12 @@ from dataclasses import dataclass, field
 
 from ... import _core
 from ..._base.messages import quoted, size_text, some_of
+from .._residency.streamer import WeightStreamer
 from .moves import records_in
 from .weights import Weight, entries_in, is_in_file, size_of
 
 _LIMITS = (None, "link", "compute")
+_LARGER_BUDGETS = (1.25, 1.5, 2)
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,6 +29,10 @@ class OffloadReport:
             None until the GPU has used a streamed weight.
         file_bytes: How much of `streamed_bytes` comes straight from files.
         cannot_stream: Why, for each name in `resident` that no budget would stream.
+        cache_bytes: The device memory in which experts are kept.
+        expert_hit_rate: The share of the experts' bytes that calls have found there. Calls that
+            stream whole layers do not count. None until a call has asked for an expert.
+        hit_rate_by_budget: Estimates of that share for recent calls, with larger budgets in bytes.
     """
 
     __module__ = "hostlink.torch"
@@ -44,6 +50,9 @@ class OffloadReport:
     limit: str | None = None
     file_bytes: int = 0
     cannot_stream: dict[str, str] = field(default_factory=dict, hash=False)
+    cache_bytes: int = 0
+    expert_hit_rate: float | None = None
+    hit_rate_by_budget: dict[int, float] = field(default_factory=dict, hash=False)
 
     def __repr__(self) -> str:
         lines = [f"Resident: {len(self.resident)} tensors, {size_text(self.resident_bytes)}."]
@@ -60,10 +69,35 @@ class OffloadReport:
                 f"Limit: {self.limit}. The GPU has waited {self.stalled_seconds:.2f} s for "
                 f"{size_text(self.moved_bytes)}."
             )
+        if self.expert_hit_rate is not None:
+            larger = [
+                f"{at:.0%} with {size_text(to)}" for to, at in self.hit_rate_by_budget.items()
+            ]
+            lines.append(
+                f"Experts: {self.expert_hit_rate:.0%} were in a cache of "
+                f"{size_text(self.cache_bytes)}."
+                + (f" Larger budgets would give about {', '.join(larger)}." if larger else "")
+            )
         for reason in dict.fromkeys(self.cannot_stream.values()):
             names = [quoted(name) for name, each in self.cannot_stream.items() if each == reason]
             lines.append(f"Cannot stream: {some_of(names)}. {reason}")
         return "\n".join(lines)
+
+
+def _hit_rates(weights: list[Weight], streamers: set[WeightStreamer]) -> dict[int, float]:
+    """A larger budget first makes the dense weights resident. One for the whole model hits all."""
+    (streamer, *others) = streamers
+    if others or (running := streamer.running) is None or running.cache is None:
+        return {}
+    dense = size_of(each for each in weights if not (each.record and each.is_routed))
+    resident = size_of(each for each in weights if not each.record)
+    budget = resident + streamer.buffer_bytes + streamer.cache_bytes
+    rates: dict[int, float] = {}
+    for larger in (int(budget * each) for each in _LARGER_BUDGETS):
+        if larger >= size_of(weights):
+            return rates | {size_of(weights): 1.0}
+        rates[larger] = running.cache.hit_rate_with(max(0, larger - dense - streamer.buffer_bytes))
+    return rates
 
 
 def report_on(weights: list[Weight]) -> OffloadReport:
@@ -72,7 +106,10 @@ def report_on(weights: list[Weight]) -> OffloadReport:
     names = dict.fromkeys(entry.name for entry in entries_in(streamed))
     records = records_in(streamed)
     streamers = {each.streamer for each in records if each.streamer is not None}
-    counts = [running.streamer.report() for each in streamers if (running := each.running)]
+    runnings = [running for each in streamers if (running := each.running)]
+    counts = [each.streamer.report() for each in runnings]
+    of_rows = [each.cache.report() for each in runnings if each.cache is not None]
+    wanted_bytes, hit_bytes, row_bytes = (sum(each[at] for each in of_rows) for at in range(3))
     held_bytes, pinned_bytes = _core.usage_of([each.stored for each in records])
     limits = [limit for *_, limit in counts if limit]
     return OffloadReport(
@@ -83,7 +120,7 @@ def report_on(weights: list[Weight]) -> OffloadReport:
         buffer_bytes=sum(each.buffer_bytes for each in streamers),
         held_bytes=held_bytes,
         pinned_bytes=pinned_bytes,
-        moved_bytes=sum(each[0] for each in counts),
+        moved_bytes=sum(each[0] for each in counts) + row_bytes,
         late_fetches=sum(each[1] for each in counts),
         stalled_seconds=sum(each[2] for each in counts),
         limit=_LIMITS[min(limits, default=0)],
@@ -94,4 +131,7 @@ def report_on(weights: list[Weight]) -> OffloadReport:
             for entry in each.entries
             if each.obstacle and not each.is_companion
         },
+        cache_bytes=sum(each.cache_bytes for each in streamers),
+        expert_hit_rate=hit_bytes / wanted_bytes if wanted_bytes else None,
+        hit_rate_by_budget=_hit_rates(weights, streamers) if wanted_bytes else {},
     )

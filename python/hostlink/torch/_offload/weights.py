@@ -18,7 +18,8 @@ from .._residency.module_calls import is_parked
 from .._residency.record import StorageRecord
 from .._residency.stored_tensor import StoredTensor
 from .._residency.strays import has_other_tensors
-from .._residency.streamer import room_for
+from .._residency.streamer import Routing, room_for
+from .experts import fused_routing, is_table, within_experts
 
 SMALL_BYTES = 16 << 10
 """Buffers and scales under this stay resident. Most buffers that a module writes are that small."""
@@ -34,12 +35,16 @@ class Weight:
         entries: The parameters and buffers that those tensors are, or are a part of.
         obstacle: Why it cannot stream, if it cannot.
         is_companion: Whether it only serves another part, as scales do.
+        routing: Set if a use may need only some of its rows.
+        is_routed: Whether every use is expected to, unlike those of a table that is tied.
     """
 
     tensors: list[torch.Tensor] = field(default_factory=list)
     entries: list[TensorEntry] = field(default_factory=list)
     obstacle: str | None = None
     is_companion: bool = True
+    routing: Routing | None = None
+    is_routed: bool = False
 
     @property
     def tensor(self) -> torch.Tensor:
@@ -116,6 +121,27 @@ def _weights_in(inventory: Inventory) -> dict[object, Weight]:
     return by_elements
 
 
+def _note_routings(weights: list[Weight], in_experts: set[nn.Module]) -> None:
+    """Small weights beside large ones cost more as rows than they take as residents."""
+    largest: dict[nn.Module, int] = {}
+    for each in weights:
+        largest[each.module] = max(largest.get(each.module, 0), size_of([each]))
+    largest_of_all = max(largest.values(), default=0)
+    for each in weights:
+        tensor, places = each.tensor, [at for entry in each.entries for at in entry.places]
+        size = size_of([each]) * _MINOR_SHARE
+        if any(map(is_table, places)) and tensor.dim() == 2 and tensor.is_contiguous():
+            each.routing = Routing(tensor.shape[0], keep=False)
+            is_plain_table = all(map(is_table, places)) and is_plain(each.entries[0].tensor)
+            each.is_routed = is_plain_table and size > largest_of_all
+        elif size > largest[each.module]:
+            each.routing = fused_routing(places[0], tensor)
+            if not each.routing and each.module in in_experts:
+                is_vector = tensor.dim() < 2 and not each.is_companion
+                each.routing = None if is_vector else Routing(1, keep=True)
+            each.is_routed = each.routing is not None
+
+
 def weights_of(inventory: Inventory) -> list[Weight]:
     """Tensors that share only some of their memory stay resident, where they go on sharing it."""
     with tensors.without_torch_function():
@@ -134,6 +160,8 @@ def weights_of(inventory: Inventory) -> list[Weight]:
             if (is_buffer or each.is_companion) and size_of([each]) < SMALL_BYTES:
                 small = f"Buffers and scales of less than {SMALL_BYTES >> 10} KiB stay resident."
                 each.obstacle = each.obstacle or small
+        streamable = [each for each in weights if not each.obstacle]
+        _note_routings(streamable, within_experts(inventory.modules))
     return weights
 
 
@@ -146,7 +174,7 @@ def weights_in(model: nn.Module) -> list[Weight]:
 
 
 def _joins(weight: Weight, group: list[Weight]) -> bool:
-    if weight.module is not group[0].module:
+    if weight.module is not group[0].module or weight.is_routed != group[0].is_routed:
         return False
     is_part = weight.is_companion or weight.entries == group[-1].entries
     is_minor = weight.tensor.dim() < 2 or size_of([weight]) * _MINOR_SHARE <= size_of(group)
@@ -155,7 +183,7 @@ def _joins(weight: Weight, group: list[Weight]) -> bool:
 
 def groups_of(weights: Iterable[Weight]) -> list[list[Weight]]:
     """Each matrix is a group, which a module's vectors and scales join, since one kernel often
-    takes them all. An RNN is one group.
+    takes them all. An RNN is one group. What is routed and what is not are never in one.
     """
     groups: list[list[Weight]] = []
     for weight in weights:
@@ -183,6 +211,10 @@ def entries_in(weights: Iterable[Weight]) -> list[TensorEntry]:
 
 def device_of(weight: Weight) -> int:
     return GPU.device_of(weight.tensor)
+
+
+def is_expert(weight: Weight) -> bool:
+    return weight.routing is not None and weight.routing.keep
 
 
 def is_in_file(weight: Weight) -> bool:

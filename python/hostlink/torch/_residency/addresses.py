@@ -21,6 +21,7 @@ from ..._base.error import Error
 from .._compat import compiler, memory, tensors
 from .leasing import bytes_of, leased_view
 from .record import Exposure, StorageRecord, exposure_of
+from .rows import chosen_rows
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ def _add_checksum(record: StorageRecord, exposure: Exposure, index: int) -> bool
 
 
 def _watch(record: StorageRecord, exposure: Exposure) -> None:
+    if exposure.is_partial:
+        return
     if torch_graphs.capture_here() is None:
         if exposure.sums is None:
             exposure.sums = GPU.empty((2,), torch.int64, record.device).zero_()
@@ -69,10 +72,13 @@ def _watch(record: StorageRecord, exposure: Exposure) -> None:
 
 
 def _exposed(record: StorageRecord, scope: _core.CallScope) -> Exposure:
+    """Experts are there whole, and watched, until one call has left them as they were."""
     if (exposure := exposure_of(record)) is None:
         with tensors.inference_mode(False):
-            room = leased_view(record, bytes_of(record), scope, [])
-        exposure = scope.exposed[record] = Exposure(room, record.stream, scope)
+            chosen = chosen_rows(record, scope) if record.is_written_by_kernels is False else None
+            room = leased_view(record, bytes_of(record), scope, []) if chosen is None else chosen
+        exposure = Exposure(room, record.stream, scope, is_partial=chosen is not None)
+        scope.exposed[record] = exposure
     return exposure
 
 
@@ -101,7 +107,8 @@ def bind(
     exposure = _exposed(record, scope)
     if exposure.scope is not scope:  # A binding must end with this scope, which has the lock.
         room = exposure.for_stream(record.stream)
-        exposure = scope.exposed[record] = Exposure(room, record.stream, scope)
+        exposure = Exposure(room, record.stream, scope, is_partial=exposure.is_partial)
+        scope.exposed[record] = exposure
     if may_change or record.is_written_by_kernels is not False:
         _watch(record, exposure)
     exposure.is_bound = True

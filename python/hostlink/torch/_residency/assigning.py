@@ -26,14 +26,16 @@ def _succeeding(old: StorageRecord, new: StorageRecord) -> list[Step]:
         return []
     forms = [(each.stored.form.dtype, each.stored.form.shape) for each in (old, new)]
     if forms[0] != forms[1]:
-        new.stream_by(streamer, old.group)
+        new.stream_by(streamer, old.group, old.routing)
         old.stream_by(None)
         return []
     streamed, values = old.stored, new.stored.values()
+    place = {"streamer": streamer, "group": old.group, "routing": old.routing}
     return [
         functools.partial(vars(old).update, stored=streamed.clone(), streamer=None),
         functools.partial(streamed.overwrite, values, *old.stream),
-        functools.partial(vars(new).update, stored=streamed, streamer=streamer, group=old.group),
+        functools.partial(vars(new).update, place, stored=streamed),
+        functools.partial(streamer.note_overwrite, streamed),
     ]
 
 

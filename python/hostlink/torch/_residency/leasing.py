@@ -5,12 +5,12 @@ import functools
 import torch
 
 from ... import _core
-from ..._arrays import torch_graphs
 from ..._arrays.order import usual_order
 from ..._arrays.torch import FRAMEWORK
 from ..._arrays.torch_gpu import GPU
 from ..._arrays.torch_tensors import describe
-from .record import Layout, Residency, StorageRecord, exposure_of, strided_view
+from .record import Layout, Residency, StorageRecord, strided_view, whole_exposure_of
+from .rows import rows_of
 from .streamer import StoreOptions
 
 
@@ -21,18 +21,19 @@ def leased_view(
 
     If its memory will hold other values after the lease, that memory is added to `borrowed`.
     """
-    if (exposure := exposure_of(record)) is not None:
+    if (exposure := whole_exposure_of(record)) is not None:
         borrowed.append(exposure.memory)
         return strided_view(exposure.for_stream(record.stream), layout)
     if (streamer := record.streamer) is None:
         if isinstance(record, ConvertedRecord) and record.source is not None:
             return strided_view(record.converted(leases), layout)
         return strided_view(record.read_to_device(), layout)
+    rows = record.routing and rows_of(record)
+    if rows and (values := rows.spanned_by(layout, leases, borrowed)) is not None:
+        return values
     running, stream = streamer.running or streamer.start(), record.stream
-    graph = torch_graphs.capture_here()
-    source = running.streamer if graph is None else running.step_for(graph)
     place = running.places.get(record.stored)
-    address = place and leases.acquire(source, *place, *stream)
+    address = place and leases.acquire(running.lessor(), *place, *stream)
     if not address:  # This operation, or another thread, holds too much of the buffer.
         return strided_view(record.read_to_device(), layout)
     dtype, shape, strides, offset = layout

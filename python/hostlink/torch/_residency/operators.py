@@ -13,7 +13,8 @@ from .addresses import bind
 from .joining import joined_in_files
 from .leasing import ConvertedRecord, leased_view
 from .reading import Args, Handler, Kwargs, aten, call_with, read, read_to_host
-from .record import Layout, Residency, exposure_of, layout_of, strided_view
+from .record import Layout, Residency, exposure_of, layout_of, reach_of, strided_view
+from .routed import USES, read_rows
 from .stored_tensor import StoredTensor, StreamedTensor, record_by_key, user_attributes
 from .writing import copy_into, write, written_arguments
 
@@ -62,15 +63,6 @@ def _alias(operator: Operator, types: Sequence[type], args: Args, kwargs: Kwargs
     return same
 
 
-def _reach(tensor: torch.Tensor) -> int:
-    """The end of its last element, in bytes from the start of its storage."""
-    _, shape, strides, offset = layout_of(tensor)
-    last = offset + sum(
-        (extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)
-    )
-    return (last + 1) * tensor.itemsize if tensor.numel() else 0
-
-
 @functools.lru_cache(maxsize=4096)
 def _viewed(
     operator: Operator,
@@ -84,14 +76,27 @@ def _viewed(
     viewed: Any = operator(strided_view(storage, layout), *arguments, **dict(named))
     if type(viewed) is list:
         return [layout_of(each) for each in viewed]
-    return layout_of(viewed) if _reach(viewed) <= nbytes else None
+    return layout_of(viewed) if reach_of(layout_of(viewed)) <= nbytes else None
+
+
+def _traced_view(operator: Operator, types: Sequence[type], args: Args, kwargs: Kwargs) -> object:
+    """A compiled graph fetches a weight for its first view, unless that may be one of experts."""
+    layout = layout_of(args[0])
+    if operator is not aten.transpose.int or len(layout.shape) != 3:
+        return read(operator, types, args, kwargs)
+    shape, strides, (first, second) = list(layout.shape), list(layout.strides), args[1:]
+    for each in (shape, strides):
+        each[first], each[second] = each[second], each[first]
+    return args[0].with_layout(layout._replace(shape=shape, strides=strides))
 
 
 def _view(operator: Operator, types: Sequence[type], args: Args, kwargs: Kwargs) -> object:
     """A view that changes only the layout is another stand-in."""
     base = args[0]
-    if not isinstance(base, StoredTensor) or base._record is None:
+    if not isinstance(base, StoredTensor):
         return read(operator, types, args, kwargs)
+    if base._record is None:
+        return _traced_view(operator, types, args, kwargs)
     arguments = tuple(tuple(each) if type(each) is list else each for each in args[1:])
     layouts = _viewed(operator, layout_of(base), base.record.nbytes, arguments, *kwargs.items())
     if layouts is None:
@@ -157,6 +162,8 @@ def handler_for(operator: Operator) -> Handler:
         return write
     if operator in (aten.cat.default, aten.stack.default):
         return _join
+    if operator.name() in USES:
+        return read_rows
     usual = _view_of_copy if operator.is_view else read
     return _HANDLERS.get(operator.overloadpacket, usual)
 
@@ -164,7 +171,7 @@ def handler_for(operator: Operator) -> Handler:
 def read_on_host(operator: Operator, types: Sequence[type], args: Args, kwargs: Kwargs) -> object:
     """As `handler_for` would, but whatever reads values does so on the host."""
     handler = handler_for(operator)
-    if handler in (read, _to_copy, _join):
+    if handler in (read, read_rows, _to_copy, _join):
         return call_with(operator, read_to_host, args, kwargs)
     return handler(operator, types, args, kwargs)
 

@@ -13,6 +13,7 @@ from .._compat import operators, tensors
 from .._compat.operators import Operator
 from .leasing import leased_view
 from .record import StorageRecord, layout_of, strided_view
+from .rows import chosen_rows
 from .stored_tensor import StoredTensor, StreamedTensor
 
 aten = torch.ops.aten
@@ -82,6 +83,9 @@ def read(
             return traced
         if written and record in written:
             return strided_view(written[record], layout)
+        is_all = operator.namespace != "aten" and tensor.nbytes == record.nbytes
+        if is_all and (chosen := chosen_rows(record, None)) is not None:
+            return strided_view(chosen, layout)
         tracked = whole and tensor.requires_grad
         with tensors.inference_mode(False) if tracked else nullcontext():
             values = leased_view(record, layout, leases, buffers)

@@ -16,7 +16,7 @@ from ..._arrays.torch import FRAMEWORK
 from ..._arrays.torch_gpu import GPU, RECORD
 from ..._arrays.torch_tensors import stored_record
 from ..._base.error import Error
-from .streamer import WeightStreamer, room_for
+from .streamer import Routing, WeightStreamer, room_for
 
 
 class Residency(enum.Enum):
@@ -39,6 +39,14 @@ def layout_of(tensor: torch.Tensor) -> Layout:
     return Layout(tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset())  # type: ignore[arg-type]
 
 
+def reach_of(layout: Layout) -> int:
+    """The end of its last element, in bytes from the start of its storage. 0 if it has none."""
+    dtype, shape, strides, last = layout
+    for extent, stride in zip(shape, strides, strict=True):
+        last += (extent - 1) * stride
+    return 0 if 0 in shape else (last + 1) * dtype.itemsize
+
+
 def strided_view(memory: torch.Tensor, layout: Layout) -> torch.Tensor:
     """A tensor with that layout over a tensor of bytes."""
     dtype, shape, strides, offset = layout
@@ -59,6 +67,7 @@ class Exposure:
         stream: The one that the memory was leased in.
         sums: The bytes' checksums before the kernels and after them, if the bytes are watched.
         is_bound: Whether the storages of the record's stand-ins have the address.
+        is_partial: Whether only the experts that the call has chosen are there, to be read.
     """
 
     memory: torch.Tensor
@@ -66,6 +75,7 @@ class Exposure:
     scope: _core.CallScope
     sums: torch.Tensor | None = None
     is_bound: bool = False
+    is_partial: bool = False
     _other_streams: set[Stream] = field(default_factory=set)
 
     def for_stream(self, stream: Stream) -> torch.Tensor:
@@ -83,6 +93,12 @@ exposure_of: Callable[["StorageRecord"], Exposure | None] = _core.exposure_of
 """A record's exposure in a call that this thread is making."""
 
 
+def whole_exposure_of(record: "StorageRecord") -> Exposure | None:
+    """The exposure that has the record's newest values, if one has them all."""
+    exposure = exposure_of(record)
+    return None if exposure is None or exposure.is_partial else exposure
+
+
 class StorageRecord:
     """One storage's values in the store. It lives as long as a tensor of that storage does.
 
@@ -94,6 +110,7 @@ class StorageRecord:
             kernel has had the address.
         streamer: What sends a streamed record ahead of its use. Without one, each use reads a copy.
         group: The number of the group that it is sent with.
+        routing: Set if a use may need only some of its rows.
     """
 
     def __init__(self, stored: _core.StoredArray, device: int, state: Residency, name: str) -> None:
@@ -102,6 +119,7 @@ class StorageRecord:
 
     def _begin(self, nbytes: int, device: int, state: Residency, name: str) -> None:
         self.streamer: WeightStreamer | None = None
+        self.routing: Routing | None = None
         self.nbytes, self.device, self.state, self.name = nbytes, device, state, name
         self.was_written = False
         self.writes = self.group = 0
@@ -138,7 +156,7 @@ class StorageRecord:
                 "capturing",
             )
         memory, stream = GPU.empty((room_for(self.nbytes),), torch.uint8, self.device), self.stream
-        exposure = exposure_of(self)
+        exposure = whole_exposure_of(self)
         values = self.view_of(exposure.for_stream(stream)) if exposure else self.stored.values()
         _core.copy_one(self.view_of(memory), values, *stream)
         return memory
@@ -152,17 +170,21 @@ class StorageRecord:
             _core.copy_one(uploaded, values, *self.stream)
             values = uploaded
         self.stored.overwrite(values, *self.stream)
+        if self.streamer is not None:
+            self.streamer.note_overwrite(self.stored)
         if (exposure := exposure_of(self)) is not None:
             exposed = self.view_of(exposure.for_stream(self.stream))
             _core.copy_one(exposed, self.stored.values(), *self.stream)
 
-    def stream_by(self, streamer: WeightStreamer | None, group: int = 0) -> None:
+    def stream_by(
+        self, streamer: WeightStreamer | None, group: int = 0, routing: Routing | None = None
+    ) -> None:
         assert self.state is Residency.STREAMED
         if self.streamer is not None:
             self.streamer.discard(self.stored, self.group)
-        self.streamer, self.group = streamer, group
+        self.streamer, self.group, self.routing = streamer, group, routing
         if streamer is not None:
-            streamer.add(self.stored, group)
+            streamer.add(self.stored, group, routing)
 
 
 def record_of(tensor: torch.Tensor) -> StorageRecord | None:

@@ -116,6 +116,7 @@ class StoredTensor(torch.Tensor):
         )
 
     @classmethod
+    @compiler.never_traced
     def __torch_dispatch__(  # type: ignore[override]
         cls,
         operator: Operator,
@@ -187,7 +188,7 @@ class StoredTensor(torch.Tensor):
         own: StorageRecord = memo[id(record)]
         is_weight = isinstance(self, torch.nn.Parameter) or "_original" in vars(self)
         if record.streamer is not None and is_weight:
-            own.stream_by(copy.deepcopy(record.streamer, memo), record.group)
+            own.stream_by(copy.deepcopy(record.streamer, memo), record.group, record.routing)
         kind = type(self) if isinstance(self, StreamedTensor) else StreamedTensor
         result = memo[id(self)] = kind.over(own, layout_of(self))
         result.requires_grad_(self.requires_grad)

@@ -1,0 +1,122 @@
+"""Brings some rows of a streamed weight to the device: experts, or the rows of a table."""
+
+import contextvars
+from typing import NamedTuple
+
+import torch
+from torch import nn
+
+from ... import _core
+from ..._arrays.torch_gpu import GPU
+from ..._arrays.torch_tensors import describe
+from .._inventory import parts_of, places_in
+from .record import Layout, StorageRecord, reach_of, record_of, strided_view, whole_exposure_of
+from .streamer import Running
+
+
+class Choice(NamedTuple):
+    """The rows of a layer's own weights that its kernels will read, in the call that is running."""
+
+    layer: nn.Module
+    indices: torch.Tensor
+
+
+current_choice = contextvars.ContextVar[Choice | None]("hostlink_choice", default=None)
+calls_every_expert = contextvars.ContextVar("hostlink_calls_every_expert", default=False)
+"""Set while a layer whose experts are modules has so many tokens that it will call nearly all."""
+
+
+class Rows(NamedTuple):
+    """A record as an array of its streamer's row cache.
+
+    Attributes:
+        are_experts: Whether the cache keeps them.
+    """
+
+    record: StorageRecord
+    running: Running
+    cache: _core.RowCache
+    array: int
+    total: int
+    row_bytes: int
+    are_experts: bool
+
+    def is_whole_faster(self, requests: int) -> bool:
+        """A whole weight is sent ahead of its use. A table's row crosses once for each request."""
+        return requests >= self.total * (_core.requests_for_whole_row if self.are_experts else 1)
+
+    def room(
+        self, nbytes: int, leases: _core.Leases | None, borrowed: list[torch.Tensor]
+    ) -> torch.Tensor:
+        """Bytes in the buffer, or new ones if it has no room or there are no `leases`."""
+        stream, buffer = self.record.stream, self.running.buffer
+        address = leases and leases.lend(self.running.lessor(), nbytes, *stream)
+        if not address:
+            return GPU.empty((nbytes,), torch.uint8, self.record.device)
+        borrowed.append(buffer)
+        GPU.before_kernels(stream)
+        return buffer.narrow(0, address - buffer.data_ptr(), nbytes)
+
+    def fetch(
+        self,
+        indices: torch.Tensor,
+        into: torch.Tensor,
+        *,
+        keep_places: bool = False,
+        count_from_end: bool = False,
+        skip_out_of_range: bool = False,
+    ) -> None:
+        device, stream = self.record.device, self.record.stream
+        if GPU.device_of(indices) != device or not indices.is_contiguous():
+            indices = GPU.empty(indices.shape, indices.dtype, device).copy_(indices)
+        self.running.lessor()  # A graph that is being captured must hold the cache when it runs.
+        options = keep_places, count_from_end, skip_out_of_range
+        self.cache.fetch(self.array, describe(indices), into.data_ptr(), *options, *stream)
+        GPU.before_kernels(stream)
+
+    def spanned_by(
+        self, layout: Layout, leases: _core.Leases, borrowed: list[torch.Tensor]
+    ) -> torch.Tensor | None:
+        """A view's values, from the rows that it lies in. None if it is better sent whole."""
+        start, end = layout.offset * layout.dtype.itemsize, reach_of(layout)
+        first = start // self.row_bytes
+        count = -(-end // self.row_bytes) - first
+        if count <= 0 or (calls_every_expert.get() if self.total == 1 else 2 * count > self.total):
+            return None
+        # Libraries choose their kernels by an address's alignment, so each row keeps its own.
+        skew = first * self.row_bytes % _core.streamed_alignment
+        room = self.room(skew + count * self.row_bytes, leases, borrowed)
+        self.running.lessor()
+        stream = self.record.stream
+        self.cache.fetch_range(self.array, first, count, room.data_ptr() + skew, *stream)
+        GPU.before_kernels(stream)
+        offset = (start - first * self.row_bytes + skew) // layout.dtype.itemsize
+        return strided_view(room, layout._replace(offset=offset))
+
+
+def rows_of(record: StorageRecord) -> Rows | None:
+    """None unless the record is routed. A kernel that has all of it may be writing it."""
+    if record.routing is None or record.streamer is None or whole_exposure_of(record):
+        return None
+    running = record.streamer.running or record.streamer.start()
+    if running.cache is None or (array := running.rows.get(record.stored)) is None:
+        return None
+    total, are_experts = record.routing
+    return Rows(record, running, running.cache, array, total, record.nbytes // total, are_experts)
+
+
+def chosen_rows(record: StorageRecord, leases: _core.Leases | None) -> torch.Tensor | None:
+    """Room for the record's bytes, in which only the rows of the current choice have values.
+
+    None if no choice is about the record, or it is better sent whole.
+    """
+    if (choice := current_choice.get()) is None or (rows := rows_of(record)) is None:
+        return None
+    own = (part for _, each in places_in(choice.layer, "") for part in parts_of(each))
+    if rows.is_whole_faster(choice.indices.numel()) or record not in map(record_of, own):
+        return None
+    room = rows.room(record.nbytes, leases, [])
+    # A layer may clamp the index that stands for no expert, and mask that expert's result.
+    indices = choice.indices.long().clamp(-rows.total, rows.total - 1)
+    rows.fetch(indices, room, keep_places=True, count_from_end=True)
+    return room
