@@ -20,6 +20,7 @@ PARTS = {
     "files": ["tmpfs", "disk", "starting"],
     "swapping": ["stash", "stash-native", "stash-eight-cores", "stable"],
     "models": ["offloading", "real-offloading"],
+    "mixtures": ["experts"],
     "checkpoints": ["saving", "saving-offloaded"],
 }
 
@@ -29,17 +30,19 @@ def row(section: str, cells: list[str], target: str = "", met: bool = True) -> R
 
 
 def printed_rows(printed: str) -> Record:
-    rows, headlines, section = [], [], None
+    rows, headlines, curves, section = [], [], [], None
     for line in printed.splitlines():
         word, _, rest = line.partition(" ")
         if word == "section":
             section = rest
         elif word == "headline":
             headlines.append(json.loads(rest))
+        elif word == "curve":
+            curves.append(json.loads(rest))
         elif word == "|" and section:
             *cells, target, verdict = (cell.strip() for cell in line[1:-1].split("|"))
             rows.append(row(section, cells, target, verdict != "MISSED"))
-    return {"rows": rows, "headlines": headlines}
+    return {"rows": rows, "headlines": headlines} | ({"curves": curves} if curves else {})
 
 
 def offload_rows(printed: str) -> Record:
@@ -85,6 +88,7 @@ def steps_of(build: Path, disk: Path) -> dict[str, tuple[list[Any], Callable[[st
         "starting": [python, BENCH / "start_targets.py"],
         "offloading": [python, BENCH / "offload_targets.py", disk],
         "real-offloading": [python, BENCH / "real_offload_targets.py"],
+        "experts": [python, BENCH / "expert_targets.py"],
         "stable": [python, BENCH / "stable_targets.py"],
         "saving": [python, BENCH / "checkpoint_targets.py", disk],
         "saving-offloaded": [python, BENCH / "offloaded_save_targets.py"],

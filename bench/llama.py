@@ -25,7 +25,7 @@ def llama(device: str, layers: int = 14) -> Any:
     with torch.device("meta"):
         ends = {"embed": nn.Embedding(WORDS, WIDTH), "head": nn.Linear(WIDTH, WORDS, bias=False)}
         model = nn.ModuleDict(ends | {"layers": nn.ModuleList(_layer() for _ in range(layers))})
-    return _filled(model, device)
+    return filled(model, device)
 
 
 def causal_llama(device: str, layers: int = 14) -> Any:
@@ -36,13 +36,13 @@ def causal_llama(device: str, layers: int = 14) -> Any:
     config = LlamaConfig(**sizes, num_hidden_layers=layers, num_key_value_heads=8)
     with torch.device("meta"):
         model = LlamaForCausalLM(config).eval()
-    model = _filled(model, device)
+    model = filled(model, device)
     rotary = type(model.model.rotary_emb)(config)
     model.model.rotary_emb = rotary.cuda() if device == "cuda" else rotary
     return model
 
 
-def _filled(model: Any, device: str) -> Any:
+def filled(model: Any, device: str) -> Any:
     model = model.bfloat16().to_empty(device=device).requires_grad_(False)
     if device == "meta":
         return model

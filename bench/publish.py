@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from chart import chart_of
+from chart import chart_of, curves_of
 
 Record = dict[str, Any]
 BENCH = Path(__file__).parent
@@ -59,6 +59,9 @@ def main() -> None:
         sys.exit(str(failure))
     page.write_text(text)
     (arguments.docs / "speed.svg").write_text(chart)
+    for name, step in results["steps"].items():
+        if "curves" in step:
+            (arguments.docs / f"{name}.svg").write_text(curves_of(step))
     for row in (row for step in results["steps"].values() for row in step["rows"]):
         if not row["met"]:
             print(f"Misses {row['target']}: {'; '.join(row['cells'][:2])}")

@@ -34,6 +34,11 @@ def headline(work: str, mine: float, usual: tuple[str, float], peer: tuple[str, 
     print("headline", json.dumps({"work": work, "bars": bars}), flush=True)
 
 
+def curve(name: str, points: list[tuple[float, float]]) -> None:
+    """A line in the chart of a mixture's tokens a second, against its budget in GiB."""
+    print("curve", json.dumps({"name": name, "points": points}), flush=True)
+
+
 def finish() -> None:
     print("end")
     sys.exit(_missed)

@@ -37,6 +37,7 @@ def results(bench, capsys):
     reporting.headline("Copy: up & down", 20, ("`plain`", 5), ("rival", 10))
     reporting.section("b")
     reporting.report("Down", "3 ms")
+    reporting.curve("One & only", [(2, 10), (4, 100), (8, 900)])
     step = bench("all_targets").printed_rows(capsys.readouterr().out)
     return {"steps": {"only": step | {"commit": "abc", "date": "today", "machine": MACHINE}}}
 
@@ -83,3 +84,9 @@ def test_each_step_is_in_one_part(bench):
     targets = bench("all_targets")
     in_parts = [step for part in targets.PARTS.values() for step in part]
     assert sorted(in_parts) == sorted(targets.steps_of(ROOT, ROOT))
+
+
+def test_a_curve_has_its_budgets_to_scale_and_its_speeds_by_powers_of_ten(bench, results):
+    chart = ElementTree.fromstring(bench("chart").curves_of(results["steps"]["only"]))
+    assert chart.find("{*}polyline").get("points") == "185,340 310,192 560,51"
+    assert {"One & only", "10", "1,000", "8.0"} <= {each.text for each in chart}
