@@ -28,7 +28,7 @@ launch_lease row_cache::lease_for_launch(stream_ref stream) const {
   return row_caching::of(*this).lease_for_launch(stream);
 }
 
-void row_cache::refresh() const { row_caching::of(*this).refresh_all(); }
+void row_cache::refresh() const { row_caching::of(*this).drop_replaced_values(); }
 
 void row_cache::check() const { row_caching::of(*this).check(); }
 

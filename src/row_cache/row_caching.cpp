@@ -152,7 +152,9 @@ void row_caching::prepare(const row_cache_options& options) {
   gpu.copy(own(), tables_.get(), zeros.data(), zeros.size());
   // Loading a kernel may wait for the device, which a fetch should not.
   if (has_kernels_ && !sources_.empty()) gpu.fetch_rows(own(), work_on(0), 1);
-  refresh_all();
+  in_turn([&] {
+    for (std::size_t array = 0; array < sources_.size(); ++array) refresh(array);
+  });
   gpu.wait_stream(own(), first);
   note_last_use(own());
 }
@@ -254,9 +256,14 @@ const row_source::version& row_caching::refresh(std::size_t array) {
   return state.held.emplace(std::move(now));
 }
 
-void row_caching::refresh_all() {
+void row_caching::drop_replaced_values() {
   in_turn([&] {
-    for (std::size_t array = 0; array < sources_.size(); ++array) refresh(array);
+    for (std::size_t array = 0; array < sources_.size(); ++array) {
+      if (!states_[array].held || is_fresh(array)) continue;
+      driver::get().wait_event(own(), last_use_.get());
+      driver::get().sync_stream(own());
+      states_[array].held.reset();
+    }
   });
 }
 

@@ -40,7 +40,7 @@ class row_caching : public std::enable_shared_from_this<row_caching> {
   bool try_to_send_whole(std::size_t array, std::byte* into, bound_stream stream);
 
   launch_lease lease_for_launch(stream_ref stream);
-  void refresh_all();
+  void drop_replaced_values();
   void check();
   std::vector<pool_counts> counts();
 

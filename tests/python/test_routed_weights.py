@@ -209,11 +209,11 @@ def test_a_write_frees_the_old_values_though_the_layer_is_not_called():
     _, model, _ = twins(declared(), 0.5)
     gc.collect()
     hostlink.trim()
-    before = hostlink.pool_stats()["in_use"]
+    before = hostlink.pool_stats()["registered"]
     for each in model:
         each.weight.neg_()
     hostlink.trim()
-    assert hostlink.pool_stats()["in_use"] < before + size_of(model) // 2
+    assert hostlink.pool_stats()["registered"] < before + size_of(model) // 2
 
 
 @pytest.mark.parametrize("memory", ["pinned", "pageable"])
@@ -395,5 +395,5 @@ def test_recorded_routing_hits_as_often_as_with_decaying_counts(share, monkeypat
 
 
 def test_the_example(capsys):
-    runpy.run_path(ROOT / "examples/route_experts.py", run_name="__main__")
+    runpy.run_path(str(ROOT / "examples/route_experts.py"), run_name="__main__")
     assert "were in a cache" in capsys.readouterr().out
