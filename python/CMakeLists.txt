@@ -33,6 +33,7 @@ nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS
   native/resize_guard.cpp
   native/row_cache.cpp
   native/saving.cpp
+  native/spiller.cpp
   native/stable.cpp
   native/stash.cpp
   native/store.cpp

@@ -38,6 +38,7 @@ add_library(hostlink_core OBJECT
   api/row_cache.cpp
   api/rows.cpp
   api/save.cpp
+  api/spiller.cpp
   api/stable_buffer.cpp
   api/stash.cpp
   api/stored_array.cpp
@@ -178,6 +179,7 @@ add_library(hostlink_core OBJECT
   staging/slot_plan.cpp
   staging/stream_enqueuer.cpp
   staging/workers.cpp
+  store/block_pool.cpp
   store/block_schedule.cpp
   store/checksums.cpp
   store/codec_work.cpp
@@ -185,6 +187,7 @@ add_library(hostlink_core OBJECT
   store/holding.cpp
   store/joined_entries.cpp
   store/restoring.cpp
+  store/spilling.cpp
   store/staging_speed.cpp
   store/stored_state.cpp
   store/stored_values.cpp

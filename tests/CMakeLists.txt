@@ -53,6 +53,7 @@ add_executable(hostlink_tests
   staging/lane_test.cpp
   staging/protocol_test.cpp
   store/shortage_test.cpp
+  store/spiller_test.cpp
   store/stash_test.cpp
   store/stored_array_test.cpp
   store/update_test.cpp

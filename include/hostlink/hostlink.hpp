@@ -26,6 +26,7 @@
 #include <hostlink/save.hpp>
 #include <hostlink/saving.hpp>
 #include <hostlink/shared_buffer.hpp>
+#include <hostlink/spiller.hpp>
 #include <hostlink/stable_buffer.hpp>
 #include <hostlink/stash.hpp>
 #include <hostlink/stored_array.hpp>

@@ -17,6 +17,8 @@ budget_percent: int
 offload_batch_bytes: int
 streamed_alignment: int
 requests_for_whole_row: int
+spill_window_bytes: int
+piece_bytes: int
 
 _Result = TypeVar("_Result")
 _Progress: TypeAlias = Callable[[int, int], object] | None
@@ -401,6 +403,26 @@ def add_checksum(elements: View, total: View, device: int, handle: int, /) -> bo
 class CapturedStep:
     def __init__(self, streamer: Streamer, /) -> None: ...
     def is_current(self) -> bool: ...
+
+@final
+class Spiller:
+    def __init__(
+        self, window_bytes: int, least_arrays: int, memory: int, device: int, /
+    ) -> None: ...
+    def spill(self, source: View, device: int, handle: int, /) -> StoredArray: ...
+    def overwrite(self, stored: StoredArray, source: View, device: int, handle: int, /) -> None: ...
+    def fetch(
+        self,
+        arrays: list[StoredArray],
+        later: list[StoredArray],
+        allocate: Callable[[list[View]], list[View] | None],
+        device: int,
+        handle: int,
+        /,
+    ) -> list[DeviceMemory]:
+        """Each result keeps what `allocate` gave for it, which is None if there is no room."""
+
+    def wait(self) -> None: ...
 
 @final
 class RowCache:

@@ -43,6 +43,7 @@ std::filesystem::path path_of(const nb::bytes& encoded);
 named_arrays named_arrays_in(const nb::dict& views);
 std::vector<array_ref> arrays_in(const nb::list& views);
 std::vector<stored_array> stored_arrays_in(nb::handle list);
+nb::object adopted(stored_array array);
 nb::list views_of(std::span<const array_ref> arrays, nb::handle owner);
 
 /// Python gives a stream as its device and its handle.
@@ -111,6 +112,7 @@ void bind_pipeline(nb::module_& module);
 void bind_resize_guard(nb::module_& module);
 void bind_row_cache(nb::module_& module);
 void bind_saving(nb::module_& module);
+void bind_spiller(nb::module_& module);
 void bind_stable(nb::module_& module);
 void bind_stash(nb::module_& module);
 void bind_store(nb::module_& module);

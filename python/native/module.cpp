@@ -119,6 +119,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own names and parameters.
   bind_stash(module);
   bind_store(module);
   bind_row_cache(module);
+  bind_spiller(module);
   bind_streamer(module);
   bind_resize_guard(module);
   bind_emulated_allocator(module);

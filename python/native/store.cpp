@@ -14,10 +14,6 @@
 namespace hostlink::python {
 namespace {
 
-nb::object adopted(stored_array array) {
-  return nb::cast(new held_stored_array(std::move(array)), nb::rv_policy::take_ownership);
-}
-
 stash_options holding(int memory, bool pack, stream_ref stream = {}) {
   return {static_cast<stash_memory>(memory), pack, stream};
 }
@@ -83,6 +79,10 @@ transfer read_into_allocated(const nb::list& stored, nb::handle allocate, int de
 }
 
 }  // namespace
+
+nb::object adopted(stored_array array) {
+  return nb::cast(new held_stored_array(std::move(array)), nb::rv_policy::take_ownership);
+}
 
 std::vector<stored_array> stored_arrays_in(nb::handle list) {
   std::vector<stored_array> arrays;

@@ -7,6 +7,7 @@
 #include "memory/pinned_pool.hpp"
 #include "memory/untracked.hpp"
 #include "saving/snapshot.hpp"
+#include "store/block_pool.hpp"
 #include "transfer/stager.hpp"
 
 namespace hostlink {
@@ -20,8 +21,8 @@ void configure(const config& changes) {
 std::size_t trim() {
   detail::pinned_pool& pool = detail::pinned_pool::get();
   detail::release_untracked();
-  const std::size_t snapshot = detail::trim_snapshot();
-  return snapshot + detail::trim_recycled() + pool.trim();
+  const std::size_t kept = detail::trim_snapshot() + detail::block_pool::trim_all();
+  return kept + detail::trim_recycled() + pool.trim();
 }
 
 }  // namespace hostlink

@@ -341,6 +341,13 @@ inline constexpr std::size_t least_cached_share = 8;
 /// From so many requests for each row of a weight, it is streamed whole: sending it ahead of its
 /// use, against moving the rows that no token chose.
 inline constexpr std::size_t requests_for_whole_row = 16;
+/// Arrays that are changed a piece at a time are cut into pieces of this size: fewer calls, against
+/// a later start of the link's other direction.
+inline constexpr std::size_t stepped_piece_bytes = 128 * MiB;
+/// A spilled array takes a spare block of up to this many times its size, and spare blocks may add
+/// one part in so many to the most that was in use: less pinning, against host memory.
+inline constexpr std::size_t reused_block_factor = 2;
+inline constexpr std::size_t spare_block_share = 4;
 /// What a forecast remembers and compares: longer orders that it learns, against time after a wrong
 /// guess. A pass counts as at least `compared_turns`.
 inline constexpr std::size_t remembered_passes = 4;

@@ -96,6 +96,19 @@ transfer stored_state::overwrite(const array_ref& from, stream_ref stream) {
   return {};
 }
 
+transfer stored_state::overwrite_raw(const array_ref& from, bound_stream stream,
+                                     const std::function<array_ref(const array_ref&)>& blank) {
+  check_same_form(form_, from);
+  if (from.size() == 0) return {};
+  if (auto started = overwrite_in_place(from, stream)) return *started;
+  stored_state next(blank(form_), form_, options_);
+  next.overwrite_in_place(from, stream);
+  const std::lock_guard lock(mutex_);
+  std::swap(current_, next.current_);
+  ++version_;
+  return current_.arriving;
+}
+
 transfer read_in_batches(std::span<const stored_array> arrays,
                          const destination_source& destinations, bound_stream stream, caller who) {
   std::vector<transfer> begun;

@@ -57,6 +57,10 @@ class stored_state {
   [[nodiscard]] array_ref values_for(bound_stream stream) const;
 
   transfer overwrite(const array_ref& from, stream_ref stream);
+  /// Leaves the values raw, and never waits for `from`. If they cannot be written where they are,
+  /// `blank` gives others of a form, which nothing shares.
+  transfer overwrite_raw(const array_ref& from, bound_stream stream,
+                         const std::function<array_ref(const array_ref&)>& blank);
   void note_checksum(checksum sum);
 
  private:

@@ -220,6 +220,14 @@ void use(const Values&...) {}
       s.lend(1, stream_ref()), captured_step(s).lend(1, stream_ref()));
 }
 
+[[maybe_unused]] void spillers(std::span<const stored_array> stored, const array_ref& array) {
+  const spiller by(
+      {.window_bytes = 0, .least_arrays = 0, .memory = stash_memory::pinned, .device = 0});
+  by.overwrite(by.spill(array, stream_ref(), nullptr), array, stream_ref(), nullptr);
+  use(by.fetch(stored, stored, stream_ref(), device_allocator()));
+  by.wait();
+}
+
 [[maybe_unused]] void stashes(std::span<const array_ref> arrays,
                               const device_allocator& allocator) {
   const stash s(arrays, {.memory = stash_memory::automatic, .pack = true, .stream = {}});
