@@ -145,18 +145,14 @@ def test_a_state_dict_gives_the_values_even_after_remove():
         assert same_bits([*each.values()], expected)
 
 
-def test_backward_fetches_frozen_weights_and_refuses_to_train():
+def test_backward_fetches_frozen_weights():
     resident, model, _ = twins(layers(), 0.3)
-    with pytest.raises(hostlink.Error, match=r"cannot be trained.*requires_grad_\(False\)"):
-        model(random_input(4, 128)).sum().backward()
     gradients = []
     for each in (resident, model):
         x = random_input(4, 128).requires_grad_()
         each.requires_grad_(False)(x).square().sum().backward()
         gradients.append(x.grad)
     assert same_bits(*gradients)
-    with pytest.raises(hostlink.Error, match="cannot be trained"):
-        model.requires_grad_(True)(random_input(4, 128)).sum().backward()
 
 
 class Awkward(nn.Module):

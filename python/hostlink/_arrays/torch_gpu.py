@@ -82,6 +82,10 @@ class Gpu:
         """The `device` attribute of the tensors that are on a GPU, or on the HOST."""
         return torch.device("cpu") if device == HOST else cuda_device(device)
 
+    def computing_device(self, tensor: torch.Tensor) -> int | None:
+        """The GPU whose kernels work on the tensor, if any."""
+        return tensor.get_device() if tensor.is_cuda else None
+
     def shown_device(self, tensor: torch.Tensor) -> torch.device:
         """The device that code which asks where a tensor is must be told."""
         return tensor.device
@@ -239,6 +243,12 @@ class EmulatedGpu(Gpu):
 
     def torch_device(self, device: int) -> torch.device:
         return torch.device("cpu")
+
+    def computing_device(self, tensor: torch.Tensor) -> int | None:
+        """PyTorch's results are in host memory here, whichever device their inputs were on."""
+        if not tensor.is_cpu:
+            return None
+        return device if (device := self.device_of(tensor)) != HOST else self.current_device()
 
     def shown_device(self, tensor: torch.Tensor) -> torch.device:
         device = self.device_of(tensor) if tensor.is_cpu else HOST

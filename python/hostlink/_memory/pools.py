@@ -118,7 +118,7 @@ def pool_stats() -> dict[str, int]:
 
 
 def trim() -> int:
-    """Frees cached and recycled memory and the last save's snapshot, and returns the host bytes.
+    """Frees cached and spare memory and the last save's snapshot, and returns the host bytes.
 
     If there is any pinned or device memory to free, the driver waits for the whole device.
     """

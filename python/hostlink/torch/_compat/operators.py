@@ -33,6 +33,18 @@ def written_arguments(operator: Operator) -> list[tuple[int, str]]:
     ]
 
 
+def argument_names(operator: Operator) -> list[str]:
+    return [each.name for each in operator._schema.arguments]
+
+
+def is_over_lists(operator: Operator) -> bool:
+    """Whether it treats each place in its lists by itself, and returns one list or nothing."""
+    name = operator._schema.name.removeprefix("aten::")
+    steps = ("_fused_adam_", "_fused_adamw_", "_fused_sgd_", "_fused_adagrad_")
+    unscaling = "_amp_foreach_non_finite_check_and_unscale_"
+    return name.startswith("_foreach_") or name in (*steps, unscaling)
+
+
 def is_recorded() -> bool:
     """Whether `make_fx` is recording this thread's operators in a graph."""
     proxy = torch._C._TorchDispatchModeKey.PROXY

@@ -83,6 +83,19 @@ def base_of(tensor: torch.Tensor) -> torch.Tensor | None:
     return tensor._base
 
 
+def identity_of(tensor: torch.Tensor) -> int:
+    """The same for as long as the C++ tensor lives, whichever Python object it has."""
+    return tensor._cdata
+
+
+node_number: Callable[[], int] = torch._C._autograd._get_sequence_nr  # type: ignore[attr-defined]
+"""Rises with each operation that autograd records on this thread."""
+
+
+def in_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
 def in_forward_ad() -> bool:
     return forward_ad._current_level >= 0
 
@@ -147,11 +160,21 @@ def gradient_hooks_step(tensor: torch.Tensor, hooks: Hooks | None) -> Step:
     return functools.partial(setattr, tensor, "_backward_hooks", hooks)
 
 
-def accumulation_hooks_steps(tensor: torch.Tensor) -> list[Step]:
-    """As `gradient_hooks_step`, for those of `register_post_accumulate_grad_hook`."""
-    name = "_post_accumulate_grad_hooks"
-    hooks = getattr(tensor, name)
-    return [] if hooks is None else [functools.partial(setattr, tensor, name, hooks)]
+def accumulation_hooks(tensor: torch.Tensor) -> Hooks | None:
+    """As `gradient_hooks`, for `register_post_accumulate_grad_hook`."""
+    return cast(Hooks | None, tensor._post_accumulate_grad_hooks)
+
+
+def accumulation_hooks_step(tensor: torch.Tensor, hooks: Hooks | None) -> Step:
+    return functools.partial(setattr, tensor, "_post_accumulate_grad_hooks", hooks)
+
+
+def hooks_steps(tensor: torch.Tensor) -> list[Step]:
+    """After a swap, they have autograd call the Python object's hooks for its new C++ tensor."""
+    return [
+        gradient_hooks_step(tensor, gradient_hooks(tensor)),
+        accumulation_hooks_step(tensor, accumulation_hooks(tensor)),
+    ]
 
 
 PARAMETER_MARK = "_is_param"

@@ -2,6 +2,7 @@
 
 import contextvars
 import copy
+import functools
 import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -79,6 +80,7 @@ class Arrangement:
         self.members = weakref.WeakKeyDictionary[nn.Module, None]()
         self._parts = {name: weakref.ref(each) for name, each in parts.items()}
         self._trainable_then = StoredTensor.made_trainable
+        streamer.parameters = functools.partial(_parameters_of, weakref.ref(self))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Arrangement":
         """Each copied part adds itself."""
@@ -213,6 +215,11 @@ class Arrangement:
         if is_due and _core.innermost_scope() is None and not is_loading_state.get():
             self.replan()
         self.streamer.added_bytes += size_of([Weight([parameter])]) or 1
+
+
+def _parameters_of(reference: "weakref.ref[Arrangement]") -> list[nn.Parameter]:
+    shared = reference()
+    return [] if shared is None else list(as_one(shared._live_parts()).parameters())
 
 
 def arrangement_of(module: nn.Module) -> Arrangement | None:

@@ -15,6 +15,7 @@ from ..._arrays.torch_gpu import GPU
 from ..._base.patches import wrap_for_good
 from .._compat import modules, tensors
 from .._residency.assigning import replace_values
+from .._residency.gradients import store_gradient
 from .._residency.guards import refuse_parked
 from .._residency.module_calls import is_parked
 from .._residency.record import refuse_capture
@@ -124,7 +125,10 @@ def _convert_model(
         _shielded(functools.partial(_store_all, scope, owner))
     for each in _weights_of(scope):
         if isinstance(each, StoredTensor) and (values := _untracked(fn, each)) is not each:
+            gradient = None if each.grad is None else _untracked(fn, each.grad)
             _shielded(functools.partial(replace_values, each, values))
+            each.grad = gradient
+            store_gradient(each)
     with tensors.inference_mode(False):
         converted = convert()
     for owner in owners if _forms_in(scope) != before else ():

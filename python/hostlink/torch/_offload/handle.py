@@ -11,6 +11,7 @@ from ..._arrays.streams import HOST
 from ..._arrays.torch_gpu import GPU
 from ..._transfer.move import to_host
 from .._inventory import Inventory
+from .._residency.gradients import store_gradient
 from .._residency.module_calls import is_parked
 from .._residency.parking import release_device_memory
 from .._residency.record import layout_of, refuse_capture
@@ -99,6 +100,7 @@ def _remove(parts: dict[str, nn.Module], weights: list[Weight]) -> None:
             options = streamer.options if streamer else StoreOptions()
             moves.store_weights([[each]], 0, devices[each], options)
             moves.records_in([each])[0].stream_by(streamer, group, routing)
+            store_gradient(each.tensor)
         moves.move_back(as_one(parts), weights, devices)
 
     undoing(remove, stream_again, "remove")

@@ -24,6 +24,7 @@ from .._compat import tensors
 from .._loading.pretrained.libraries import load_with
 from .._loading.pretrained.read_ahead import entries_by_file
 from .._loading.pretrained.start import Index, Start
+from .._residency.gradients import SMALL_BYTES
 from .._residency.joining import is_loading
 from .._residency.module_calls import prepare_classes
 from .._residency.record import Residency, StorageRecord, layout_of
@@ -31,7 +32,7 @@ from .._residency.stored_tensor import StoredTensor, StreamedTensor, has_stand_i
 from .._residency.streamer import WeightStreamer
 from . import intake, moves
 from .arrangement import arranging
-from .weights import SMALL_BYTES, Weight, groups_of, is_in_file, size_of, weights_in
+from .weights import Weight, groups_of, is_in_file, size_of, weights_in
 
 _SPARE_BYTES = 1 << 30
 """Host memory that packing leaves to the rest of the program, at the least."""

@@ -3,20 +3,18 @@
 import functools
 from collections.abc import Callable
 
-import torch
 from torch import nn
 
-from ... import _core
 from ..._arrays.streams import HOST, parse_device
 from ..._arrays.torch_gpu import GPU
 from ..._arrays.torch_tensors import PLAIN
 from ..._base.arguments import PREFERABLY_PINNED, Path, parse_bytes, parse_memory
 from ..._base.error import Error
 from ..._transfer.move import to_device
-from .._compat import tensors
 from .._inventory import Inventory, Role, TensorEntry, listed
 from .._residency.module_calls import prepare_classes
 from .._residency.record import refuse_capture
+from .._residency.stored_tensor import require_stand_ins
 from .._residency.streamer import StoreOptions, WeightStreamer
 from .._residency.swapping import leave_inference_mode
 from . import intake, moves
@@ -32,13 +30,7 @@ from .weights import Weight, device_of, entries_in, weights_in
 
 
 def require_offloading() -> None:
-    _core.enter()
-    if not tensors.can_forbid_addresses():
-        raise Error(
-            f"PyTorch {torch.__version__} cannot keep kernels off a tensor that has no memory, "
-            "which offload needs. Upgrade it.",
-            "unsupported",
-        )
+    require_stand_ins()
     refuse_capture("offloaded or removed")
     prepare_classes([])
     watch_modules()
@@ -53,10 +45,7 @@ def _check(entries: list[TensorEntry], has_file: bool) -> None:
     if trained := [
         each for each in entries if each.tensor.is_leaf and each.tensor.grad is not None
     ]:
-        raise ValueError(
-            f"The model has gradients for {listed(trained)}, and offloaded weights cannot be "
-            "trained. Call zero_grad() first."
-        )
+        raise ValueError(f"The model has gradients for {listed(trained)}. Call zero_grad() first.")
 
 
 def _from_memory(
@@ -127,7 +116,7 @@ def offload(
     """Runs a model on a GPU that has no room for its weights, with the same results.
 
     The weights that do not fit stay on the host, packed, and each is sent ahead of its use. They
-    can be read, saved, written and converted, but not trained until the handle's `remove()`.
+    can be read, saved, written, converted and trained.
 
     Args:
         model: Any module, on the host or on a GPU, or a diffusers pipeline, whose parts then share

@@ -13,6 +13,7 @@ from ..._arrays.torch_tensors import PLAIN, from_torch, inner_tensors, is_wrappe
 from .._compat import tensors
 from .._inventory import Inventory, Role, TensorEntry, is_over_a_storage, parts_of
 from .._matching import identity_of, view_or_none
+from .._residency.gradients import SMALL_BYTES
 from .._residency.guards import refuse_parked
 from .._residency.module_calls import is_parked
 from .._residency.record import StorageRecord
@@ -21,8 +22,6 @@ from .._residency.strays import has_other_tensors
 from .._residency.streamer import Routing, room_for
 from .experts import fused_routing, is_table, within_experts
 
-SMALL_BYTES = 16 << 10
-"""Buffers and scales under this stay resident. Most buffers that a module writes are that small."""
 _MINOR_SHARE = 64
 """A matrix that is this many times smaller than the one before it is taken for its scales."""
 

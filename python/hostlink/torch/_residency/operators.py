@@ -10,8 +10,10 @@ from ... import _core
 from .._compat import compiler, operators, tensors
 from .._compat.operators import Operator
 from .addresses import bind
+from .collectives import communicate
 from .joining import joined_in_files
 from .leasing import ConvertedRecord, leased_view
+from .pieces import over_lists
 from .reading import Args, Handler, Kwargs, aten, call_with, read, read_to_host
 from .record import Layout, Residency, exposure_of, layout_of, reach_of, strided_view
 from .routed import USES, read_rows
@@ -158,6 +160,10 @@ _HANDLERS: dict[object, Handler] = {
 def handler_for(operator: Operator) -> Handler:
     if operator.is_view and operators.is_composite(operator):
         return _decompose
+    if operator.namespace == "c10d":
+        return communicate
+    if operators.is_over_lists(operator):
+        return over_lists
     if written_arguments(operator) and operator is not aten.copy_.default:
         return write
     if operator in (aten.cat.default, aten.stack.default):
@@ -171,7 +177,8 @@ def handler_for(operator: Operator) -> Handler:
 def read_on_host(operator: Operator, types: Sequence[type], args: Args, kwargs: Kwargs) -> object:
     """As `handler_for` would, but whatever reads values does so on the host."""
     handler = handler_for(operator)
-    if handler in (read, read_rows, _to_copy, _join):
+    reads_lists = handler is over_lists and not written_arguments(operator)
+    if reads_lists or handler in (read, read_rows, _to_copy, _join):
         return call_with(operator, read_to_host, args, kwargs)
     return handler(operator, types, args, kwargs)
 

@@ -16,6 +16,8 @@ from ..._arrays.torch import FRAMEWORK
 from ..._arrays.torch_gpu import GPU, RECORD
 from ..._arrays.torch_tensors import stored_record
 from ..._base.error import Error
+from .._compat import tensors
+from .spiller import MOST_AHEAD, Spiller
 from .streamer import Routing, WeightStreamer, room_for
 
 
@@ -111,6 +113,8 @@ class StorageRecord:
         streamer: What sends a streamed record ahead of its use. Without one, each use reads a copy.
         group: The number of the group that it is sent with.
         routing: Set if a use may need only some of its rows.
+        spiller: Set for what training changes at each step. Its new values are stored raw.
+        later: For a gradient, the one that backward produced next.
     """
 
     def __init__(self, stored: _core.StoredArray, device: int, state: Residency, name: str) -> None:
@@ -120,6 +124,8 @@ class StorageRecord:
     def _begin(self, nbytes: int, device: int, state: Residency, name: str) -> None:
         self.streamer: WeightStreamer | None = None
         self.routing: Routing | None = None
+        self.spiller: Spiller | None = None
+        self.later: weakref.ref[StorageRecord] | None = None
         self.nbytes, self.device, self.state, self.name = nbytes, device, state, name
         self.was_written = False
         self.writes = self.group = 0
@@ -175,6 +181,32 @@ class StorageRecord:
         if (exposure := exposure_of(self)) is not None:
             exposed = self.view_of(exposure.for_stream(self.stream))
             _core.copy_one(exposed, self.stored.values(), *self.stream)
+
+    def spill(self, memory: torch.Tensor, spiller: Spiller) -> None:
+        """As `write`, with no wait, from bytes on the device that nothing will change."""
+        self.was_written, self.writes = True, self.writes + 1
+        spiller.native.overwrite(self.stored, self.view_of(memory), *self.stream)
+        if self.streamer is not None:
+            self.streamer.note_overwrite(self.stored)
+
+    def read_for_change(self) -> torch.Tensor:
+        """The bytes in new device memory. As backward adds to one gradient, the next ones come."""
+        is_usual = tensors.in_backward() and not (exposure_of(self) or FRAMEWORK.is_capturing())
+        if self.spiller is None or not is_usual:
+            return self.read_to_device()
+        later: list[_core.StoredArray] = []
+        following = self.later
+        while following and (record := following()) and len(later) < MOST_AHEAD:
+            later.append(record.stored)
+            following = record.later
+        return self.spiller.fetch([self.stored], later)[0]
+
+    def take(self, memory: torch.Tensor) -> None:
+        """Stores bytes from `read_for_change`, which the caller gives up."""
+        if self.spiller is None or exposure_of(self) is not None:
+            self.write(self.view_of(memory))
+        else:
+            self.spill(memory, self.spiller)
 
     def stream_by(
         self, streamer: WeightStreamer | None, group: int = 0, routing: Routing | None = None

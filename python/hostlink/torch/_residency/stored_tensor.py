@@ -16,19 +16,21 @@ from typing import Any, ClassVar, NoReturn, SupportsIndex, cast
 
 import torch
 
+from ... import _core
 from ..._arrays.torch_gpu import GPU, RECORD
 from ..._arrays.torch_tensors import PLAIN, inner_tensors, is_wrapper
 from ..._base.error import Error
-from .._compat import compiler, operators, tensors
+from .._compat import compiler, operators, optimizers, tensors
 from .._compat.operators import Operator
 from .._compat.serialization import Reduction
 from .._inventory import STAND_IN_ATTRIBUTES
 from .addresses import address_of, bind_storage
 from .pickling import reduce_stored
 from .record import Layout, Residency, StorageRecord, exposure_of, layout_of, strided_view
+from .steps import run_at_once
 
 TRAINING_HOOK = "hostlink.offloaded"
-"""The key of `refuse_training` among a tensor's gradient hooks."""
+"""The key of hostlink's own among a tensor's hooks."""
 
 alias_class: contextvars.ContextVar[type["StoredTensor"] | None]
 alias_class = contextvars.ContextVar("hostlink_alias_class", default=None)
@@ -39,12 +41,25 @@ _by_number: weakref.WeakValueDictionary[int, StorageRecord] = weakref.WeakValueD
 _keys: weakref.WeakKeyDictionary[StorageRecord, torch.Tensor] = weakref.WeakKeyDictionary()
 
 
-def refuse_training(gradient: torch.Tensor) -> NoReturn:
-    raise Error(
-        "Offloaded weights cannot be trained. For gradients of the inputs or of other parameters, "
-        "freeze them with requires_grad_(False). To train them, call remove() on the handle.",
-        "offloaded",
-    )
+def require_stand_ins() -> None:
+    _core.enter()
+    if not tensors.can_forbid_addresses():
+        raise Error(
+            f"PyTorch {torch.__version__} cannot keep kernels off a tensor that has no memory, "
+            "which offload needs. Upgrade it.",
+            "unsupported",
+        )
+    optimizers.allow_foreach(StreamedTensor)
+
+
+def training_steps(stand_in: torch.Tensor) -> list[tensors.Step]:
+    """The steps after which a stand-in's gradients go to the store."""
+    hooks = tensors.accumulation_hooks(stand_in)
+    hooks = OrderedDict() if hooks is None else hooks
+    return [
+        functools.partial(hooks.__setitem__, TRAINING_HOOK, StoredTensor.store_gradient),
+        tensors.accumulation_hooks_step(stand_in, hooks),
+    ]
 
 
 def user_attributes(tensor: torch.Tensor) -> dict[str, object]:
@@ -66,6 +81,8 @@ class StoredTensor(torch.Tensor):
     """Set by `operators.py`, which needs this class."""
     assign: ClassVar[Callable[["StoredTensor", torch.Tensor], None]]
     """Set by `assigning.py`, which needs it too."""
+    store_gradient: ClassVar[Callable[[torch.Tensor], None]]
+    """Set by `gradients.py`, likewise."""
     made_trainable: ClassVar[int] = 0
     """How often any stand-in has been told to require grad."""
 
@@ -158,9 +175,7 @@ class StoredTensor(torch.Tensor):
         super().requires_grad_(requires_grad)
         if requires_grad and self.is_leaf and self._record is not None:
             StoredTensor.made_trainable += 1
-            hooks = tensors.gradient_hooks(self) or OrderedDict()
-            hooks[TRAINING_HOOK] = refuse_training
-            tensors.gradient_hooks_step(self, hooks)()
+            run_at_once(training_steps(self))
         return self
 
     def __repr__(self, *, tensor_contents: object = None) -> str:  # type: ignore[override]

@@ -4,6 +4,7 @@ import functools
 import threading
 import time
 import weakref
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from ..._arrays.torch_tensors import describe
 from ..._base.arguments import PREFERABLY_PINNED
 from ..._base.error import Error
 from .._compat import tensors
+from .spiller import Spiller
 
 
 class StoreOptions(NamedTuple):
@@ -113,6 +115,9 @@ class WeightStreamer:
         most_cache_bytes: The device memory in which experts are kept.
         added_bytes: The size of the weights that have come to the device since the last plan.
         lock: Held while a module's weights have addresses that C++ can see, or are planned again.
+        spiller: Takes the weights' gradients and new values, once they are being trained.
+        parameters: Gives those of the models that it serves.
+        last_gradient: Gives the record of the gradient that was stored last, if that is alive.
     """
 
     def __init__(self, device: int, options: StoreOptions) -> None:
@@ -121,6 +126,9 @@ class WeightStreamer:
         self.running: Running | None = None
         self.added_bytes = 0
         self.lock = threading.RLock()
+        self.spiller: Spiller | None = None
+        self.parameters: Callable[[], Iterable[torch.Tensor]] = list
+        self.last_gradient: Callable[[], object] = lambda: None
         self._groups: dict[int, dict[_core.StoredArray, int]] = {}  # With each array's room.
         self._routings: dict[_core.StoredArray, Routing] = {}
         self._starting = threading.RLock()

@@ -6,28 +6,52 @@ whatever refers to that tensor, such as a graph or a hook of DDP's, then works a
 
 import functools
 from collections import OrderedDict
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import torch
 from torch import nn
 
+from ..._base.error import Error
 from .._compat import tensors
 from .._compat.tensors import Step
 from .._inventory import STAND_IN_ATTRIBUTES
-from . import operators  # noqa: F401  A stand-in needs its operators.
+from . import gradients, operators  # noqa: F401  A stand-in needs them.
 from .record import Layout, StorageRecord
 from .steps import exchanging, run_at_once, setting
 from .stored_tensor import (
     TRAINING_HOOK,
     StoredTensor,
-    refuse_training,
     stand_in_class,
+    training_steps,
 )
 
 
 class _Original(NamedTuple):
     tensor: torch.Tensor
     version: int
+
+
+def _refuse_gradient(gradient: torch.Tensor) -> NoReturn:
+    raise Error(
+        "A weight has gone to the host, come back or got other data since this forward pass, and "
+        "cannot be trained by its backward. Run the forward pass again.",
+        "offloaded",
+    )
+
+
+def _retiring(other: torch.Tensor) -> Step:
+    """A graph may still refer to the C++ tensor that `other` gets, whose gradient nobody sees."""
+    return tensors.gradient_hooks_step(other, OrderedDict({TRAINING_HOOK: _refuse_gradient}))
+
+
+def _gradient_for(tensor: torch.Tensor, successor: torch.Tensor) -> torch.Tensor | None:
+    """The tensor's gradient, if it suits the successor. Only a stand-in has one in the store."""
+    gradient = tensor.grad if tensor.is_leaf else None
+    if gradient is None or (gradient.shape, gradient.dtype) != (successor.shape, successor.dtype):
+        return None
+    if isinstance(gradient, StoredTensor) and not isinstance(successor, StoredTensor):
+        gradient = gradient.read_to_device()
+    return gradient.to(successor.device)
 
 
 def to_stand_in(tensor: torch.Tensor, record: StorageRecord, layout: Layout) -> list[Step]:
@@ -37,11 +61,9 @@ def to_stand_in(tensor: torch.Tensor, record: StorageRecord, layout: Layout) -> 
     own = vars(other) | {"_original": None}
     if isinstance(tensor, nn.Parameter):
         own[tensors.PARAMETER_MARK] = True
-    hooks = tensors.gradient_hooks(tensor)
-    steps = [*exchanging(tensor, other), functools.partial(vars(other).clear)]
-    if hooks is None:
-        hooks = OrderedDict()
-        steps.append(tensors.gradient_hooks_step(other, hooks))
+    steps = [*exchanging(tensor, other), functools.partial(vars(other).clear), _retiring(other)]
+    if (gradient := _gradient_for(tensor, other)) is not None:
+        steps += setting(tensor, "grad", gradient), setting(other, "grad", None)
     # A view would keep its base's memory, and an inference tensor takes no other tensor's.
     if not (tensor.is_meta or tensors.base_of(tensor) is not None or tensor.is_inference()):
         version = tensors.version_of(tensor)
@@ -53,8 +75,8 @@ def to_stand_in(tensor: torch.Tensor, record: StorageRecord, layout: Layout) -> 
     return [
         *steps,
         functools.partial(vars(tensor).update, own),
-        functools.partial(hooks.__setitem__, TRAINING_HOOK, refuse_training),
-        tensors.gradient_hooks_step(tensor, hooks),
+        *tensors.hooks_steps(tensor),
+        *training_steps(tensor),
     ]
 
 
@@ -66,14 +88,14 @@ def to_other_record(stand_in: StoredTensor, record: StorageRecord, layout: Layou
     """The steps after which a stand-in has those values. Its old views keep the old ones."""
     other = type(stand_in).over(record, layout)
     torch.Tensor.requires_grad_(other, stand_in.requires_grad)
-    steps = [
+    other.grad = _gradient_for(stand_in, other)
+    return [
         tensors.swap_step(stand_in, other),
         functools.partial(vars(stand_in).update, _record_attributes(other)),
         functools.partial(vars(other).update, _record_attributes(stand_in)),
+        _retiring(other),
+        *tensors.hooks_steps(stand_in),
     ]
-    if (hooks := tensors.gradient_hooks(stand_in)) is not None:
-        steps.append(tensors.gradient_hooks_step(stand_in, hooks))
-    return steps
 
 
 def to_plain(stand_in: StoredTensor, values: torch.Tensor) -> list[Step]:
@@ -98,15 +120,12 @@ def to_plain(stand_in: StoredTensor, values: torch.Tensor) -> list[Step]:
     steps += [functools.partial(vars(stand_in).pop, name, None) for name in STAND_IN_ATTRIBUTES]
     # Views and graphs may still refer to the C++ tensor that `other` now has.
     steps.append(functools.partial(vars(other).update, own))
-    if (hooks := tensors.gradient_hooks(stand_in)) is not None:
-        steps += [
-            tensors.gradient_hooks_step(other, OrderedDict({TRAINING_HOOK: refuse_training})),
-            functools.partial(hooks.pop, TRAINING_HOOK, None),
-            tensors.gradient_hooks_step(
-                stand_in, hooks if hooks.keys() - {TRAINING_HOOK} else None
-            ),
-        ]
-    return steps + tensors.accumulation_hooks_steps(stand_in)
+    if (gradient := _gradient_for(stand_in, values)) is not None:
+        steps += setting(stand_in, "grad", gradient), setting(other, "grad", None)
+    steps += _retiring(other), *tensors.hooks_steps(stand_in)
+    if (hooks := tensors.accumulation_hooks(stand_in)) is not None:
+        steps.append(functools.partial(hooks.pop, TRAINING_HOOK, None))
+    return steps
 
 
 def replacing(tensor: torch.Tensor, values: torch.Tensor) -> list[Step]:
@@ -117,10 +136,7 @@ def replacing(tensor: torch.Tensor, values: torch.Tensor) -> list[Step]:
         return [setting(tensor, "data", values)]
     with tensors.inference_mode(values.is_inference()):
         other = tensors.as_subclass(type(tensor), values, tensor.requires_grad)
-    steps = exchanging(tensor, other)
-    if (hooks := tensors.gradient_hooks(tensor)) is not None:
-        steps.append(tensors.gradient_hooks_step(tensor, hooks))
-    return steps + tensors.accumulation_hooks_steps(tensor)
+    return exchanging(tensor, other) + tensors.hooks_steps(tensor)
 
 
 def leave_inference_mode(tensor: torch.Tensor) -> None:

@@ -19,7 +19,7 @@ from .record import Residency, layout_of, strided_view
 from .stored_tensor import StoredTensor
 
 
-def _targets_of(operator: Operator, args: Args, kwargs: Kwargs) -> list[StoredTensor]:
+def targets_of(operator: Operator, args: Args, kwargs: Kwargs) -> list[StoredTensor]:
     """The stored tensors that an operator changes."""
     found: list[StoredTensor] = []
 
@@ -37,13 +37,13 @@ written_arguments = functools.cache(operators.written_arguments)
 
 def write(operator: Operator, types: Sequence[type], args: Args, kwargs: Kwargs) -> object:
     """Runs an operator on copies of the storages that it changes, and stores those afterwards."""
-    targets = _targets_of(operator, args, kwargs)
+    targets = targets_of(operator, args, kwargs)
     if not targets:
         return read(operator, types, args, kwargs)
     for each in targets:
         if each._record is None or torch.Tag.inplace_view in operator.tags:
             each.refuse("cannot be reshaped, or changed in a compiled graph")
-    copies = {each.record: each.record.read_to_device() for each in targets}
+    copies = {each.record: each.record.read_for_change() for each in targets}
     result = read(operator, types, args, kwargs, copies)
     results = result if isinstance(result, tuple) else (result,)
     outputs = [each for each in results if isinstance(each, torch.Tensor)]
@@ -56,7 +56,7 @@ def write(operator: Operator, types: Sequence[type], args: Args, kwargs: Kwargs)
 
     def store_each() -> None:
         for record, memory in copies.items():
-            record.write(record.view_of(memory))
+            record.take(memory)
 
     # One record is written whole anyway, and holding its old values would cost it its memory.
     undoing_writes(copies if len(copies) > 1 else (), store_each)
@@ -92,5 +92,5 @@ def copy_into(operator: Operator, types: Sequence[type], args: Args, kwargs: Kwa
         _core.copy([describe(values)], [FRAMEWORK.view(source, order)], *order.stream)
     else:
         values.copy_(source)
-    record.write(record.view_of(memory))
+    record.take(memory)
     return target
