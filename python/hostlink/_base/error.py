@@ -4,7 +4,7 @@ class Error(RuntimeError):
     Attributes:
         code: "no_device", "out_of_device_memory", "out_of_pinned_memory", "out_of_host_memory",
             "capturing", "cuda", "device_fault", "process_state", "unsupported", "rank_failed",
-            "parked" or "offloaded".
+            "parked", "offloaded" or "unfinished_step".
         cuda_status: The `cudaError_t` behind it, or 0.
     """
 

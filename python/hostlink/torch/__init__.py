@@ -2,7 +2,8 @@
 
 `from_pretrained`, `load_model` and `load` start a model at the speed of the link. `park(model)`
 frees its GPU memory until `resume()`, and in `stable_memory()` its CUDA graphs survive that.
-`offload(model)` runs a model that does not fit.
+`offload(model)` runs a model that does not fit, and with `offload_optimizer` and
+`offload_activations` trains it.
 `CheckpointWriter` and `CheckpointReader` plug into `torch.distributed.checkpoint`.
 """
 
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from ._park.park import park
     from ._park.report import ParkReport
     from ._park.stable import stabilize, stable_memory
+    from ._training.activations import offload_activations
+    from ._training.optimizer import offload_optimizer
 
 __all__ = [
     "CheckpointReader",
@@ -39,7 +42,9 @@ __all__ = [
     "load",
     "load_model",
     "offload",
+    "offload_activations",
     "offload_of",
+    "offload_optimizer",
     "park",
     "stabilize",
     "stable_memory",
@@ -58,7 +63,9 @@ _HOMES = {
     "load": "_loading.pickles",
     "load_model": "_loading.load_model",
     "offload": "_offload.offload",
+    "offload_activations": "_training.activations",
     "offload_of": "_offload.handle",
+    "offload_optimizer": "_training.optimizer",
     "park": "_park.park",
     "stabilize": "_park.stable",
     "stable_memory": "_park.stable",
