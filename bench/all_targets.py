@@ -21,6 +21,7 @@ PARTS = {
     "swapping": ["stash", "stash-native", "stash-eight-cores", "stable"],
     "models": ["offloading", "real-offloading"],
     "mixtures": ["experts"],
+    "tuning": ["training"],
     "checkpoints": ["saving", "saving-offloaded"],
 }
 
@@ -89,6 +90,7 @@ def steps_of(build: Path, disk: Path) -> dict[str, tuple[list[Any], Callable[[st
         "offloading": [python, BENCH / "offload_targets.py", disk],
         "real-offloading": [python, BENCH / "real_offload_targets.py"],
         "experts": [python, BENCH / "expert_targets.py"],
+        "training": [python, BENCH / "training_targets.py"],
         "stable": [python, BENCH / "stable_targets.py"],
         "saving": [python, BENCH / "checkpoint_targets.py", disk],
         "saving-offloaded": [python, BENCH / "offloaded_save_targets.py"],
