@@ -88,7 +88,7 @@ def identity_of(tensor: torch.Tensor) -> int:
     return tensor._cdata
 
 
-node_number: Callable[[], int] = torch._C._autograd._get_sequence_nr  # type: ignore[attr-defined]
+node_number: Callable[[], int] = torch._C._autograd._get_sequence_nr
 """Rises with each operation that autograd records on this thread."""
 
 
