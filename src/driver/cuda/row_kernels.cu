@@ -85,14 +85,21 @@ class fetching_team : public block_team {
 
 }  // namespace
 
+// A parameter whose address is taken is otherwise copied for each thread, as it is before Volta.
+#if __CUDA_ARCH__ >= 700
+#define HOSTLINK_UNCOPIED __grid_constant__
+#else
+#define HOSTLINK_UNCOPIED
+#endif
+
 extern "C" __global__ void __launch_bounds__(planning_threads)
-    hostlink_plan_rows(const __grid_constant__ row_work work) {
+    hostlink_plan_rows(const HOSTLINK_UNCOPIED row_work work) {
   planning_team team;
   row_planner(work, team).run();
 }
 
 extern "C" __global__ void __launch_bounds__(tile_groups)
-    hostlink_fetch_rows(const __grid_constant__ row_work work) {
+    hostlink_fetch_rows(const HOSTLINK_UNCOPIED row_work work) {
   __shared__ fetching_team team;
   fetch_rows(work, *work.origin, blockIdx.x, gridDim.x, team);
 }
