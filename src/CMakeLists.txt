@@ -28,6 +28,7 @@ add_custom_target(hostlink_kernels
 add_library(hostlink_core OBJECT
   api/byte_range.cpp
   api/checkpoint.cpp
+  api/checkpoint_manager.cpp
   api/configure.cpp
   api/copy.cpp
   api/front_end.cpp
@@ -167,6 +168,7 @@ add_library(hostlink_core OBJECT
   saving/file_writers.cpp
   saving/folder_lock.cpp
   saving/folder_update.cpp
+  saving/run_folder.cpp
   saving/save_order.cpp
   saving/save_plan.cpp
   saving/snapshot.cpp

@@ -47,6 +47,7 @@ add_executable(hostlink_tests
   row_cache/row_cache_test.cpp
   saving/background_test.cpp
   saving/crash_test.cpp
+  saving/manager_test.cpp
   saving/order_test.cpp
   saving/rivals_test.cpp
   saving/shards_test.cpp

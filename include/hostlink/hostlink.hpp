@@ -2,6 +2,7 @@
 
 #include <hostlink/array_ref.hpp>
 #include <hostlink/checkpoint.hpp>
+#include <hostlink/checkpoint_manager.hpp>
 #include <hostlink/config.hpp>
 #include <hostlink/copy.hpp>
 #include <hostlink/device.hpp>

@@ -7,7 +7,13 @@ JAX and NumPy arrays, and for batches, tables and modules. `load(path)` reads a 
 from ._arrays.array import Array
 from ._arrays.entry import Entry
 from ._base.error import Error
-from ._checkpoints import load_checkpoint, open_checkpoint, save_checkpoint, save_checkpoint_async
+from ._checkpoints.calls import (
+    load_checkpoint,
+    open_checkpoint,
+    save_checkpoint,
+    save_checkpoint_async,
+)
+from ._checkpoints.manager import CheckpointManager
 from ._core import PipelineReport
 from ._core import version as _version
 from ._files.byte_range import read_bytes, write_bytes
@@ -32,6 +38,7 @@ __version__: str = _version
 
 __all__ = [
     "Array",
+    "CheckpointManager",
     "Chunk",
     "DeviceTraits",
     "DeviceView",

@@ -32,18 +32,46 @@ std::optional<saving> save_tensors(const nb::bytes& encoded, const nb::dict& vie
   return std::nullopt;
 }
 
-std::optional<saving> save_state(const nb::bytes& encoded, const nb::dict& views, std::string state,
+/// `place` is a folder, or a run with a step's number and whether that is kept for good.
+std::optional<saving> save_state(nb::handle place, const nb::dict& views, std::string state,
                                  shard_size size, std::optional<std::size_t> budget, int device,
                                  std::uintptr_t handle, bool every_stream, nb::handle progress) {
-  const std::filesystem::path folder = path_of(encoded);
   const checkpoint saved{named_arrays_in(views), std::move(state)};
   const checkpoint_options options{size, budget.value_or(0), stream_of(device, handle),
                                    reporting_to(progress), every_stream};
-  if (budget) {
-    return without_gil([&] { return save_checkpoint_async(folder, saved, options); }, views);
+  if (nb::isinstance<nb::bytes>(place)) {
+    const std::filesystem::path folder = path_of(nb::borrow<nb::bytes>(place));
+    if (budget) {
+      return without_gil([&] { return save_checkpoint_async(folder, saved, options); }, views);
+    }
+    without_gil([&] { save_checkpoint(folder, saved, options); }, views);
+    return std::nullopt;
   }
-  without_gil([&] { save_checkpoint(folder, saved, options); }, views);
+  const auto& run = nb::cast<const checkpoint_manager&>(place[0]);
+  const auto step = nb::cast<std::uint64_t>(place[1]);
+  const retention kept = nb::cast<bool>(place[2]) ? retention::for_good : retention::until_replaced;
+  if (budget) return without_gil([&] { return run.save_async(step, saved, options, kept); }, views);
+  without_gil([&] { run.save(step, saved, options, kept); }, views);
   return std::nullopt;
+}
+
+void bind_manager(nb::module_& module) {
+  using run = checkpoint_manager;
+  nb::class_<run>(module, "CheckpointManager")
+      .def(
+          "__init__",
+          [](run* self, const nb::bytes& encoded, std::optional<std::size_t> keep) {
+            new (self) run(path_of(encoded), keep);
+          },
+          nb::arg(), nb::arg().none())
+      .def("steps", [](const run& self) { return without_gil([&] { return self.steps(); }); })
+      .def("latest", [](const run& self) { return without_gil([&] { return self.latest(); }); })
+      .def("folder_of",
+           [](const run& self, std::uint64_t step) { return decoded_path(self.folder_of(step)); })
+      .def("keep_for_good",
+           [](const run& self, std::uint64_t at) { without_gil([&] { self.keep_for_good(at); }); })
+      .def("require_whole",
+           [](const run& self, std::uint64_t at) { without_gil([&] { self.require_whole(at); }); });
 }
 
 /// Returns the entries, the state, and what tells this save from the folder's others.
@@ -144,6 +172,7 @@ void bind_saving(nb::module_& module) {
   module.def("overlap_groups",
              [](const nb::list& views) { return detail::overlaps_among(arrays_in(views)); });
 
+  bind_manager(module);
   bind_folder_update(module);
   module.def("usual_shard_size", detail::usual_shard_size);
   module.def("write_files", write_files);

@@ -72,17 +72,6 @@ std::set<std::string> mentioned_in(std::string_view contents,
   return found;
 }
 
-std::vector<std::string> names_in_folder(const fs::path& folder) {
-  std::vector<std::string> names;
-  std::error_code failure;
-  for (fs::directory_iterator each(folder, failure), end; !failure && each != end;
-       each.increment(failure)) {
-    names.push_back(each->path().filename());
-  }
-  if (failure) throw io_error(folder, "Listing it", failure.value());
-  return names;
-}
-
 /// The tokens of the updates that have a draft or a journal in the folder.
 std::set<std::string> tokens_in(const fs::path& folder) {
   std::set<std::string> tokens;
@@ -265,6 +254,13 @@ std::unique_ptr<output_file> folder_update::create(const std::string& name,
   return std::make_unique<output_file>(folder_ / name, output_file::new_file{bytes, mode_});
 }
 
+// The journal calls the files new, so whoever finds it with no commit file removes them.
+void folder_update::withdraw(const std::vector<std::string>& files) {
+  announce(files, {});
+  remove({entry_.commit});
+  sync_folder(folder_);
+}
+
 void folder_update::commit(std::string_view contents, const std::string& rival) {
   const fs::path draft = folder_ / draft_of(token_);
   const fs::path path = folder_ / entry_.commit;
@@ -285,6 +281,21 @@ void folder_update::commit(std::string_view contents, const std::string& rival) 
   if (rival.empty() || !has(rival)) return;
   remove({rival});
   sync_folder(folder_);
+}
+
+std::vector<std::string> names_in_folder(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::error_code failure;
+  for (fs::directory_iterator each(folder, failure), end; !failure && each != end;
+       each.increment(failure)) {
+    names.push_back(each->path().filename());
+  }
+  if (failure) throw io_error(folder, "Listing it", failure.value());
+  return names;
+}
+
+bool is_of_an_update(const std::string& name) {
+  return name.starts_with(journal_prefix) || name.starts_with(draft_prefix);
 }
 
 std::string new_token() { return text("{:08x}", std::random_device()()); }

@@ -59,6 +59,9 @@ class folder_update {
   /// prefer to the commit file.
   void commit(std::string_view contents, const std::string& rival = {});
 
+  /// In place of those: removes the commit file, and then the `files` that it names.
+  void withdraw(const std::vector<std::string>& files);
+
   /// Gives the new files the mode of this one, if it exists.
   void take_mode_from(const std::string& name);
 
@@ -89,6 +92,11 @@ class folder_update {
   std::optional<std::string> old_commit_;
   std::optional<mode_t> mode_;
 };
+
+std::vector<std::string> names_in_folder(const std::filesystem::path& folder);
+
+/// Whether a file of that name shows an update that is at work, or was killed.
+bool is_of_an_update(const std::string& name);
 
 /// Eight random hexadecimal digits, for the names of one update's files.
 std::string new_token();

@@ -228,6 +228,16 @@ void use(const Values&...) {}
   by.wait();
 }
 
+[[maybe_unused]] void runs(const checkpoint& saved) {
+  const checkpoint_manager run("run", 3);
+  run.save(0, saved, checkpoint_options(), retention::until_replaced);
+  run.keep_for_good(0);
+  run.require_whole(0);
+  use(run.save_async(0, saved, checkpoint_options(), retention::for_good), run.steps(),
+      run.latest(), run.folder_of(0), run.load(0, load_options()),
+      run.load_into(saved.tensors, 0, load_options()));
+}
+
 [[maybe_unused]] void stashes(std::span<const array_ref> arrays,
                               const device_allocator& allocator) {
   const stash s(arrays, {.memory = stash_memory::automatic, .pack = true, .stream = {}});

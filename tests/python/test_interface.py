@@ -12,7 +12,7 @@ from support import ROOT
 import hostlink
 
 FIXTURES = sorted(each.parent for each in (ROOT / "tests/fixtures").glob("*/tensors.safetensors"))
-PROMISED_CONSTRUCTORS = {"Error"}
+PROMISED_CONSTRUCTORS = {"CheckpointManager", "Error"}
 
 
 def arguments_of(name, function):
