@@ -39,7 +39,7 @@ def _install(place: tuple[ModuleType, str]) -> _Patch:
 
     @functools.wraps(original, updated=())
     def relay(*args: object, **kwargs: object) -> Any:
-        hook = (_hooks.get() or {}).get(place)
+        hook = current_hooks().get(place)
         return hook(original, *args, **kwargs) if hook else original(*args, **kwargs)
 
     setattr(*place, relay)
@@ -68,6 +68,10 @@ def hooked(hooks: Hooks) -> Iterator[None]:
             undo.enter_context(_relaying(place))
         undo.callback(_hooks.reset, _hooks.set(hooks))
         yield
+
+
+def current_hooks() -> Hooks:
+    return _hooks.get() or {}
 
 
 def wrap_for_good(owner: object, name: str, call: Function) -> None:

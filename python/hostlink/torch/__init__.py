@@ -4,7 +4,8 @@
 frees its GPU memory until `resume()`, and in `stable_memory()` its CUDA graphs survive that.
 `offload(model)` runs a model that does not fit, and with `offload_optimizer` and
 `offload_activations` trains it.
-`CheckpointWriter` and `CheckpointReader` plug into `torch.distributed.checkpoint`.
+`CheckpointWriter` and `CheckpointReader` plug into `torch.distributed.checkpoint`,
+`background_checkpoints` into Transformers' `Trainer`, and `LightningCheckpointIO` into Lightning.
 """
 
 import importlib
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from ._park.park import park
     from ._park.report import ParkReport
     from ._park.stable import stabilize, stable_memory
+    from ._trainers.in_lightning import LightningCheckpointIO
+    from ._trainers.in_transformers import background_checkpoints
     from ._training.activations import offload_activations
     from ._training.optimizer import offload_optimizer
 
@@ -33,10 +36,12 @@ __all__ = [
     "CheckpointReader",
     "CheckpointStager",
     "CheckpointWriter",
+    "LightningCheckpointIO",
     "OffloadReport",
     "Offloaded",
     "ParkReport",
     "Parked",
+    "background_checkpoints",
     "declare_routing",
     "from_pretrained",
     "load",
@@ -54,10 +59,12 @@ _HOMES = {
     "CheckpointReader": "_distributed.reader",
     "CheckpointStager": "_distributed.stager",
     "CheckpointWriter": "_distributed.writer",
+    "LightningCheckpointIO": "_trainers.in_lightning",
     "OffloadReport": "_offload.report",
     "Offloaded": "_offload.handle",
     "ParkReport": "_park.report",
     "Parked": "_park.handle",
+    "background_checkpoints": "_trainers.in_transformers",
     "declare_routing": "_offload.declaring",
     "from_pretrained": "_offload.pretrained",
     "load": "_loading.pickles",

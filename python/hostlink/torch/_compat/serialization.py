@@ -73,13 +73,19 @@ def deferred_storage(size: int, fetch: Callable[[], torch.UntypedStorage]) -> to
     return storage
 
 
+_TAG = "hostlink_device"
 # PyTorch sorts its taggers, and cannot order two of one priority. Its own have 10 and more.
 TAGGER_PRIORITY = -7451
 torch.serialization.register_package(
     TAGGER_PRIORITY,
-    lambda storage: "cpu" if isinstance(storage, DeferredStorage) else None,
+    lambda storage: "cpu" if isinstance(storage, DeferredStorage) else vars(storage).get(_TAG),
     lambda *_: None,
 )
+
+
+def tag_storage(storage: torch.UntypedStorage, device: str) -> None:
+    """Has `torch.save` record that device for it, so that `torch.load` puts it there."""
+    vars(storage)[_TAG] = device
 
 
 @functools.cache

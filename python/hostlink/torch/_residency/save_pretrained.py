@@ -9,13 +9,14 @@ import contextvars
 import inspect
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import ModuleType
 from typing import NamedTuple
 
 import torch
 
 from ..._arrays.torch import FRAMEWORK
-from ..._base.patches import Function, Hooks, hooked
+from ..._base.patches import Function, Hooks, current_hooks, hooked
 from ..._files.save import save
 from .._compat.operators import Operator
 from .operators import read_on_host
@@ -82,17 +83,24 @@ def _as_being_saved(value: object) -> object:
     return value
 
 
-def save_from_store(
-    method: Callable[..., object], model: torch.nn.Module, *args: object, **kwargs: object
-) -> object:
-    homes = {"safetensors.torch", *(each.__module__ for each in type(model).__mro__)}
-    writers: Hooks = {
-        (module, name): _write_shard
+def safetensors_writers(kinds: Iterable[type]) -> list[tuple[ModuleType, str]]:
+    """Where the code of those classes finds safetensors' `save_file`."""
+    homes = {"safetensors.torch", *(each.__module__ for own in set(kinds) for each in own.__mro__)}
+    return [
+        (module, name)
         for module in filter(None, map(sys.modules.get, homes))
         for name, value in vars(module).items()
         if inspect.isfunction(value)
         and (value.__module__, value.__name__) == ("safetensors.torch", "save_file")
-    }
+    ]
+
+
+def save_from_store(
+    method: Callable[..., object], model: torch.nn.Module, *args: object, **kwargs: object
+) -> object:
+    # A background checkpoint has its own hooks, which take stand-ins too.
+    writers: Hooks = dict.fromkeys(safetensors_writers([type(model)]), _write_shard)
+    writers |= current_hooks()
 
     def run() -> object:
         alias_class.set(_BeingSaved)

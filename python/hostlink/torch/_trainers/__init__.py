@@ -1,0 +1,1 @@
+"""Background checkpoints in training frameworks, which go on writing their own files."""
