@@ -1,0 +1,128 @@
+"""Measures how long one save stalls Transformers' Trainer and Lightning."""
+
+import argparse
+import statistics
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import forking  # noqa: F401
+import lightning
+import torch
+import transformers
+from llama import WORDS
+from python_harness import in_fresh_process
+from reporting import finish, report, section, start
+from training_targets import in_float32
+
+from hostlink.torch import LightningCheckpointIO, background_checkpoints
+
+STEPS_BETWEEN, SAVES, PAUSE_SECONDS = 6, 4, 0.8
+TOKENS = torch.randint(WORDS, (STEPS_BETWEEN * SAVES + 2, 1024))
+
+
+class Clock:
+    """Times each step with the GPU's work, and with any save that follows the step."""
+
+    def __init__(self) -> None:
+        self.seconds: list[float] = []
+        self._begun: float | None = None
+
+    def begin_step(self) -> None:
+        """The pause stands for the steps of a real run, during which a save is written."""
+        torch.cuda.synchronize()
+        self.seconds += [] if self._begun is None else [time.perf_counter() - self._begun]
+        time.sleep(PAUSE_SECONDS)
+        self._begun = time.perf_counter()
+
+    def stall(self) -> float:
+        """The median after the first save."""
+        saving = self.seconds[2 * STEPS_BETWEEN - 1 :: STEPS_BETWEEN]
+        return statistics.median(saving) - statistics.median(self.seconds)
+
+
+def in_trainer(way: str, folder: str) -> float:
+    clock = Clock()
+
+    class Timing(transformers.TrainerCallback):
+        def on_step_begin(self, *_: object, **__: object) -> None:
+            clock.begin_step()
+
+    options = {"max_steps": len(TOKENS), "save_steps": STEPS_BETWEEN, "save_total_limit": 1}
+    options |= {"per_device_train_batch_size": 1, "bf16": True, "disable_tqdm": True}
+    arguments = transformers.TrainingArguments(folder, logging_strategy="no", **options)
+    data = [{"input_ids": each, "labels": each} for each in TOKENS]
+    trainer = transformers.Trainer(
+        in_float32("cuda"), arguments, train_dataset=data, callbacks=[Timing()]
+    )
+    (background_checkpoints(trainer) if way == "hostlink" else trainer).train()
+    return clock.stall()
+
+
+def in_lightning(way: str, folder: str) -> float:
+    clock = Clock()
+
+    class Language(lightning.LightningModule):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = in_float32("cuda").train()
+
+        def on_train_batch_start(self, batch: torch.Tensor, index: int) -> None:
+            clock.begin_step()
+
+        def training_step(self, batch: torch.Tensor) -> Any:
+            return self.model(batch, labels=batch, use_cache=False).loss
+
+        def configure_optimizers(self) -> torch.optim.Optimizer:
+            return torch.optim.AdamW(self.parameters(), 1e-5, fused=True)
+
+    kinds = {
+        "hostlink": LightningCheckpointIO,
+        "async": lightning.pytorch.plugins.AsyncCheckpointIO,
+    }
+    saving = lightning.pytorch.callbacks.ModelCheckpoint(folder, every_n_train_steps=STEPS_BETWEEN)
+    lightning.Trainer(
+        plugins=[kinds[way]()] if way in kinds else [],
+        callbacks=[saving],
+        max_epochs=1,
+        precision="bf16-mixed",
+        logger=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+    ).fit(Language(), torch.utils.data.DataLoader(TOKENS))
+    return clock.stall()
+
+
+FRAMEWORKS = {
+    "`Trainer`": (in_trainer, {"own": "its own save", "hostlink": "`background_checkpoints`"}),
+    "Lightning": (
+        in_lightning,
+        {
+            "own": "its own save",
+            "async": "`AsyncCheckpointIO`",
+            "hostlink": "`LightningCheckpointIO`",
+        },
+    ),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("disk", type=Path, help="a folder with 11 GB free")
+    disk = parser.parse_args().disk
+    start(in_fresh_process(torch.cuda.get_device_name))
+    section("trainers")
+    for name, (run, ways) in FRAMEWORKS.items():
+        stalls = {}
+        for way, label in ways.items():
+            with tempfile.TemporaryDirectory(dir=disk) as folder:
+                stalls[way] = in_fresh_process(run, way, folder)
+            times = stalls["own"] / stalls[way]
+            text = f"{stalls[way] * 1e3:.0f} ms" + f", {times:.1f} x shorter" * (way != "own")
+            report(f"{name}, {label}", text, *("10 x", times >= 10) * (way == "hostlink"))
+    finish()
+
+
+if __name__ == "__main__":
+    main()
