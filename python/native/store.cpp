@@ -43,7 +43,8 @@ std::size_t update_from(const nb::list& stored, const nb::list& views, nb::handl
     try {
       task.emplace("hostlink-update", move);
     } catch (const std::system_error&) {
-      return move();
+      move();
+      return;
     }
     with_gil([&] { call_python(meanwhile, nb::tuple()); });
     task->wait();
