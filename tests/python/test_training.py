@@ -345,3 +345,42 @@ def test_the_example(tmp_path, monkeypatch, capsys):
         (tmp_path / "text").read_text(), return_tensors="pt"
     ).input_ids
     assert tuned(tokens, labels=tokens).loss < last < first
+
+
+def test_convolutions_keep_their_order_of_axes_and_their_statistics():
+    def loss(model, step):
+        images = random_input(2, 32, 8, 8, seed=step)
+        return model(images.to(memory_format=torch.channels_last)).square()
+
+    torch.manual_seed(0)
+    pairs = ((torch.nn.Conv2d(32, 32, 3, padding=1), torch.nn.BatchNorm2d(32)) for _ in range(5))
+    model = torch.nn.Sequential(*(each for pair in pairs for each in pair))
+    model.to(memory_format=torch.channels_last)
+    runs = (Run(model, each, loss=loss).train(3) for each in ((), CALLS))
+    assert same_bits(*(list(each.model.state_dict().values()) for each in runs))
+
+
+def test_a_compiled_model_trains():
+    results = []
+    for run in (Run(), Run(calls=CALLS)):
+        torch.compiler.reset()
+        run.model.compile(backend="aot_eager")
+        results.append(run.train(3).weights)
+    assert same_bits(*results)
+
+
+def test_stepping_within_backward_and_averaging_the_model():
+    results = []
+    for calls in ((), CALLS[:1]):
+        run, averaging = Run(calls=calls, share=0), optim.swa_utils.get_ema_multi_avg_fn(0.9)
+        average = optim.swa_utils.AveragedModel(run.model, multi_avg_fn=averaging)
+        for weight in run.weights:
+            own = offload_optimizer(optim.Adam([weight])) if calls else optim.Adam([weight])
+            weight.register_post_accumulate_grad_hook(
+                lambda _, own=own: own.step() or own.zero_grad()
+            )
+        for step in range(3):
+            run.forward(step).backward()
+            average.update_parameters(run.model)
+        results.append([run.weights, list(average.parameters())])
+    assert same_bits(*results)
