@@ -336,3 +336,18 @@ def test_a_dropped_run_frees_its_host_memory():
     _core.synchronize(0)
     _core.enter()
     assert host_bytes() == before
+
+
+def test_state_that_is_stored_only_as_a_step_begins_is_plain_in_that_step():
+    class Aliasing(optim.SGD):
+        def step(self, closure=None):
+            for each in (each for each in self.param_groups[0]["params"] if each.grad is not None):
+                state = self.state[each]
+                seen.append(is_stored(state.get("sum")))
+                state["sum"] = state.get("sum", torch.zeros_like(each)).add_(each.grad).detach()
+            super().step(closure)
+
+    seen = []
+    runs = [Run(calls=each, make=Aliasing).train(4) for each in ((), ["optimizer"])]
+    assert same_bits(*(each.state for each in runs))
+    assert not any(seen)

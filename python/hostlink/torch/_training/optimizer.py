@@ -154,6 +154,7 @@ class _Offload:
         if (spiller := self.spiller_for(optimizer)) is None:
             whole.step(list(whole.gradients))
             return
+        self.place_all(optimizer)
         pieces = pieces_of(whole.gradients, self._size_of, self._piece_bytes)
         gradients = [state.stand_ins_among(map(whole.gradients.get, piece)) for piece in pieces]
         changed = [
@@ -187,7 +188,6 @@ class _Offload:
                 self.place(optimizer, parameter, spiller)
             return [each.record for each in (*changed[number], *written)]
 
-        self.place_all(optimizer)
         records = [
             [at.record for at in (*one, *other)]
             for one, other in zip(changed, gradients, strict=True)
