@@ -15,13 +15,39 @@ from .encoding import Encoder
 from .loaded_arrays import LoadedArrays
 from .saved_arrays import describe_arrays
 
+Place = bytes | tuple[_core.CheckpointManager, int, bool]
+"""A folder, or a run with a step's number and whether that is kept for good."""
 
-def described(state: object, stream: object) -> tuple[dict[str, _core.View], str, Order]:
+
+def _described(state: object, stream: object) -> tuple[dict[str, _core.View], str, Order]:
     _core.enter()
     encoder = Encoder()
     tree = encoder.encode(state, None, 0)
     views, arrays, order = describe_arrays(encoder.arrays, stream)
     return views, json.dumps({"python": tree, "arrays": arrays}, check_circular=False), order
+
+
+def save_now(
+    place: Place, state: object, shard_size: int | str | None, stream: object, progress: Progress
+) -> None:
+    size, progress = parse_shard_size(shard_size), checked_progress(progress)
+    views, text, order = _described(state, stream)
+    _core.save_checkpoint(place, views, text, size, None, *order.ready(), order.follows, progress)
+
+
+def save_later(
+    place: Place,
+    state: object,
+    shard_size: int | str | None,
+    device_budget: int | str,
+    stream: object,
+) -> Saving:
+    size, budget = parse_shard_size(shard_size), parse_size(device_budget, "device_budget")
+    views, text, order = _described(state, stream)
+    started = _core.save_checkpoint(
+        place, views, text, size, budget, *order.ready(), order.follows, None
+    )
+    return Saving(started, order)
 
 
 def save_checkpoint(
@@ -48,10 +74,7 @@ def save_checkpoint(
             been written.
         OSError: A file cannot be written, or the last background save failed unnoticed.
     """
-    size, progress = parse_shard_size(shard_size), checked_progress(progress)
-    views, text, order = described(state, stream)
-    path = os.fsencode(folder)
-    _core.save_checkpoint(path, views, text, size, None, *order.ready(), order.follows, progress)
+    save_now(os.fsencode(folder), state, shard_size, stream, progress)
 
 
 def save_checkpoint_async(
@@ -67,13 +90,7 @@ def save_checkpoint_async(
     You may change the state at once. The arguments and errors are those of `save_checkpoint` and
     `save_async`.
     """
-    size, budget = parse_shard_size(shard_size), parse_size(device_budget, "device_budget")
-    views, text, order = described(state, stream)
-    path = os.fsencode(folder)
-    started = _core.save_checkpoint(
-        path, views, text, size, budget, *order.ready(), order.follows, None
-    )
-    return Saving(started, order)
+    return save_later(os.fsencode(folder), state, shard_size, device_budget, stream)
 
 
 def _opened(folder: Path) -> Decoder:

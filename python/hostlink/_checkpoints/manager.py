@@ -6,9 +6,9 @@ import pathlib
 from typing import Any, SupportsIndex
 
 from .. import _core
-from .._base.arguments import Path, Progress, checked_progress, parse_shard_size, parse_size
+from .._base.arguments import Path, Progress
 from .._files.saving import Saving
-from .calls import described, load_checkpoint
+from .calls import load_checkpoint, save_later, save_now
 
 
 def _number(value: SupportsIndex, name: str, least: int = 0) -> int:
@@ -66,11 +66,7 @@ class CheckpointManager:
             for_good: Whether no later save is to remove this step.
         """
         place = self._native, _number(step, "step"), bool(for_good)
-        size, progress = parse_shard_size(shard_size), checked_progress(progress)
-        views, text, order = described(state, stream)
-        _core.save_checkpoint(
-            place, views, text, size, None, *order.ready(), order.follows, progress
-        )
+        save_now(place, state, shard_size, stream, progress)
 
     def save_async(
         self,
@@ -84,12 +80,7 @@ class CheckpointManager:
     ) -> Saving:
         """As `save`, in the background as `save_checkpoint_async` is."""
         place = self._native, _number(step, "step"), bool(for_good)
-        size, budget = parse_shard_size(shard_size), parse_size(device_budget, "device_budget")
-        views, text, order = described(state, stream)
-        started = _core.save_checkpoint(
-            place, views, text, size, budget, *order.ready(), order.follows, None
-        )
-        return Saving(started, order)
+        return save_later(place, state, shard_size, device_budget, stream)
 
     def keep_for_good(self, step: int) -> None:
         """No later save removes this step. Raises `FileNotFoundError` if the run lacks it."""
