@@ -53,6 +53,12 @@ def has_no_gaps(tensor: torch.Tensor) -> bool:
     return tensor.is_contiguous() or empty_like(tensor, "meta").stride() == tensor.stride()
 
 
+def is_just_its_bytes(tensor: torch.Tensor) -> bool:
+    """Whether its storage, type, shape and strides are all that its values depend on."""
+    is_unusual = tensor.is_nested or tensor.is_quantized or tensor.is_conj() or tensor.is_neg()
+    return tensor.layout is torch.strided and not is_unusual
+
+
 def is_wrapper(tensor: torch.Tensor) -> bool:
     """Whether it is of a subclass that keeps its memory in other tensors, as a DTensor does."""
     return hasattr(type(tensor), "__tensor_flatten__") and stored_record(tensor) is None

@@ -7,7 +7,7 @@ import torch
 
 from ... import _core
 from ..._arrays.torch import FRAMEWORK
-from ..._arrays.torch_tensors import describe, has_no_gaps
+from ..._arrays.torch_tensors import describe, has_no_gaps, is_just_its_bytes
 from .._compat import compiler
 from .record import Residency, StorageRecord, layout_of
 from .spiller import Spiller, require_host_memory
@@ -19,15 +19,9 @@ time as a large one, and most buffers that a module writes are that small."""
 
 
 def is_worth_spilling(tensor: torch.Tensor | None) -> bool:
-    if type(tensor) is not torch.Tensor or tensor.layout is not torch.strided:
+    if type(tensor) is not torch.Tensor or not is_just_its_bytes(tensor):
         return False
-    is_usual = not (tensor.is_nested or tensor.is_quantized or tensor.is_conj() or tensor.is_neg())
-    return (
-        is_usual
-        and not tensor.requires_grad
-        and tensor.nbytes >= SMALL_BYTES
-        and has_no_gaps(tensor)
-    )
+    return not tensor.requires_grad and tensor.nbytes >= SMALL_BYTES and has_no_gaps(tensor)
 
 
 def spilled(tensor: torch.Tensor, spiller: Spiller, name: str) -> StoredTensor:

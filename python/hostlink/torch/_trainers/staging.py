@@ -16,7 +16,7 @@ from ... import _core
 from ..._arrays.operands import Operands
 from ..._arrays.torch import FRAMEWORK
 from ..._arrays.torch_gpu import GPU
-from ..._arrays.torch_tensors import PLAIN, describe
+from ..._arrays.torch_tensors import PLAIN, describe, is_just_its_bytes
 from ..._base.patches import Function
 from ..._files.save import save
 from .._compat import serialization, tensors
@@ -38,9 +38,7 @@ def _can_stage(value: object) -> bool:
         return getattr(value, "plain_class", None) is None
     if type(value) not in PLAIN or not isinstance(value, torch.Tensor):
         return False
-    is_usual = not (value.is_nested or value.is_quantized or value.is_conj() or value.is_neg())
-    is_there = value.layout is torch.strided and (value.is_cuda or value.is_cpu)
-    return is_usual and is_there and value.numel() > 0
+    return is_just_its_bytes(value) and (value.is_cuda or value.is_cpu) and value.numel() > 0
 
 
 def write_pickle(value: object, path: str, **options: Any) -> None:

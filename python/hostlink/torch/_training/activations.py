@@ -11,7 +11,7 @@ from torch import nn
 from ... import _core
 from ..._arrays.torch import FRAMEWORK
 from ..._arrays.torch_gpu import GPU
-from ..._arrays.torch_tensors import describe
+from ..._arrays.torch_tensors import describe, is_just_its_bytes
 from ..._base.arguments import parse_bytes
 from .._compat import compiler, tensors
 from .._residency.record import layout_of, reach_of, strided_view
@@ -110,8 +110,7 @@ class _Saved:
 def _is_activation(tensor: torch.Tensor) -> bool:
     if type(tensor) is not torch.Tensor or isinstance(tensors.base_of(tensor), nn.Parameter):
         return False
-    is_usual = not (tensor.is_nested or tensor.is_quantized or tensor.is_conj() or tensor.is_neg())
-    return is_usual and tensor.layout is torch.strided
+    return is_just_its_bytes(tensor)
 
 
 class _Saver:
