@@ -67,9 +67,10 @@ def read(
     views of the weight require grad, so they are shown what a resident weight would show.
     """
     whole = torch.is_inference_mode_enabled()
+    is_custom = operator.namespace != "aten"
     # These may keep their arguments, or use them in another stream.
     copies = (
-        operator.namespace != "aten"
+        is_custom
         or operator.overloadpacket is aten.set_
         or (len(types) > 1 and not all(issubclass(each, StoredTensor) for each in types))
     )
@@ -83,7 +84,7 @@ def read(
             return traced
         if written and record in written:
             return strided_view(written[record], layout)
-        is_all = operator.namespace != "aten" and tensor.nbytes == record.nbytes
+        is_all = is_custom and tensor.nbytes == record.nbytes
         if is_all and (chosen := chosen_rows(record, None)) is not None:
             return strided_view(chosen, layout)
         tracked = whole and tensor.requires_grad

@@ -86,7 +86,6 @@ class Rows(NamedTuple):
         # Libraries choose their kernels by an address's alignment, so each row keeps its own.
         skew = first * self.row_bytes % _core.streamed_alignment
         room = self.room(skew + count * self.row_bytes, leases, borrowed)
-        self.running.lessor()
         stream = self.record.stream
         self.cache.fetch_range(self.array, first, count, room.data_ptr() + skew, *stream)
         GPU.before_kernels(stream)

@@ -180,11 +180,11 @@ class _Saves:
                 f"{type(readers[0]).__name__}.on_save may read the checkpoint, so training waits "
                 "for each to be written."
             )
-        # The ranks may have different callbacks.
-        if trainer.args.world_size > 1:
-            flag = torch.tensor(len(readers), device=trainer.args.device)
-            readers += [None] * int(trainer.accelerator.reduce(flag, "sum"))
-        if readers or not trainer.is_in_train:
+        count = len(readers)
+        if trainer.args.world_size > 1:  # The ranks may have different callbacks.
+            own = torch.tensor(count, device=trainer.args.device)
+            count = int(trainer.accelerator.reduce(own, "sum"))
+        if count or not trainer.is_in_train:
             self._finish_everywhere()
 
 
