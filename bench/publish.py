@@ -1,49 +1,57 @@
-"""Writes the results of all_targets.py into docs/performance.md and the README's chart."""
+"""Writes the results of all_targets.py into the manual: its data files, tables and charts."""
 
 import argparse
+import csv
+import io
 import json
 import re
 import sys
 from pathlib import Path
-from typing import Any
 
 from chart import chart_of, curves_of
+from tables import Record, Table, tables_of
 
-Record = dict[str, Any]
 BENCH = Path(__file__).parent
-TIMES = "\N{MULTIPLICATION SIGN}"
-# A table follows a comment that names its sections. It keeps its header, and gets new rows.
-TABLE = re.compile(r"(<!-- rows: (.*) -->\n(\|.*\n)\|.*\n)(?:\|.*\n)*")
+# An excerpt follows a comment that names its data file. Its header chooses the columns, and the
+# first cell of each line chooses a row.
+EXCERPT = re.compile(r"(<!-- from (.*)\.csv -->\n(\|.*\n)\|.*\n)((?:\|.*\n)*)")
 
 
-def line_of(cells: list[str], header: str) -> str:
-    if len(cells) != header.count("|") - 1:
-        raise ValueError(f"The row {cells} does not fit the table {header.strip()}")
-    return re.sub(r"(?<=\d) x\b", f" {TIMES}", f"| {' | '.join(cells)} |\n")
+def cells_of(line: str) -> list[str]:
+    return [cell.strip() for cell in line.strip().split("|")[1:-1]]
 
 
-def origin_of(name: str, step: Record) -> Record:
-    machine = step["machine"]
-    host = f"{machine['cpu']}, {machine['cpus']} CPUs, huge pages `{machine['huge_pages']}`"
-    cells = [f"`{name}`", step["date"], step["commit"], machine["gpu"], host]
-    return {"section": "runs", "cells": cells}
+def with_results(page: str, tables: dict[str, Table]) -> str:
+    def filled(excerpt: re.Match[str]) -> str:
+        head, name, header, lines = excerpt.groups()
+        if name not in tables:
+            raise ValueError(f"There are no results for {name}.")
+        columns = cells_of(header)
+        if unknown := [each for each in columns if each not in tables[name][0]]:
+            raise ValueError(f"The table {name} has no column {unknown[0]}.")
+        for key in (cells_of(line)[0] for line in lines.splitlines()):
+            found = [row for row in tables[name] if row[columns[0]] == key]
+            if len(found) != 1:
+                raise ValueError(f"The table {name} has {len(found)} rows called {key}.")
+            head += f"| {' | '.join(found[0][each] for each in columns)} |\n"
+        return head
+
+    return EXCERPT.sub(filled, page)
 
 
-def with_results(page: str, results: Record) -> str:
-    rows = [row for step in results["steps"].values() for row in step["rows"]]
-    rows += [origin_of(*each) for each in sorted(results["steps"].items())]
-    measured = {row["section"] for row in rows}
-    shown = {name for table in TABLE.finditer(page) for name in table[2].split()}
-    if homeless := measured - shown:
-        raise ValueError(f"The page has no table for {', '.join(sorted(homeless))}.")
-    if unmeasured := shown - measured:
-        raise ValueError(f"There are no results for {', '.join(sorted(unmeasured))}.")
+def csv_of(table: Table) -> str:
+    writer = csv.DictWriter(text := io.StringIO(), list(table[0]), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(table)
+    return text.getvalue()
 
-    def filled(table: re.Match[str]) -> str:
-        found = [row for name in table[2].split() for row in rows if row["section"] == name]
-        return table[1] + "".join(line_of(row["cells"], table[3]) for row in found)
 
-    return TABLE.sub(filled, page)
+def files_of(results: Record, page: str) -> dict[str, str]:
+    """What the results make of the manual, by paths within it."""
+    tables, steps = tables_of(results), results["steps"].items()
+    files = {"performance.md": with_results(page, tables), "speed.svg": chart_of(results)}
+    files |= {f"measurements/{name}.csv": csv_of(table) for name, table in tables.items()}
+    return files | {f"{name}.svg": curves_of(step) for name, step in steps if "curves" in step}
 
 
 def main() -> None:
@@ -52,16 +60,12 @@ def main() -> None:
     parser.add_argument("--docs", type=Path, default=BENCH.parent / "docs")
     arguments = parser.parse_args()
     results = json.loads(arguments.json.read_text())
-    page = arguments.docs / "performance.md"
     try:
-        text, chart = with_results(page.read_text(), results), chart_of(results)
+        files = files_of(results, (arguments.docs / "performance.md").read_text())
     except ValueError as failure:
         sys.exit(str(failure))
-    page.write_text(text)
-    (arguments.docs / "speed.svg").write_text(chart)
-    for name, step in results["steps"].items():
-        if "curves" in step:
-            (arguments.docs / f"{name}.svg").write_text(curves_of(step))
+    for path, text in files.items():
+        (arguments.docs / path).write_text(text)
     for row in (row for step in results["steps"].values() for row in step["rows"]):
         if not row["met"]:
             print(f"Misses {row['target']}: {'; '.join(row['cells'][:2])}")

@@ -191,7 +191,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=JOBS, default=list(JOBS))
     chosen = parser.parse_args().only
     start(in_fresh_process(torch.cuda.get_device_name))
-    section("training")
+    section("offloaded_training")
     for name in chosen:
         compare(name)
     finish()

@@ -7,19 +7,15 @@ from xml.etree import ElementTree
 import pytest
 from support import ROOT
 
-PAGE = """<!-- rows: b a -->
-| Work | Measured |
-|---|---|
-| stale | 1 |
+PAGE = """<!-- from copies.csv -->
+| Work | Measured | GPU |
+|---|---|---|
+| Up | stale | stale |
 
 Kept.
-
-<!-- rows: runs -->
-| Step | Date | Commit | GPU | Host |
-|---|---|---|---|---|
 """
 COMMITTED = json.loads((ROOT / "bench/results.json").read_text())
-MACHINE = {"gpu": "X1", "cpus": 4, "cpu": "Chip", "huge_pages": "never"}
+MACHINE = {"gpu": "NVIDIA X1 80GB", "cpus": 4, "cpu": "Chip", "huge_pages": "never"}
 
 
 @pytest.fixture
@@ -32,39 +28,59 @@ def bench(monkeypatch):
 def results(bench, capsys):
     reporting = bench("reporting")
     reporting.start("A GPU")
-    reporting.section("a")
+    reporting.section("small")
     reporting.report("Up", "0.5 x link", "0.9 x link", False)
     reporting.headline("Copy: up & down", 20, ("`plain`", 5), ("rival", 10))
-    reporting.section("b")
-    reporting.report("Down", "3 ms")
+    reporting.section("large")
+    reporting.report("Down", "3 ms, twice")
     reporting.curve("One & only", [(2, 10), (4, 100), (8, 900)])
     step = bench("all_targets").printed_rows(capsys.readouterr().out)
     return {"steps": {"only": step | {"commit": "abc", "date": "today", "machine": MACHINE}}}
 
 
-def test_rows_replace_a_tables_own_and_their_run_is_named(bench, results):
-    page = bench("publish").with_results(PAGE, results)
-    assert "|---|\n| Down | 3 ms |\n| Up | 0.5 \N{MULTIPLICATION SIGN} link |\n\nKept.\n" in page
-    assert page.endswith("| `only` | today | abc | X1 | Chip, 4 CPUs, huge pages `never` |\n")
-    assert bench("publish").with_results(page, results) == page
+def test_an_excerpt_has_the_rows_and_columns_that_it_names(bench, results):
+    page = bench("publish").files_of(results, PAGE)["performance.md"]
+    assert page == PAGE.replace("stale | stale", "0.5 \N{MULTIPLICATION SIGN} link | X1")
 
 
-def test_the_results_keep_each_target_and_whether_it_was_met(results):
-    verdicts = [(row["target"], row["met"]) for row in results["steps"]["only"]["rows"]]
-    assert verdicts == [("0.9 x link", False), (None, True)]
+def test_the_data_files_have_every_row_with_its_target_and_its_run(bench, results):
+    files = bench("publish").files_of(results, PAGE)
+    assert files.pop("measurements/copies.csv").replace("\N{MULTIPLICATION SIGN}", "x") == (
+        "Work,Measured,Target,Met,GPU,Step\n"
+        'Down,"3 ms, twice",,,X1,only\n'
+        "Up,0.5 x link,0.9 x link,no,X1,only\n"
+    )
+    assert files.pop("measurements/runs.csv").endswith(
+        "only,today,abc,NVIDIA X1 80GB,Chip,4,never\n"
+    )
+    assert sorted(files) == ["only.svg", "performance.md", "speed.svg"]
 
 
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ("b a", "a", "no table for b"),
-        ("b a", "b a c", "no results for c"),
-        ("| Measured |", "| Measured | Peer |", "does not fit"),
+        ("copies.csv", "codec.csv", "no results for codec"),
+        ("| Up |", "| Sideways |", "0 rows called Sideways"),
+        ("| GPU |", "| Peer |", "no column Peer"),
     ],
 )
-def test_no_figure_is_dropped_or_misplaced(bench, results, old, new, cause):
+def test_an_excerpt_of_what_was_not_measured_is_refused(bench, results, old, new, cause):
     with pytest.raises(ValueError, match=cause):
-        bench("publish").with_results(PAGE.replace(old, new), results)
+        bench("publish").files_of(results, PAGE.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"section": "new"}, "no table for new"),
+        ({"cells": ["Down", "3 ms", "4 ms"]}, "does not fit"),
+        ({"cells": ["Up", "3 ms"]}, "2 rows called Up"),
+    ],
+)
+def test_no_figure_is_dropped_or_misplaced(bench, results, change, cause):
+    results["steps"]["only"]["rows"][1] |= change
+    with pytest.raises(ValueError, match=cause):
+        bench("publish").files_of(results, PAGE)
 
 
 def test_the_charts_bars_are_in_proportion(bench, results):
@@ -74,10 +90,11 @@ def test_the_charts_bars_are_in_proportion(bench, results):
     assert {"Copy: up & down", "20.0", "10.0, rival", "5.0, plain"} <= set(chart.itertext())
 
 
-def test_the_manuals_tables_and_chart_are_those_of_the_committed_results(bench):
-    page = (ROOT / "docs/performance.md").read_text()
-    assert bench("publish").with_results(page, COMMITTED) == page
-    assert bench("chart").chart_of(COMMITTED) == (ROOT / "docs/speed.svg").read_text()
+def test_the_manuals_figures_are_those_of_the_committed_results(bench):
+    docs = ROOT / "docs"
+    files = bench("publish").files_of(COMMITTED, (docs / "performance.md").read_text())
+    assert {path: (docs / path).read_text() for path in files} == files
+    assert {f"measurements/{each.name}" for each in docs.glob("measurements/*")} <= files.keys()
 
 
 def test_each_step_is_in_one_part(bench):
