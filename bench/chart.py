@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 # In the order of the groups, which is that of the README's jobs.
-JOBS = ("Start", "Swap", "Offload", "Checkpoint", "Copy")
+JOBS = ("Start", "Swap", "Offload", "Train", "Checkpoint", "Copy")
 COLOURS = {"hostlink": "#1a7f37", "The best peer": "#0969da", "The usual call": "#8c959f"}
 LEFT, LONGEST, RIGHT, TOP, BAR, GAP = 330, 340, 170, 44, 15, 12
 
@@ -22,7 +22,7 @@ def chart_of(results: dict[str, Any]) -> str:
     steps = [step for step in results["steps"].values() if step.get("headlines")]
     groups = [each for step in steps for each in step["headlines"]]
     groups.sort(key=lambda each: (JOBS.index(each["work"].partition(":")[0]), each["work"]))
-    scale = LONGEST / max(speed for each in groups for _, speed in each["bars"])
+    groups = [{"unit": "GB/s"} | each for each in groups]
     pitch = len(COLOURS) * (BAR + 1) + GAP
     width, height = LEFT + LONGEST + RIGHT, TOP + pitch * len(groups)
     cards = " and ".join(sorted({step["machine"]["gpu"] for step in steps}))
@@ -30,7 +30,7 @@ def chart_of(results: dict[str, Any]) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
         'font-family="sans-serif" font-size="13">',
         box(0, 0, width, height, "white"),
-        text(10, 24, f"GB/s, {cards}", ' font-weight="bold"'),
+        text(10, 24, cards, ' font-weight="bold"'),
     ]
     for place, (label, colour) in enumerate(COLOURS.items()):
         x = LEFT + 130 * place
@@ -38,9 +38,11 @@ def chart_of(results: dict[str, Any]) -> str:
     for index, each in enumerate(groups):
         y = TOP + pitch * index
         parts.append(text(10, y + 28, each["work"]))
-        for (name, speed), colour in zip(each["bars"], COLOURS.values(), strict=True):
+        alike = [other for other in groups if other["unit"] == each["unit"]]
+        scale = LONGEST / max(speed for other in alike for _, speed in other["bars"])
+        for (name, speed), colour in zip(each["bars"], COLOURS.values(), strict=False):
             length = round(speed * scale)
-            label = f"{speed:.1f}" + ("" if name == "hostlink" else f", {name}")
+            label = f"{speed:.1f}" + (f" {each['unit']}" if name == "hostlink" else f", {name}")
             parts += [box(LEFT, y, length, BAR, colour), text(LEFT + length + 6, y + 12, label)]
             y += BAR + 1
     return "\n".join([*parts, "</svg>\n"])

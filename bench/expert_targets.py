@@ -4,6 +4,7 @@ import argparse
 import hashlib
 import statistics
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -11,9 +12,10 @@ import expert_hits
 import forking  # noqa: F401
 import torch
 from llama import filled, size_of
+from offload_targets import WAYS, failure_text
 from python_harness import GIB, Link, in_fresh_process, private_bytes, seconds_of
 from real_offload_targets import generated
-from reporting import Row, curve, finish, report, section, start
+from reporting import Row, curve, finish, headline, report, section, start
 from transformers import Qwen3MoeConfig, Qwen3MoeForCausalLM
 
 import hostlink
@@ -156,9 +158,7 @@ def tokens(way: str, is_recorded: bool, cache_share: float | None) -> tuple[list
     return rows, handle.report().cache_bytes / experts
 
 
-def others() -> list[Row]:
-    import accelerate
-
+def prompt_and_table() -> list[Row]:
     routed, whole, resident = mixture(), mixture(), mixture()
     handle, _ = offload(routed, device_budget=BUDGET), whole_layers(whole)
     steps = [step_of(each, (1, 4096), False) for each in (routed, whole, resident)]
@@ -172,16 +172,39 @@ def others() -> list[Row]:
     rows.append(
         ("One token of the embedding table", f"{moved} bytes move", "1 MiB", moved < 1 << 20)
     )
-    peer = hostlink.to_host(mixture())
-    accelerate.cpu_offload(peer, torch.device("cuda"))
-    steps = [step_of(each, (1, 1), False) for each in (whole, peer, resident)]
-    *paces, usual = same(*paces_of(steps, None, 2, 3))
-    for name, pace in zip(("With no routing", "accelerate's `cpu_offload`"), paces, strict=True):
-        text = (
-            f"{pace.seconds * 1e3:.0f} ms, {pace.seconds / usual.seconds:.1f} x the resident time"
-        )
-        rows.append((f"{name}: a token", text))
     return rows
+
+
+def token_by(way: str) -> Pace:
+    """One of the first eager tokens, since a peer takes seconds for each."""
+    model = mixture()
+    if way in WAYS:
+        WAYS[way].set_up(hostlink.to_host(model), Path())
+    elif way == "whole":
+        whole_layers(model)
+    else:
+        offload(model, device_budget=BUDGET)
+    return paces_of([step_of(model, (1, 1), False)], None, 4, 5)[0]
+
+
+def report_peers() -> None:
+    names = {"routed": "`offload`", "whole": "`offload` with no routing"}
+    names |= {way: WAYS[way].name for way in ("accelerate", "fastest")}
+    usual, speeds = in_fresh_process(token_by, "resident"), {}
+    for way, name in names.items():
+        try:
+            pace = in_fresh_process(token_by, way)
+        except Exception as failure:
+            if way not in WAYS:
+                raise
+            report(f"{name}: an early token", failure_text(failure))
+            continue
+        speeds[way], times = 1 / same(pace, usual)[0].seconds, pace.seconds / usual.seconds
+        text = f"{pace.seconds * 1e3:.0f} ms, {times:.1f} x the resident time"
+        report(f"{name}: an early token", text)
+    if speeds.keys() == names.keys():
+        others = ("accelerate", speeds["accelerate"]), ("group offloading", speeds["fastest"])
+        headline("Offload: a mixture of experts, eagerly", speeds["routed"], *others, "tokens/s")
 
 
 def hit_rates() -> list[Row]:
@@ -240,8 +263,8 @@ def report_tokens(way: str, is_recorded: bool, cache_share: float | None) -> flo
 
 
 def main() -> None:
-    parts = {"others": others, "hits": hit_rates, "cap": under_a_cap}
-    names = ["tokens", "sweep", *parts]
+    parts = {"prompt": prompt_and_table, "hits": hit_rates, "cap": under_a_cap}
+    names = ["tokens", "peers", "sweep", *parts]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     chosen = parser.parse_args().only
@@ -253,6 +276,8 @@ def main() -> None:
             report_tokens(way, False, None)
         report_tokens("grouped_mm", False, 0)
         report_tokens("grouped_mm", True, share)
+    if "peers" in chosen:
+        report_peers()
     for name, points in in_fresh_process(sweep).items() if "sweep" in chosen else ():
         curve(name, points)
     for row in (row for name in chosen if name in parts for row in in_fresh_process(parts[name])):

@@ -9,6 +9,8 @@ from typing import Any
 
 Row = tuple[Any, ...]
 """The arguments of `report`. A child process returns them, so that its misses count."""
+Bar = tuple[str, float]
+"""The name of another way, and its speed."""
 
 _missed = False
 
@@ -28,10 +30,10 @@ def report(work: str, measured: str, target: str = "", met: bool = True) -> None
     print(f"| {work} | {measured} | {target} | {verdict} |", flush=True)
 
 
-def headline(work: str, mine: float, usual: tuple[str, float], peer: tuple[str, float]) -> None:
-    """A group of bars in the README's chart, in GB/s. The other two ways come with their names."""
-    bars = [("hostlink", mine), peer, usual]
-    print("headline", json.dumps({"work": work, "bars": bars}), flush=True)
+def headline(work: str, mine: float, usual: Bar | None, peer: Bar, unit: str | None = None) -> None:
+    """A group of bars in the README's chart, in GB/s unless it has a unit. More is better."""
+    group = {"work": work, "bars": [("hostlink", mine), peer] + ([usual] if usual else [])}
+    print("headline", json.dumps(group | ({"unit": unit} if unit else {})), flush=True)
 
 
 def curve(name: str, points: list[tuple[float, float]]) -> None:

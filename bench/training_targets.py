@@ -13,7 +13,7 @@ import torch
 from llama import WORDS, causal_llama, filled
 from offload_targets import failure_text
 from python_harness import GIB, in_fresh_process, private_bytes, seconds_of
-from reporting import finish, report, section, start
+from reporting import finish, headline, report, section, start
 from transformers import LlamaConfig, LlamaForCausalLM
 
 from hostlink.torch import offload, offload_activations, offload_optimizer
@@ -184,6 +184,10 @@ def compare(name: str) -> None:
         )
         text += f"; GPU {each.gpu_bytes / 1e9:.1f} GB, RAM {each.ram_bytes / 1e9:.1f} GB"
         report(f"{job.name}: {NAMES[way]}", text, *target if way == mine else ())
+    if name == "full" and "fsdp" in found:
+        ours, peer = (job.sequences * LENGTH / found[way].seconds / 1e3 for way in job.ways)
+        work, unit = "Train: all of 1.8B, offloaded", "thousand tokens/s"
+        headline(work, ours, None, (NAMES["fsdp"], peer), unit)
 
 
 def main() -> None:

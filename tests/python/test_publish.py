@@ -31,6 +31,7 @@ def results(bench, capsys):
     reporting.section("small")
     reporting.report("Up", "0.5 x link", "0.9 x link", False)
     reporting.headline("Copy: up & down", 20, ("`plain`", 5), ("rival", 10))
+    reporting.headline("Train: a step", 900, None, ("rival", 450), "steps/s")
     reporting.section("large")
     reporting.report("Down", "3 ms, twice")
     reporting.curve("One & only", [(2, 10), (4, 100), (8, 900)])
@@ -83,11 +84,12 @@ def test_no_figure_is_dropped_or_misplaced(bench, results, change, cause):
         bench("publish").files_of(results, PAGE)
 
 
-def test_the_charts_bars_are_in_proportion(bench, results):
+def test_the_charts_bars_of_one_unit_are_in_proportion(bench, results):
     chart = ElementTree.fromstring(bench("chart").chart_of(results))
-    ours, peer, usual = (int(each.get("width")) for each in chart if each.get("height") == "15")
-    assert ours == 2 * peer == 4 * usual
-    assert {"Copy: up & down", "20.0", "10.0, rival", "5.0, plain"} <= set(chart.itertext())
+    widths = [int(each.get("width")) for each in chart if each.get("height") == "15"]
+    assert widths == [340, 170, 340, 170, 85]
+    assert {"Copy: up & down", "20.0 GB/s", "10.0, rival", "5.0, plain"} <= set(chart.itertext())
+    assert "900.0 steps/s" in chart.itertext()
 
 
 def test_the_manuals_figures_are_those_of_the_committed_results(bench):
