@@ -22,7 +22,7 @@ CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error
 
 .PHONY: help bench test test-cpp test-python test-oldest test-newest pins newest-pins
 .PHONY: asan tsan asan-build tsan-build
-.PHONY: installed-wheel wheel test-wheel fuzz soak targets arm cuda12 lint format clean
+.PHONY: installed-wheel wheel test-wheel fuzz soak targets arm cuda12 reference lint format clean
 
 help:
 	@echo "make bench [INPUT=path]  measure this machine's GPU"
@@ -38,6 +38,7 @@ help:
 	@echo "make targets [PART=name] measure every target, and write the figures into the docs"
 	@echo "make arm                 test the host's loops for aarch64, under qemu"
 	@echo "make cuda12              build and test against CUDA 12, from conda-forge or CUDA12=folder"
+	@echo "make reference           generate the reference for both languages, into build/reference/"
 	@echo "make lint, make format   check the code, or format it"
 
 # INPUT reaches the script through the environment, so that any file name is safe.
@@ -149,6 +150,12 @@ cuda12:
 	  -DCMAKE_CUDA_COMPILER=$(CUDA12)/bin/nvcc -DCMAKE_CUDA_HOST_COMPILER=g++
 	cmake --build build/cuda12 -j $(JOBS)
 	$(CTEST) --test-dir build/cuda12 -E large_copy
+
+reference: installed-wheel
+	@scripts/setup.sh reference
+	rm -rf build/reference
+	$(VENV)/bin/python scripts/reference.py build/reference/python
+	doxygen scripts/Doxyfile
 
 lint: $(VENV)/ready
 	@scripts/setup.sh build test lint

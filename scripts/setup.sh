@@ -11,6 +11,7 @@ declare -A packages=(
   [old_system]="binutils debootstrap"
   [python]="git python3-dev python3-venv"
   [lint]="git clang-22 clang-format-22 clang-tidy-22"
+  [reference]="doxygen"
   [browser]="chromium-headless-shell"
   [arm]="g++-aarch64-linux-gnu qemu-user"
   [fuzz]="clang-22 libclang-rt-22-dev"
