@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(hostlink VERSION 0.2.0 LANGUAGES CXX
+project(hostlink VERSION 0.3.0 LANGUAGES CXX
         DESCRIPTION "Copies between host memory, files and NVIDIA GPUs at the speed of the link")
 
 include(GNUInstallDirs)

@@ -251,4 +251,4 @@ target_compile_features(hostlink INTERFACE cxx_std_20)
 target_link_options(hostlink PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
 # Raise this in a release that changes the layout of a public type. Programs that were linked before
 # then keep the library that they were built for.
-set_target_properties(hostlink PROPERTIES SOVERSION 1)
+set_target_properties(hostlink PROPERTIES SOVERSION 2)

@@ -24,8 +24,8 @@ prefix/bin/hostlink run -- grep -q libhostlink_preload /proc/self/maps
 # shellcheck disable=SC2016
 prefix/bin/hostlink trace -- sh -c 'test -f "$CUDA_INJECTION64_PATH"'
 
-# Programs that were linked against the first release load a file of this name.
-if find prefix -name 'libhostlink.so.0.1*' | grep .; then
+# Programs that were linked against releases 0.1 and 0.2 load files of these names.
+if find prefix -name 'libhostlink.so.0.1*' -o -name libhostlink.so.1 | grep .; then
   echo "The library would replace one whose types have another layout." >&2
   exit 1
 fi
