@@ -1,8 +1,11 @@
 """Compares states exactly: types, places, bits and sharing."""
 
+import argparse
 import json
 import struct
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -64,6 +67,28 @@ def version_1_state():
     }
 
 
+def version_2_values():
+    """What the steps of tests/fixtures/0.3/run hold, beside their numbers."""
+    import torch
+
+    return [
+        {1, "a", (2, 3)},
+        frozenset([0.5]),
+        deque([1, 2], maxlen=5),
+        defaultdict(list, a=[1]),
+        {1.5: 0, None: 2, (1, "a"): 3, b"k": 4},
+        1 - 2j,
+        Path("runs/naïve"),
+        SimpleNamespace(lr=0.1),
+        argparse.Namespace(seed=3),
+        namedtuple("Point", "x y")(1, 2),
+        np.dtype(">i2"),
+        torch.bfloat16,
+        torch.device("cuda", 3),
+        torch.Size([2, 3]),
+    ]
+
+
 def flip(path, offset):
     contents = bytearray(path.read_bytes())
     contents[offset] ^= 4
@@ -88,7 +113,7 @@ def damaged_in_turn(folder, chance, times):
 
 
 def sharded_state():
-    """What tests/fixtures/0.2/distributed holds, in which two ranks saved half of "rows" each."""
+    """What the distributed checkpoints in tests/fixtures hold. Two ranks each saved half of "rows"."""
     import torch
 
     return {

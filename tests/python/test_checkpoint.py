@@ -65,8 +65,8 @@ def test_random_states_come_back_as_they_were(tmp_path_factory, state, shard_siz
     assert described(load_checkpoint(folder)) == described(state)
 
 
-@pytest.mark.parametrize("release", ["0.1", "0.2"])
-def test_the_first_format_still_opens(release):
+@pytest.mark.parametrize("release", ["0.1", "0.2", "0.3"])
+def test_each_releases_checkpoint_still_opens(release):
     loaded = load_checkpoint(ROOT / "tests/fixtures" / release / "checkpoint")
     assert described(loaded) == described(version_1_state())
     assert loaded["transposed"].stride() == (1, 3)

@@ -2,9 +2,12 @@
 
 import os
 import pickle
+import shutil
 
 import numpy as np
 import pytest
+from checkpoint_support import version_2_values
+from support import ROOT, framework
 
 import hostlink
 
@@ -65,3 +68,16 @@ def test_a_wrong_call_writes_nothing(call, kind, cause, tmp_path):
     with pytest.raises(kind, match=cause):
         call(tmp_path / "run")
     assert not os.listdir(tmp_path)
+
+
+def test_a_releases_run_still_opens_and_keeps_the_step_that_was_for_good(tmp_path):
+    framework("torch")
+    folder = shutil.copytree(ROOT / "tests/fixtures/0.3/run", tmp_path / "run")
+    run = hostlink.CheckpointManager(folder, keep=1)
+    assert run.steps() == [1, 3]
+    loaded = run.load()
+    assert (loaded["step"], loaded["values"]) == (3, version_2_values())
+    names = [[type(at).__name__ for at in each] for each in (loaded["values"], version_2_values())]
+    assert names[0] == names[1]
+    run.save(4, state(4))
+    assert run.steps() == [1, 4]

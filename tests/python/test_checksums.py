@@ -112,6 +112,11 @@ def test_a_flipped_bit_in_a_stored_member_of_an_npz_is_refused(tmp_path, device)
     assert verify(path)["damaged"][0]["tensor"] == "second"
 
 
+@pytest.mark.parametrize("kind", ["checkpoint", "distributed", "run"])
+def test_a_releases_checksums_are_still_checked(kind):
+    assert verify(ROOT / "tests/fixtures/0.3" / kind)["verdict"] == "intact"
+
+
 def test_verify_tells_intact_from_no_checksums_from_damaged(tmp_path):
     save_checkpoint(tmp_path / "run/new", {"w": np.ones(9)})
     report = verify(tmp_path)

@@ -27,10 +27,12 @@ def test_fsdp2_saves_on_two_ranks_and_resumes_on_one_and_on_three(tmp_path):
         run_ranks("fsdp_rank.py", job, ranks, tmp_path)
 
 
-def test_the_first_format_still_opens():
+@pytest.mark.parametrize("release", ["0.2", "0.3"])
+def test_each_releases_checkpoint_still_opens(release):
     state = {name: torch.zeros_like(each) for name, each in list(sharded_state().items())[:3]}
     state["rates"] = {"lr": 0}
-    dcp.load(state, storage_reader=glue.CheckpointReader(ROOT / "tests/fixtures/0.2/distributed"))
+    folder = ROOT / "tests/fixtures" / release / "distributed"
+    dcp.load(state, storage_reader=glue.CheckpointReader(folder))
     torch.testing.assert_close(state, sharded_state(), rtol=0, atol=0)
 
 
