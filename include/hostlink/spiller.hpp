@@ -52,8 +52,9 @@ class HOSTLINK_API spiller {
   /// arrived, with the values of every earlier overwrite.
   ///
   /// `next` are the arrays that later calls will ask for, in order. Those that the window has room
-  /// for start now, and what was started for other arrays is dropped. A wrong guess costs only
-  /// time. `allocator` is asked for one array at a time, whose upload follows the work in `stream`.
+  /// for start now, and what was started for other arrays is dropped. An array that was not in
+  /// `next` is uploaded when it is asked for. `allocator` is asked for one array at a time, whose
+  /// upload follows the work in `stream`.
   [[nodiscard]] std::vector<device_array> fetch(std::span<const stored_array> arrays,
                                                 std::span<const stored_array> next = {},
                                                 stream_ref stream = {},

@@ -67,7 +67,7 @@ struct streamer_options {
   /// 128 MiB more.
   std::optional<std::size_t> device_budget = std::nullopt;
   /// The groups of one pass, as they are expected. Left empty, each once and in turn. The streamer
-  /// learns the true order as it goes, and a wrong guess costs only time.
+  /// learns the true order as it goes. A group that it did not expect arrives later.
   std::vector<std::size_t> order = {};
   /// False spends the whole budget on the buffer, so that more groups can be held at once.
   bool keep_resident = true;

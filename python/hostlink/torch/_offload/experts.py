@@ -1,7 +1,7 @@
 """Finds the weights of which a call needs only some rows.
 
-A wrong guess here costs only time, since the operators see for themselves what they read. Only a
-`Declaration`'s `by` is taken on trust.
+Taking a dense weight for experts cannot change a result, since the operators see for themselves
+what they read. Only a `Declaration`'s `by` is taken on trust.
 """
 
 import functools
