@@ -113,7 +113,7 @@ def damaged_in_turn(folder, chance, times):
 
 
 def sharded_state():
-    """What the distributed checkpoints in tests/fixtures hold. Two ranks each saved half of "rows"."""
+    """What the fixtures' distributed checkpoints hold. Two ranks each saved half of "rows"."""
     import torch
 
     return {
