@@ -5,6 +5,7 @@ Any call may raise an injected refusal. It is then made again, and must have los
 
 import contextlib
 import copy
+import functools
 import itertools
 
 import torch
@@ -19,16 +20,12 @@ from hostlink import _core
 refusals = itertools.count()
 
 
-def is_injected(failure):
-    return isinstance(failure, hostlink.Error) and "An injected fault" in str(failure)
-
-
 @contextlib.contextmanager
 def unless_refused():
     try:
         yield
-    except hostlink.Error as failure:
-        if not is_injected(failure):
+    except RuntimeError as failure:  # `load_state_dict` passes on only the text of an error.
+        if "An injected fault" not in str(failure):
             raise
         next(refusals)
 
@@ -69,6 +66,12 @@ def weights_of(model):
     return list(model.state_dict().values())
 
 
+def offload_some(random, model, **options):
+    least = least_budget(model)
+    budget = least + int(random.random() * 0.6 * max(0, size_of(model) - least))
+    return insisting(hostlink.torch.offload, model, device_budget=budget, **options)
+
+
 def copied(random, _):
     values = any_weights(random, 4 + random.getrandbits(random.randint(1, 22)))
     moved = insisting(hostlink.to_device, {"x": values, "y": values[::3]})
@@ -106,9 +109,7 @@ def offloaded(random, folder):
     if random.random() < 0.4:
         options = {"weights": folder / "model.safetensors"}
         insisting(hostlink.save, options["weights"], source.state_dict())
-    least = least_budget(model)
-    budget = least + int(random.random() * 0.6 * max(0, size_of(model) - least))
-    handle = insisting(hostlink.torch.offload, model, device_budget=budget, **options)
+    handle = offload_some(random, model, **options)
     rows = any_weights(random, 4, source[0].in_features).to(source[0].weight.dtype)
     rows = insisting(hostlink.to_device, rows)
     for _ in range(3):
@@ -118,6 +119,100 @@ def offloaded(random, folder):
     if random.random() < 0.5:
         insisting(handle.remove)
         assert same_bits(weights_of(model), weights_of(source))
+
+
+class Mixture(torch.nn.Module):
+    def __init__(self, random):
+        super().__init__()
+        width, count = random.choice([8, 64, 136]), random.randint(2, 24)
+        self.table = torch.nn.Embedding.from_pretrained(any_weights(random, 300, width))
+        self.layers = torch.nn.ModuleList(torch.nn.Module() for _ in range(random.randint(2, 4)))
+        for each in self.layers:
+            each.weight = torch.nn.Parameter(any_weights(random, count, width, width))
+            hostlink.torch.declare_routing(each, "weight")
+
+    def forward(self, tokens):
+        rows = self.table(tokens)[..., None]
+        for number, each in enumerate(self.layers):
+            rows = each.weight[(tokens + number) % len(each.weight)] @ rows
+        return rows
+
+
+def routed(random, folder):
+    """Tokens and prompts, between writes to the experts and parks."""
+    model = Mixture(random).to(random.choice([torch.bfloat16, torch.float32])).requires_grad_(False)
+    resident, options = on_device(model), stash_options(random)
+    if random.random() < 0.25:
+        options = {"weights": folder / "model.safetensors"}
+        insisting(hostlink.save, options["weights"], model.state_dict())
+    offload_some(random, model, **options)
+    for _ in range(6):
+        tokens = torch.tensor(random.choices(range(300), k=random.choice([1, 1, 3, 60])))
+        tokens = insisting(hostlink.to_device, tokens)
+        assert same_bits(insisting(model, tokens), resident(tokens))
+        if (chance := random.random()) < 0.3:
+            number = random.randrange(len(model.layers))
+            changed = resident.layers[number].weight.neg_()
+            insisting(model.layers[number].weight.copy_, changed)
+        elif chance < 0.4:
+            insisting(insisting(hostlink.torch.park, model).resume)
+
+
+def trained(random, _):
+    """A step that is refused either says that it is unfinished, or has changed nothing."""
+    model = any_model(random)
+    resident = on_device(model)
+    if random.random() < 0.7:
+        offload_some(random, model, **stash_options(random))
+    else:
+        model = on_device(model)
+    kind = random.choice([torch.optim.AdamW, functools.partial(torch.optim.SGD, momentum=0.9)])
+    usual, optimizer = kind(resident.parameters()), kind(model.parameters())
+    if random.random() < 0.8:
+        budget = random.choice([None, 5 * model[0].weight.nbytes])
+        insisting(hostlink.torch.offload_optimizer, optimizer, device_budget=budget)
+    else:
+        optimizer = None
+    rows = any_weights(random, 32, model[0].in_features).to(model[0].weight.dtype)
+    rows, least_bytes = insisting(hostlink.to_device, rows), random.choice([256, "1MiB"])
+
+    def find_gradients(each, saving):
+        each.zero_grad()
+        with saving:
+            loss = each(rows).square().mean()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(each.parameters(), 0.01)
+
+    def step():
+        find_gradients(model, hostlink.torch.offload_activations(least_bytes=least_bytes))
+        try:
+            optimizer and optimizer.step()
+        except hostlink.Error as failure:
+            if failure.code == "unfinished_step":
+                insisting(model.load_state_dict, resident.state_dict())
+                insisting(optimizer.load_state_dict, copy.deepcopy(usual.state_dict()))
+            raise
+
+    for _ in range(3):
+        insisting(step)
+        find_gradients(resident, contextlib.nullcontext())
+        gradients = ([at.grad for at in each.parameters()] for each in (model, resident))
+        assert insisting(same_bits, *gradients)
+        optimizer and usual.step()
+        assert insisting(same_bits, weights_of(model), weights_of(resident))
+
+
+def numbered(random, folder):
+    """A save that fails must remove no step."""
+    run, expected = hostlink.CheckpointManager(folder, keep=2), {}
+    state = on_device(any_model(random)).state_dict()
+    for step in range(4):
+        state["1.weight"].add_(1)
+        values = insisting(described, state)
+        with unless_refused():
+            run.save_async(step, state).wait() if random.random() < 0.5 else run.save(step, state)
+            expected = dict(list((expected | {step: values}).items())[-2:])
+        assert {at: insisting(described, insisting(run.load, at)) for at in run.steps()} == expected
 
 
 def checkpointed(random, folder):
@@ -160,4 +255,15 @@ def upkeep(random, _):
         insisting(hostlink.trim)
 
 
-JOBS = [copied, stashed, parked, offloaded, checkpointed, started, upkeep]
+JOBS = [
+    copied,
+    stashed,
+    parked,
+    offloaded,
+    routed,
+    trained,
+    checkpointed,
+    numbered,
+    started,
+    upkeep,
+]

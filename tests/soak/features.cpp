@@ -157,6 +157,8 @@ std::span<const feature> all_features() {
                               {"overflow", failing},
                               {"stash", stashed},
                               {"streamer", streamed},
+                              {"row cache", routed},
+                              {"spiller", spilled},
                               {"background save", saved_in_background},
                               {"upkeep", upkeep}});
   return features;

@@ -81,6 +81,79 @@ void streamed(source_of_chance& random) {
   }
 }
 
+void routed(source_of_chance& random) {
+  const int device = any_device(random);
+  const auto rows = static_cast<std::int64_t>(2 + (random() % 14));
+  const auto width = static_cast<std::int64_t>(random() % 2 == 0 ? 4096 : any_size(random, 13));
+  const std::size_t row_bytes = 2 * width;
+  on_device table = trained(rows * width, random(), device);
+  const array_ref whole(table.where.data(), dtype::bfloat16, {rows, width});
+  std::deque<memory> indices;
+  std::deque<memory> results;
+  std::vector<bytes> expected;
+  {
+    const own_stream a(random, device);
+    const own_stream b(random, device);
+    const stored_array stored =
+        store({&whole, 1}, {.memory = any_stash_memory(random), .stream = a}).front();
+    const row_cache cache({{stored}}, {.capacity = row_bytes * (random() % rows), .stream = a});
+    for (std::size_t left = 1 + (random() % 12); left > 0; --left) {
+      const stream_ref user = random() % 4 == 0 ? b : a;
+      if (random() % 6 == 0) {
+        table.values = weights(dtype::bfloat16, rows * width, spread::trained, random());
+        table.where.write(table.values);
+        stored.overwrite(whole, user);
+      }
+      const auto count = static_cast<std::int64_t>(1 + (random() % 4));
+      bytes chosen(count * sizeof(std::int32_t));
+      bytes& wanted = expected.emplace_back();
+      for (std::int64_t at = 0; at < count; ++at) {
+        const std::size_t row = chosen[at * sizeof(std::int32_t)] = random() % rows;
+        const std::span values = std::span(table.values).subspan(row * row_bytes, row_bytes);
+        wanted.insert(wanted.end(), values.begin(), values.end());
+      }
+      const memory& from = indices.emplace_back(memory_kind::device, chosen, device);
+      const memory& into = results.emplace_back(memory_kind::device, bytes(wanted.size()), device);
+      cache.fetch(0, {from.data(), dtype::int32, {count}},
+                  {into.data(), dtype::bfloat16, {count, width}}, user);
+    }
+  }
+  for (std::size_t at = 0; at < expected.size(); ++at) {
+    EXPECT_TRUE(same(results[at].read(), expected[at]));
+  }
+}
+
+void spilled(source_of_chance& random) {
+  const int device = any_device(random);
+  std::vector<bytes> expected(1 + (random() % 5));
+  std::vector<stored_array> state;
+  const own_stream s(random, device);
+  const spiller spills(
+      {.window_bytes = any_size(random, 19), .memory = any_stash_memory(random), .device = device});
+  for (bytes& values : expected) {
+    values = pattern(any_size(random, 17), random());
+    const array_ref on_host(values.data(), {static_cast<std::int64_t>(values.size())});
+    const device_array first = to_device(on_host, {.stream = s});
+    state.push_back(spills.spill(first, s, first.memory()));
+  }
+  for (std::size_t turn = 0, turns = random() % 12; turn < turns; ++turn) {
+    const std::size_t at = (random() % 4 == 0 ? random() : turn) % state.size();
+    const std::span rest = std::span(state).subspan(at);
+    const device_array piece = spills.fetch(rest.first(1), rest.subspan(1), s).front();
+    rig::get().scale_add(s, piece.data(), expected[at].size(), 3, 1);
+    expected[at] = scaled(expected[at], 3, 1);
+    try {
+      spills.overwrite(state[at], piece, s, piece.memory());
+    } catch (const error&) {
+      s.sync();  // The kernel still writes the piece.
+      throw;
+    }
+  }
+  for (std::size_t at = 0; at < state.size(); ++at) {
+    EXPECT_TRUE(same(elements_of(state[at].values()), expected[at]));
+  }
+}
+
 void saved_in_background(source_of_chance& random) {
   const scratch_folder folder;
   const int device = any_device(random);
