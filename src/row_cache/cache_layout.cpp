@@ -61,7 +61,7 @@ std::size_t cache_layout::slot_bytes() const {
 
 void cache_layout::place(std::byte* slots, std::byte* tables) {
   for (codec::row_pool& each : pools) {
-    each.slots = slots;
+    each.slots = each.slot_count > 0 ? slots : nullptr;
     slots += each.slot_bytes * each.slot_count;
   }
   lay_tables(tables);

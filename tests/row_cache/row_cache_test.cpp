@@ -117,6 +117,16 @@ TEST(row_cache, holds_packed_rows_in_less_than_their_size) {
   EXPECT_EQ(cache.report().hit_bytes, model.values(0).size());
 }
 
+TEST(row_cache, gives_the_rows_of_an_array_that_has_no_slots_beside_one_that_has) {
+  for (const bool keep : {true, false}) {
+    tables model;
+    model.add(experts, rows_in::raw);
+    model.add({4, 4 * experts.columns}, rows_in::raw, keep);
+    const row_cache cache(model.arrays, {.capacity = 2 * model.row_bytes(0)});
+    for (const std::size_t array : {0, 1, 0}) EXPECT_TRUE(model.fetches(cache, array, {3, 0, 3}));
+  }
+}
+
 TEST(row_cache, never_waits_on_the_host_and_may_be_dropped_during_its_fetches) {
   REQUIRE_KERNELS();
   const std::array<stream, 2> streams;
