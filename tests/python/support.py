@@ -109,6 +109,19 @@ def trim_when_idle():
     hostlink.trim()
 
 
+def registered_bytes():
+    return hostlink.pool_stats()["registered"]
+
+
+def registered_for_good():
+    """The pinned bytes that stay when all garbage is gone, that of earlier tests too."""
+    if torch := sys.modules.get("torch"):  # It keeps a failed backward's graph until the next one.
+        torch.ones((), requires_grad=True).backward()
+    gc.collect()
+    trim_when_idle()
+    return registered_bytes()
+
+
 def random_array(shape, dtype=np.float32, seed=0):
     """Every bit pattern is as likely as any other, NaNs included."""
     dtype = np.dtype(dtype)

@@ -1,6 +1,13 @@
 import numpy as np
 import pytest
-from support import device_bytes, random_array, run_python, trim_when_idle
+from support import (
+    device_bytes,
+    random_array,
+    registered_bytes,
+    registered_for_good,
+    run_python,
+    trim_when_idle,
+)
 
 import hostlink
 
@@ -41,11 +48,11 @@ def test_pinned_empty_comes_from_the_pool_and_returns_to_it():
 
 
 def test_pin_lasts_until_it_is_closed_or_dropped():
-    array = random_array(MIB)
+    before, array = registered_for_good(), random_array(MIB)
     with hostlink.pin(array):
-        assert hostlink.pool_stats()["registered"] == array.nbytes
+        assert registered_bytes() == before + array.nbytes
         assert device_bytes(hostlink.to_device(array)) == array.tobytes()
-    assert hostlink.pool_stats()["registered"] == 0
+    assert registered_bytes() == before
 
     pinned = hostlink.pin(array[:1000])
     with pytest.raises(ValueError, match="already pinned"):
@@ -53,7 +60,7 @@ def test_pin_lasts_until_it_is_closed_or_dropped():
     pinned.close()
     pinned.close()
     hostlink.pin(np.ones(MIB))
-    assert hostlink.pool_stats()["registered"] == 0
+    assert registered_bytes() == before
     with pytest.raises(ValueError, match="host memory"):
         hostlink.pin(hostlink.to_device(array))
 

@@ -12,6 +12,8 @@ from support import (
     needs_gpu,
     new_stream,
     occupy,
+    registered_bytes,
+    registered_for_good,
     run_python,
     scripted,
     trim_when_idle,
@@ -133,14 +135,12 @@ def test_remove_leaves_the_same_parameters_on_the_host():
 
 @pytest.mark.parametrize("memory", ["auto", "pageable", "pinned"])
 def test_remove_gives_back_the_buffer_and_the_stashes(memory):
-    gc.collect()
-    trim_when_idle()
-    before, model = hostlink.pool_stats()["registered"], layers()
+    before, model = registered_for_good(), layers()
     handle = offload(model, device_budget=3 * LAYER, memory=memory)
     running = model.get_parameter(handle.report().streamed[0]).record.streamer.running
     buffer = weakref.ref(running.buffer.untyped_storage())
     model(random_input(4, 128))
-    assert (hostlink.pool_stats()["registered"] > before) == (memory != "pageable")
+    assert (registered_bytes() > before) == (memory != "pageable")
     busy = new_stream()
     occupy(busy, 0.3)
     with _core.Leases() as leases:
@@ -148,7 +148,7 @@ def test_remove_gives_back_the_buffer_and_the_stashes(memory):
     del running
     handle.remove()
     assert buffer() is None
-    assert hostlink.pool_stats()["registered"] == before
+    assert registered_bytes() == before
 
 
 def test_a_parameter_that_has_views_stays_the_same_object():
@@ -238,16 +238,14 @@ def test_offload_of_gives_the_handle_for_as_long_as_the_model_is_offloaded():
 
 
 def test_a_dropped_model_frees_its_memory_with_no_collection():
-    gc.collect()
-    trim_when_idle()
-    before, model = hostlink.pool_stats()["registered"], layers()
+    before, model = registered_for_good(), layers()
     gc.disable()
     try:
         offload(model, device_budget=LAYER)
         model(random_input(4, 128))
         del model
         trim_when_idle()
-        assert hostlink.pool_stats()["registered"] == before
+        assert registered_bytes() == before
     finally:
         gc.enable()
 

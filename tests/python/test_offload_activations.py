@@ -6,8 +6,8 @@ import weakref
 
 import pytest
 from offload_support import layers, random_input, same_bits, torch
+from support import registered_bytes, registered_for_good
 from torch.utils.checkpoint import checkpoint
-from training_support import host_bytes
 
 import hostlink
 from hostlink import _core
@@ -28,10 +28,8 @@ def given(seed=0):
 @pytest.fixture
 def taken():
     """Tells how much host memory has been taken since the test began."""
-    gc.collect()
-    hostlink.trim()
-    before = host_bytes()
-    return lambda: host_bytes() - before
+    before = registered_for_good()
+    return lambda: registered_bytes() - before
 
 
 def chain(x, count=6):

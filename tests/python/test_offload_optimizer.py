@@ -7,8 +7,8 @@ import io
 
 import pytest
 from offload_support import layers, same_bits, torch
-from support import EMULATED, framework
-from training_support import Run, host_bytes, is_stored
+from support import EMULATED, framework, registered_bytes, registered_for_good
+from training_support import Run, is_stored
 
 import hostlink
 from hostlink import _core
@@ -326,16 +326,14 @@ def test_a_step_that_stops_halfway_never_passes_for_a_whole_one(calls, failure):
 
 
 def test_a_dropped_run_frees_its_host_memory():
-    gc.collect()
-    hostlink.trim()
-    before = host_bytes()
+    before = registered_for_good()
     run = Run(calls=BOTH).train(2)
-    assert host_bytes() > before + (1 << 20)
+    assert registered_bytes() > before + (1 << 20)
     del run
     gc.collect()
     _core.synchronize(0)
     _core.enter()
-    assert host_bytes() == before
+    assert registered_bytes() == before
 
 
 def test_state_that_is_stored_only_as_a_step_begins_is_plain_in_that_step():

@@ -1,7 +1,6 @@
 """Starting a model offloaded in one call, beside the library's own resident model."""
 
 import functools
-import gc
 import os
 
 import pytest
@@ -10,7 +9,14 @@ from offload_support import is_within, same_bits, size_of, torch
 from pretrained_support import DEVICE
 from residency_support import has_values
 from safetensors.torch import load_file, save_file
-from support import EMULATED, framework, needs_gpu, trim_when_idle
+from support import (
+    EMULATED,
+    framework,
+    needs_gpu,
+    registered_bytes,
+    registered_for_good,
+    trim_when_idle,
+)
 
 import hostlink
 from hostlink import _core
@@ -85,14 +91,12 @@ def test_weights_that_are_converted_go_to_the_store_as_they_come(
 
 def test_the_host_keeps_nothing_of_converted_weights_that_become_resident(tmp_path):
     wide_llama(tmp_path)
-    gc.collect()
-    trim_when_idle()
-    before = hostlink.pool_stats()["registered"]
+    before = registered_for_good()
     model = from_pretrained(AUTO, tmp_path, device_budget="6MB", dtype=torch.float32)
     trim_when_idle()
     report = offload_of(model).report()
     assert report.resident_bytes > report.streamed_bytes
-    assert hostlink.pool_stats()["registered"] - before < report.streamed_bytes
+    assert registered_bytes() - before < report.streamed_bytes
 
 
 def test_the_weights_are_read_once_and_packed(tmp_path, monkeypatch):

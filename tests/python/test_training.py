@@ -11,8 +11,8 @@ import sys
 import pytest
 from architectures import built
 from offload_support import layers, random_input, same_bits, torch
-from support import EMULATED, ROOT, framework, run_ranks
-from training_support import CALLS, Run, host_bytes, is_stored
+from support import EMULATED, ROOT, framework, registered_bytes, run_ranks
+from training_support import CALLS, Run, is_stored
 
 import hostlink
 from hostlink import _core
@@ -225,7 +225,7 @@ def test_memory_does_not_grow_in_two_hundred_steps():
         _core.enter()
         emulated = -_core.free_bytes(0) - hostlink.pool_stats()["recycled_device"]
         on_device = emulated if EMULATED else torch.cuda.memory_allocated()
-        return host_bytes(), on_device, sum(map(torch.is_tensor, gc.get_objects()))
+        return registered_bytes(), on_device, sum(map(torch.is_tensor, gc.get_objects()))
 
     run = Run(layers(4), CALLS, share=0).train(10)
     before = memory()
@@ -294,6 +294,7 @@ def test_transformers_trainer_trains_saves_and_resumes(tmp_path):
 
 KILLED = """
 import os, sys, hostlink
+from support import registered_bytes
 from training_support import CALLS, Run
 run = Run(calls=CALLS, share=0)
 for step in range(20):
@@ -369,16 +370,17 @@ def test_a_compiled_model_trains():
     assert same_bits(*results)
 
 
-def test_stepping_within_backward_and_averaging_the_model():
+def test_stepping_within_backward_and_averaging_the_model(request):
     results = []
     for calls in ((), CALLS[:1]):
         run, averaging = Run(calls=calls, share=0), optim.swa_utils.get_ema_multi_avg_fn(0.9)
         average = optim.swa_utils.AveragedModel(run.model, multi_avg_fn=averaging)
         for weight in run.weights:
             own = offload_optimizer(optim.Adam([weight])) if calls else optim.Adam([weight])
-            weight.register_post_accumulate_grad_hook(
+            hook = weight.register_post_accumulate_grad_hook(
                 lambda _, own=own: own.step() or own.zero_grad()
             )
+            request.addfinalizer(hook.remove)  # PyTorch never collects a cycle through this hook.
         for step in range(3):
             run.forward(step).backward()
             average.update_parameters(run.model)

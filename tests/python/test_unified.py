@@ -11,8 +11,9 @@ from support import (
     framework,
     needs_gpu,
     random_array,
+    registered_bytes,
+    registered_for_good,
     run_python,
-    trim_when_idle,
 )
 
 import hostlink
@@ -97,7 +98,7 @@ def test_a_pipeline_takes_managed_arrays():
 
 
 def test_a_view_lasts_as_long_as_any_array_made_from_it():
-    trim_when_idle()
+    before = registered_for_good()
     x = random_array(100_000, np.int32).copy()
     expected, alive = x.copy(), weakref.ref(x)
     with hostlink.device_view(x) as view:
@@ -111,7 +112,7 @@ def test_a_view_lasts_as_long_as_any_array_made_from_it():
     assert np.array_equal(hostlink.to_host(kept), expected)
     assert alive() is not None
     del kept
-    assert hostlink.pool_stats()["registered"] == 0
+    assert registered_bytes() == before
     assert alive() is None
 
 

@@ -66,8 +66,3 @@ class Run:
 
 def is_stored(tensor):
     return type(tensor).__name__ == "StreamedTensor"
-
-
-def host_bytes():
-    """What the store has pinned, spare blocks included."""
-    return hostlink.pool_stats()["registered"]
