@@ -60,6 +60,10 @@ class HOSTLINK_API spiller {
                                                 stream_ref stream = {},
                                                 const device_allocator& allocator = nullptr) const;
 
+  /// Drops what a `fetch` started ahead for an array that no call will ask for. Until then, or
+  /// until the next `fetch`, the spiller keeps that device memory, and the array. Does not block.
+  void forget(const stored_array& stored) const;
+
   /// Blocks until every download has ended. Throws if one has failed.
   void wait() const;
 

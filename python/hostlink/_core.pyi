@@ -422,6 +422,7 @@ class Spiller:
     ) -> list[DeviceMemory]:
         """Each result keeps what `allocate` gave for it, which is None if there is no room."""
 
+    def forget(self, stored: StoredArray, /) -> None: ...
     def wait(self) -> None: ...
 
 @final

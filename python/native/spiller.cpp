@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "base/process.hpp"
 #include "base/tuning.hpp"
 #include "bindings.hpp"
 
@@ -41,6 +42,11 @@ nb::list fetch_spilled(const held_spiller& self, const nb::list& now, const nb::
   return arrived;
 }
 
+/// Finalizers call this, so it may run in a forked child or at exit.
+void forget_spilled(const held_spiller& self, const held_stored_array& stored) {
+  without_gil([&] { detail::process::clean_up([&] { self->forget(*stored); }); });
+}
+
 }  // namespace
 
 void bind_spiller(nb::module_& module) {
@@ -51,6 +57,7 @@ void bind_spiller(nb::module_& module) {
       .def("spill", spill_view)
       .def("overwrite", spill_over)
       .def("fetch", fetch_spilled)
+      .def("forget", forget_spilled)
       .def("wait", [](const held_spiller& self) { without_gil([&] { self->wait(); }); });
 }
 

@@ -35,6 +35,8 @@ std::vector<device_array> spiller::fetch(std::span<const stored_array> arrays,
   return state().fetch(arrays, next, stream, allocator);
 }
 
+void spiller::forget(const stored_array& stored) const { state().forget(stored); }
+
 void spiller::wait() const { state().wait_until_within(0, 0); }
 
 }  // namespace hostlink

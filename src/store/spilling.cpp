@@ -157,4 +157,14 @@ std::vector<device_array> spilling::fetch(std::span<const stored_array> arrays,
   return arrived;
 }
 
+void spilling::forget(const stored_array& stored) {
+  const stored_state& state = stored_state::of(stored);
+  std::list<upload> dropped;  // Their memory's owners are released after the lock.
+  const std::lock_guard lock(mutex_);
+  for (auto next = ahead_.begin(); next != ahead_.end();) {
+    const auto each = next++;
+    if (&stored_state::of(each->stored) == &state) dropped.splice(dropped.end(), ahead_, each);
+  }
+}
+
 }  // namespace hostlink::detail

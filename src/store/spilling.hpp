@@ -26,6 +26,7 @@ class spilling {
   std::vector<device_array> fetch(std::span<const stored_array> arrays,
                                   std::span<const stored_array> next, stream_ref stream,
                                   const device_allocator& allocator);
+  void forget(const stored_array& stored);
   /// Waits for the oldest downloads, until those that remain are within either bound.
   void wait_until_within(std::size_t bytes, std::size_t arrays);
 

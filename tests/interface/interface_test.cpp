@@ -225,6 +225,7 @@ void use(const Values&...) {}
       {.window_bytes = 0, .least_arrays = 0, .memory = stash_memory::pinned, .device = 0});
   by.overwrite(by.spill(array, stream_ref(), nullptr), array, stream_ref(), nullptr);
   use(by.fetch(stored, stored, stream_ref(), device_allocator()));
+  by.forget(stored.front());
   by.wait();
 }
 

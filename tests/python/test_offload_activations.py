@@ -108,6 +108,23 @@ def test_device_memory_is_given_up_until_backward_and_again_after_it():
     assert fetched() is None
 
 
+@pytest.mark.parametrize("fails", [False, True])
+def test_what_was_fetched_ahead_goes_with_a_graph_whose_backward_stopped_short(fails):
+    def stop_short():
+        with saving():
+            middle = chain(given(), 4)
+            loss = chain(middle, 3).sum()
+        if not fails:
+            return torch.autograd.grad(loss, middle)
+        middle.register_hook(lambda _: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            return loss.backward()
+
+    before = registered_for_good()
+    stop_short()
+    assert registered_for_good() == before
+
+
 def test_a_shared_storage_is_stored_once_and_weights_and_small_tensors_never(taken):
     model = hostlink.to_device(layers(4))
     x, small = given(), random_input(4, 128)

@@ -11,7 +11,7 @@ import sys
 import pytest
 from architectures import built
 from offload_support import layers, random_input, same_bits, torch
-from support import EMULATED, ROOT, framework, registered_bytes, run_ranks
+from support import EMULATED, ROOT, framework, registered_bytes, registered_for_good, run_ranks
 from training_support import CALLS, Run, is_stored
 
 import hostlink
@@ -233,6 +233,22 @@ def test_memory_does_not_grow_in_two_hundred_steps():
     assert all(now <= then for now, then in zip(memory(), before, strict=True)), (memory(), before)
 
 
+@pytest.mark.parametrize("ending", ["zero_grad", "park"])
+def test_gradients_that_were_fetched_ahead_in_vain_are_not_kept(ending):
+    run = Run(layers(6), ["weights"], share=0)
+    run.forward(0).backward()
+    spiller = run.weights[-2].grad.record.spiller
+    run.forward(1).backward(inputs=run.weights[-2:])
+    fetched = spiller._by_address
+    assert fetched
+    if ending == "park":
+        hostlink.torch.park(run.model)
+    else:
+        run.model.zero_grad()
+    registered_for_good()
+    assert not fetched
+
+
 def test_qlora_on_a_streamed_base(tmp_path):
     transformers, peft, results = framework("transformers"), framework("peft"), []
     framework("bitsandbytes")
@@ -294,6 +310,7 @@ def test_transformers_trainer_trains_saves_and_resumes(tmp_path):
 
 KILLED = """
 import os, sys, hostlink
+from support import registered_for_good
 from support import registered_bytes
 from training_support import CALLS, Run
 run = Run(calls=CALLS, share=0)

@@ -140,6 +140,7 @@ void spilled(source_of_chance& random) {
     const std::size_t at = (random() % 4 == 0 ? random() : turn) % state.size();
     const std::span rest = std::span(state).subspan(at);
     const device_array piece = spills.fetch(rest.first(1), rest.subspan(1), s).front();
+    if (random() % 4 == 0) spills.forget(rest.back());
     rig::get().scale_add(s, piece.data(), expected[at].size(), 3, 1);
     expected[at] = scaled(expected[at], 3, 1);
     try {

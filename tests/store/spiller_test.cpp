@@ -102,6 +102,22 @@ TEST(spiller, fetches_ahead_within_the_window_and_drops_a_wrong_guess) {
   EXPECT_TRUE(eventually([&] { return by.fetch({}).empty() && counted.alive == 0; }));
 }
 
+TEST(spiller, forgets_what_it_fetched_ahead_for_one_array_and_keeps_the_rest) {
+  counting_allocator counted;
+  const spiller by;
+  std::deque<on_device> sources;
+  const std::vector<stored_array> stored = spilled(by, sources, 3);
+  EXPECT_TRUE(by.fetch({}, stored, {}, counted.get()).empty());
+  by.forget(stored[1]);
+  by.forget(stored[1]);
+  EXPECT_TRUE(eventually([&] { return trim(), counted.alive == 2; }));
+  const auto arrays = by.fetch(stored, {}, {}, counted.get());
+  EXPECT_EQ(counted.asked, 4);
+  for (std::size_t at = 0; at < stored.size(); ++at) {
+    EXPECT_TRUE(same(fetched_bytes(arrays[at]), sources[at].values));
+  }
+}
+
 TEST(spiller, overwrites_values_of_any_form_and_leaves_those_that_are_shared) {
   const spiller by;
   const scratch_folder folder;

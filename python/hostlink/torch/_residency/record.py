@@ -134,6 +134,8 @@ class StorageRecord:
     def __del__(self) -> None:
         if (streamer := vars(self).get("streamer")) is not None:
             streamer.discard(self.stored, self.group)
+        if (spiller := vars(self).get("spiller")) is not None:
+            spiller.native.forget(self.stored)
 
     @functools.cached_property
     def stand_ins(self) -> weakref.WeakValueDictionary[int, torch.Tensor]:

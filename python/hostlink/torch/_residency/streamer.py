@@ -180,6 +180,8 @@ class WeightStreamer:
 
     def stop(self) -> int:
         """Gives the device memory up, once the device has ended its copies. Returns its size."""
+        if self.spiller is not None:
+            self.spiller.fetch([], [])  # Frees the gradients that were sent ahead.
         if self.running is None:
             return 0
         self.running = None

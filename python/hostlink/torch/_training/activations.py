@@ -48,6 +48,10 @@ class _Span:
         self._stream, self._number = self._spiller.stream, next(_numbers)
         _spans[self._number] = self
 
+    def __del__(self) -> None:
+        if stored := vars(self).get("stored"):
+            self._spiller.native.forget(stored)
+
     def store(self) -> None:
         """A storage that has been resized, as FSDP's are, will have its values again by itself."""
         memory = self.memory
@@ -55,20 +59,22 @@ class _Span:
             self.stored = self._spiller.native.spill(describe(memory), *self._stream)
             self.memory = None
 
-    def _earlier(self) -> list[_core.StoredArray]:
+    def _earlier(self) -> dict["_Span", _core.StoredArray]:
+        """The keys keep the spans alive during a fetch, so that each is forgotten after it."""
         found = map(_spans.get, range(self._number - 1, self._number - MOST_AHEAD, -1))
-        return [
-            each.stored
+        return {
+            each: each.stored
             for each in found
             if each and each.stored and each.memory is None and each._spiller is self._spiller
-        ]
+        }
 
     def read_by(self, user: int) -> torch.Tensor:
         memory = self.memory
         if memory is None or not self.unread:
             self.unread = self.unread or set(range(self.users))
             own = [self.stored] if memory is None and self.stored else []
-            memory = next(iter(self._spiller.fetch(own, self._earlier())), memory)
+            earlier = self._earlier()
+            memory = next(iter(self._spiller.fetch(own, list(earlier.values()))), memory)
         assert memory is not None
         GPU.record_stream(memory)
         self.unread.discard(user)
