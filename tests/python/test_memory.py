@@ -48,11 +48,12 @@ def test_pinned_empty_comes_from_the_pool_and_returns_to_it():
 
 
 def test_pin_lasts_until_it_is_closed_or_dropped():
-    before, array = registered_for_good(), random_array(MIB)
+    assert registered_for_good() == 0
+    array = random_array(MIB)
     with hostlink.pin(array):
-        assert registered_bytes() == before + array.nbytes
+        assert registered_bytes() == array.nbytes
         assert device_bytes(hostlink.to_device(array)) == array.tobytes()
-    assert registered_bytes() == before
+    assert registered_bytes() == 0
 
     pinned = hostlink.pin(array[:1000])
     with pytest.raises(ValueError, match="already pinned"):
@@ -60,7 +61,7 @@ def test_pin_lasts_until_it_is_closed_or_dropped():
     pinned.close()
     pinned.close()
     hostlink.pin(np.ones(MIB))
-    assert registered_bytes() == before
+    assert registered_bytes() == 0
     with pytest.raises(ValueError, match="host memory"):
         hostlink.pin(hostlink.to_device(array))
 

@@ -98,7 +98,7 @@ def test_a_pipeline_takes_managed_arrays():
 
 
 def test_a_view_lasts_as_long_as_any_array_made_from_it():
-    before = registered_for_good()
+    assert registered_for_good() == 0
     x = random_array(100_000, np.int32).copy()
     expected, alive = x.copy(), weakref.ref(x)
     with hostlink.device_view(x) as view:
@@ -112,7 +112,7 @@ def test_a_view_lasts_as_long_as_any_array_made_from_it():
     assert np.array_equal(hostlink.to_host(kept), expected)
     assert alive() is not None
     del kept
-    assert registered_bytes() == before
+    assert registered_bytes() == 0
     assert alive() is None
 
 
