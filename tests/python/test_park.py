@@ -17,7 +17,15 @@ from park_support import (
     trained,
     values_of,
 )
-from support import EMULATED, each_interrupt, framework, is_on_device, needs_gpu, trim_when_idle
+from support import (
+    EMULATED,
+    each_interrupt,
+    framework,
+    is_on_device,
+    needs_gpu,
+    registered_bytes,
+    trim_when_idle,
+)
 
 import hostlink
 
@@ -166,7 +174,7 @@ def test_a_handle_resumes_what_it_was_given_and_no_more():
 def test_the_hosts_copy_ends_with_a_resume_or_with_the_model():
     def registered():
         gc.collect()
-        return hostlink.pool_stats()["registered"]
+        return registered_bytes()
 
     model, before = new_model(), registered()
     with park(model, memory="pinned") as parked:
@@ -208,11 +216,11 @@ def test_an_unchanged_model_is_copied_once(told):
 def test_a_change_that_no_version_shows_is_kept_and_moves_alone_into_the_same_memory(change):
     model = new_model()
     park(model, unchanged=True, memory="pinned").resume()
-    registered = hostlink.pool_stats()["registered"]
+    registered = registered_bytes()
     change(model[0].weight.data)
     values = values_of(model)
     with park(model, unchanged=True, memory="pinned") as parked:
-        assert hostlink.pool_stats()["registered"] == registered
+        assert registered_bytes() == registered
     assert values_of(model) == values
     assert parked.report().moved_bytes == model[0].weight.nbytes
 

@@ -23,7 +23,7 @@ from offload_support import (
     torch,
     twins,
 )
-from support import EMULATED, ROOT
+from support import EMULATED, ROOT, registered_bytes
 
 import hostlink
 from hostlink.torch import declare_routing, offload, offload_of, park
@@ -209,11 +209,11 @@ def test_a_write_frees_the_old_values_though_the_layer_is_not_called():
     _, model, _ = twins(declared(), 0.5)
     gc.collect()
     hostlink.trim()
-    before = hostlink.pool_stats()["registered"]
+    before = registered_bytes()
     for each in model:
         each.weight.neg_()
     hostlink.trim()
-    assert hostlink.pool_stats()["registered"] < before + size_of(model) // 2
+    assert registered_bytes() < before + size_of(model) // 2
 
 
 @pytest.mark.parametrize("memory", ["pinned", "pageable"])

@@ -310,8 +310,6 @@ def test_transformers_trainer_trains_saves_and_resumes(tmp_path):
 
 KILLED = """
 import os, sys, hostlink
-from support import registered_for_good
-from support import registered_bytes
 from training_support import CALLS, Run
 run = Run(calls=CALLS, share=0)
 for step in range(20):
