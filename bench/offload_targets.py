@@ -48,6 +48,7 @@ def by_diffusers(lean: bool) -> Callable[[Any, Path], None]:
 def by_unsloth(packed: bool) -> Callable[[Any, Path], None]:
     def set_up(model: Any, _: Path) -> None:
         os.environ["UNSLOTH_BLOCK_SWAP_COMPRESS"] = str(int(packed))
+        os.environ["UNSLOTH_ZOO_DISABLE_GPU_INIT"] = "1"  # It then imports without unsloth.
         from unsloth_zoo.block_swap import BlockSwap
 
         model.swapping = BlockSwap(model.model.layers, len(model.model.layers))
