@@ -60,7 +60,8 @@ GRAPHS = {
     "checkpoints": lambda x: checkpoint(
         chain, checkpoint(chain, chain(x), use_reentrant=False), 2, use_reentrant=True
     ),
-    "sparse": lambda x: chain(torch.sparse.mm(x.detach().relu().to_sparse(), chain(x).t())),
+    # A GPU adds a sparse product's terms in any order, so each sum has one.
+    "sparse": lambda x: chain(torch.sparse.mm(x.detach()[:, 0].diag().to_sparse(), chain(x))),
 }
 
 

@@ -122,13 +122,15 @@ def test_an_offloaded_model_and_optimizer(name, tmp_path):
 def test_the_best_model_is_kept_and_loaded(limit, tmp_path):
     def run(folder, is_ours):
         options = {"eval_strategy": "steps", "eval_steps": 2, "save_total_limit": limit}
-        trainer = new_trainer(folder, is_ours, load_best_model_at_end=True, **options)
+        options |= {"load_best_model_at_end": True, "metric_for_best_model": "score"}
+        trainer = new_trainer(folder, is_ours, **options)
+        trainer.compute_metrics = lambda _: {"score": -abs(trainer.state.global_step - 4)}
         with writes_held(0.1):
             trainer.train()
         return trainer
 
     trainer, files = both_runs(tmp_path, run)
-    assert trainer.state.best_global_step < 8
+    assert trainer.state.best_global_step == 4
     best = f"checkpoint-{trainer.state.best_global_step}"
     assert trainer.state.best_model_checkpoint == str(tmp_path / "run" / best)
     assert best in files
