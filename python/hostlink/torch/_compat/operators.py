@@ -19,6 +19,8 @@ reentrant_dispatch = cast(
 
 to_copy = torch.ops.aten._to_copy
 reshape_alias = torch.ops.aten._reshape_alias
+norm_each = torch.ops.aten._foreach_norm.Scalar
+multiply_each = torch.ops.aten._foreach_mul_.Tensor
 GROUPED_PRODUCTS = ("aten::_grouped_mm", "transformers::grouped_mm_fallback")
 """The names of the operators that multiply each run of a matrix's rows by another expert."""
 

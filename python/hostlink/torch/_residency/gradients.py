@@ -9,7 +9,8 @@ from ... import _core
 from ..._arrays.torch import FRAMEWORK
 from ..._arrays.torch_tensors import describe, has_no_gaps, is_just_its_bytes
 from .._compat import compiler
-from .record import Residency, StorageRecord, layout_of
+from .clipping import GradientRecord
+from .record import Layout, Residency, StorageRecord, layout_of
 from .spiller import Spiller, require_host_memory
 from .stored_tensor import StoredTensor, StreamedTensor
 
@@ -24,13 +25,17 @@ def is_worth_spilling(tensor: torch.Tensor | None) -> bool:
     return not tensor.requires_grad and tensor.nbytes >= SMALL_BYTES and has_no_gaps(tensor)
 
 
+def _spill(tensor: torch.Tensor, spiller: Spiller) -> tuple[_core.StoredArray, Layout]:
+    elements = describe(tensor.as_strided((tensor.numel(),), (1,)))
+    return spiller.native.spill(elements, *spiller.stream), layout_of(tensor)._replace(offset=0)
+
+
 def spilled(tensor: torch.Tensor, spiller: Spiller, name: str) -> StoredTensor:
     """A stand-in with the values of a tensor that `is_worth_spilling`, and that nothing writes."""
-    elements = describe(tensor.as_strided((tensor.numel(),), (1,)))
-    stored = spiller.native.spill(elements, *spiller.stream)
+    stored, layout = _spill(tensor, spiller)
     record = StorageRecord(stored, spiller.device, Residency.STREAMED, name)
     record.spiller = spiller
-    return StreamedTensor.over(record, layout_of(tensor)._replace(offset=0))
+    return StreamedTensor.over(record, layout)
 
 
 def training_bytes(parameters: Iterable[torch.Tensor]) -> int:
@@ -56,10 +61,12 @@ def store_gradient(weight: torch.Tensor) -> None:
         streamer.spiller = Spiller(streamer.device, streamer.options.memory)
     spiller = weight.record.spiller = streamer.spiller
     if is_worth_spilling(gradient):
-        weight.grad = stand_in = spilled(gradient, spiller, f"{weight.record.name}.grad")
-        earlier, streamer.last_gradient = streamer.last_gradient(), weakref.ref(stand_in.record)
+        record = GradientRecord(*_spill(gradient, spiller), spiller, f"{weight.record.name}.grad")
+        record.note_norm(gradient)
+        weight.grad = StreamedTensor.over(record, record.layout)
+        earlier, streamer.last_gradient = streamer.last_gradient(), weakref.ref(record)
         if isinstance(earlier, StorageRecord):
-            earlier.later = weakref.ref(stand_in.record)
+            earlier.later = weakref.ref(record)
 
 
 StoredTensor.store_gradient = staticmethod(store_gradient)

@@ -10,6 +10,7 @@ from ... import _core
 from .._compat import compiler, operators, tensors
 from .._compat.operators import Operator
 from .addresses import bind
+from .clipping import norms, scale
 from .collectives import communicate
 from .joining import joined_in_files
 from .leasing import ConvertedRecord, leased_view
@@ -154,6 +155,7 @@ _HANDLERS: dict[object, Handler] = {
     operators.to_copy: _to_copy,
     **dict.fromkeys(_LAYOUT_VIEWS, _view),
 }
+_CLIPPING: dict[object, Handler] = {operators.norm_each: norms, operators.multiply_each: scale}
 
 
 @functools.cache
@@ -163,7 +165,7 @@ def handler_for(operator: Operator) -> Handler:
     if operator.namespace == "c10d":
         return communicate
     if operators.is_over_lists(operator):
-        return over_lists
+        return _CLIPPING.get(operator, over_lists)
     if written_arguments(operator) and operator is not aten.copy_.default:
         return write
     if operator in (aten.cat.default, aten.stack.default):
@@ -177,7 +179,7 @@ def handler_for(operator: Operator) -> Handler:
 def read_on_host(operator: Operator, types: Sequence[type], args: Args, kwargs: Kwargs) -> object:
     """As `handler_for` would, but whatever reads values does so on the host."""
     handler = handler_for(operator)
-    reads_lists = handler is over_lists and not written_arguments(operator)
+    reads_lists = operators.is_over_lists(operator) and not written_arguments(operator)
     if reads_lists or handler in (read, read_rows, _to_copy, _join):
         return call_with(operator, read_to_host, args, kwargs)
     return handler(operator, types, args, kwargs)

@@ -15,7 +15,7 @@ from .._compat import operators
 from .._compat.operators import Operator
 from .leasing import ConvertedRecord
 from .reading import Args, Kwargs, read
-from .record import StorageRecord, exposure_of
+from .record import StorageRecord, exposure_of, fetched
 from .spiller import MOST_AHEAD, Spiller
 from .stored_tensor import StoredTensor, StreamedTensor
 from .writing import targets_of, write
@@ -50,10 +50,8 @@ def run_pieces(
     try:
         for number, records in enumerate(distinct):
             later = itertools.chain.from_iterable(itertools.islice(distinct, number + 1, None))
-            ahead = [each.stored for each in itertools.islice(later, MOST_AHEAD)]
-            memories: Memories = dict(
-                zip(records, spiller.fetch([each.stored for each in records], ahead), strict=True)
-            )
+            ahead = [each.deferred.stored for each in itertools.islice(later, MOST_AHEAD)]
+            memories: Memories = dict(zip(records, fetched(spiller, records, ahead), strict=True))
             for record in dict.fromkeys(work(number, memories)):
                 record.spill(memories[record], spiller)
             memories.clear()

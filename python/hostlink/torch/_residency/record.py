@@ -101,6 +101,13 @@ def whole_exposure_of(record: "StorageRecord") -> Exposure | None:
     return None if exposure is None or exposure.is_partial else exposure
 
 
+class Deferred(NamedTuple):
+    """Stored values, and what is yet to be done to their bytes on the device, in a stream."""
+
+    stored: _core.StoredArray
+    finish: Callable[[Stream, torch.Tensor], None] | None = None
+
+
 class StorageRecord:
     """One storage's values in the store. It lives as long as a tensor of that storage does.
 
@@ -135,12 +142,17 @@ class StorageRecord:
         if (streamer := vars(self).get("streamer")) is not None:
             streamer.discard(self.stored, self.group)
         if (spiller := vars(self).get("spiller")) is not None:
-            spiller.native.forget(self.stored)
+            spiller.native.forget(self.deferred.stored)
 
     @functools.cached_property
     def stand_ins(self) -> weakref.WeakValueDictionary[int, torch.Tensor]:
         """The aliases of a parked record, by id, which become ordinary when it resumes."""
         return weakref.WeakValueDictionary()
+
+    @property
+    def deferred(self) -> Deferred:
+        """For a caller that brings the bytes to the device anyway."""
+        return Deferred(self.stored)
 
     @property
     def is_resident(self) -> bool:
@@ -153,7 +165,7 @@ class StorageRecord:
 
     def view_of(self, memory: torch.Tensor) -> _core.View:
         """Describes a tensor that begins with bytes like the record's."""
-        return _core.view_like(memory, memory.data_ptr(), self.stored.form)
+        return _core.view_like(memory, memory.data_ptr(), self.deferred.stored.form)
 
     def read_to_device(self) -> torch.Tensor:
         """The bytes in new device memory, once they have arrived."""
@@ -199,9 +211,9 @@ class StorageRecord:
         later: list[_core.StoredArray] = []
         following = self.later
         while following and (record := following()) and len(later) < MOST_AHEAD:
-            later.append(record.stored)
+            later.append(record.deferred.stored)
             following = record.later
-        return self.spiller.fetch([self.stored], later)[0]
+        return fetched(self.spiller, [self], later)[0]
 
     def take(self, memory: torch.Tensor) -> None:
         """Stores bytes from `read_for_change`, which the caller gives up."""
@@ -219,6 +231,18 @@ class StorageRecord:
         self.streamer, self.group, self.routing = streamer, group, routing
         if streamer is not None:
             streamer.add(self.stored, group, routing)
+
+
+def fetched(
+    spiller: Spiller, records: Sequence[StorageRecord], later: list[_core.StoredArray]
+) -> list[torch.Tensor]:
+    """Each record's bytes in new device memory. The `later` arrays start now."""
+    values = [each.deferred for each in records]
+    memories = spiller.fetch([each.stored for each in values], later)
+    for (_, finish), memory in zip(values, memories, strict=True):
+        if finish is not None:
+            finish(spiller.stream, memory)
+    return memories
 
 
 def record_of(tensor: torch.Tensor) -> StorageRecord | None:
