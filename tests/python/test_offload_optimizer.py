@@ -167,6 +167,25 @@ def test_the_state_is_never_whole_on_the_device(budget, resident):
     assert sum(each.dim() == 2 and not is_stored(each) for each in run.state) == resident
 
 
+@pytest.mark.parametrize("ending", ["a step", "another pass", "park"])
+def test_the_first_state_is_sent_during_a_steps_last_backward(ending):
+    def backward():
+        run.forward(0).backward()
+        registered_for_good()
+        return bool(fetched)
+
+    offload_optimizer((run := Run()).optimizer)
+    run.train(1).forward(0).backward()
+    run.train(1)
+    fetched = next(filter(is_stored, run.state)).record.spiller._by_address
+    assert [backward(), backward()] == [False, True]
+    endings = {"a step": run.optimizer.step, "park": lambda: park(run.optimizer).resume()}
+    endings.get(ending, backward)()
+    _core.synchronize(0)
+    registered_for_good()
+    assert not fetched
+
+
 @either_model
 @pytest.mark.parametrize("is_scheduled_first", [False, True])
 @pytest.mark.filterwarnings("error:.*lr_scheduler")

@@ -26,6 +26,7 @@ from .._residency.record import StorageRecord, refuse_capture
 from .._residency.spiller import Spiller, require_host_memory
 from .._residency.stored_tensor import StreamedTensor, require_stand_ins
 from . import state
+from .head_start import HeadStart
 from .lending import while_plain
 from .piecewise import PiecewiseStep, parameters_in, twin_of
 from .trial import habits_of
@@ -50,6 +51,7 @@ class _Offload:
     def __init__(self, optimizer: Optimizer, budget: int | None) -> None:
         self._state_bytes, self._writes_gradients = habits_of(optimizer)
         self._spiller: Spiller | None = None
+        self._head_start: HeadStart | None = None
         self._is_resident: dict[int, bool] = {}  # By the id of a parameter.
         self.unfinished: str | None = None
         trained = [each for each in parameters_in(optimizer) if each.requires_grad]
@@ -102,6 +104,7 @@ class _Offload:
             return None
         if self._spiller is None or self._spiller.device != device:
             self._spiller = Spiller(device, window_bytes=self._window_bytes, least_arrays=0)
+            self._head_start = None
         return self._spiller
 
     def place(self, optimizer: Optimizer, parameter: torch.Tensor, spiller: Spiller) -> None:
@@ -194,6 +197,8 @@ class _Offload:
         ]
         run_pieces(spiller, records, work)
         self.unfinished = None
+        self._head_start = self._head_start or HeadStart(list(whole.gradients), spiller)
+        self._head_start.note_step(at.record for each in changed for at in each)
 
 
 def _load(
