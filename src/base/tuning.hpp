@@ -331,7 +331,7 @@ inline constexpr std::size_t row_batch_requests = 8192;
 /// The blocks of threads that bring rows: more reads in flight on the link, against SMs. Those that
 /// a streamer sends ahead run beside the application's kernels.
 inline constexpr std::size_t row_blocks = 1024;
-inline constexpr std::size_t row_blocks_ahead = 96;
+inline constexpr std::size_t row_blocks_ahead = 264;
 /// A slot exceeds the mean packed row by one part in this many: fewer tiles that find no room,
 /// against fewer slots.
 inline constexpr std::size_t spare_slot_share = 128;
