@@ -334,6 +334,19 @@ def test_a_table_moves_a_row_for_each_token(share, is_tied, kind):
     assert handle.report().expert_hit_rate is None
 
 
+def test_a_table_in_a_file_is_sent_whole_for_many_tokens(tmp_path):
+    model = nn.ModuleDict({"table": nn.Embedding(2000, 128), "other": nn.Linear(128, 2000)})
+    resident = hostlink.to_device(copy.deepcopy(model))
+    hostlink.save(tmp_path / "model.safetensors", model.state_dict())
+    budget = model.table.weight.nbytes + 16384
+    handle = offload(model.to("meta"), device_budget=budget, weights=tmp_path / "model.safetensors")
+    for count in (2, 100):
+        tokens = indices(range(count))
+        result, moved = bytes_moved_by(handle, lambda at=tokens: model.table(at))
+        assert same_bits(result, resident.table(tokens))
+        assert (moved == count * 128 * 4) == (count == 2)
+
+
 def test_a_negative_token_is_out_of_range():
     _, model, handle = twins(Language())
     assert model.table(indices([-1])).isnan().all()

@@ -13,6 +13,9 @@ from .._inventory import parts_of, places_in
 from .record import Layout, StorageRecord, reach_of, record_of, strided_view, whole_exposure_of
 from .streamer import Running
 
+_HOST_ROW_BYTES = 64 << 10
+"""The link moves this much while the host fetches one row, as it must from a file."""
+
 
 class Choice(NamedTuple):
     """The rows of a layer's own weights that its kernels will read, in the call that is running."""
@@ -43,7 +46,11 @@ class Rows(NamedTuple):
 
     def is_whole_faster(self, requests: int) -> bool:
         """A whole weight is sent ahead of its use. A table's row crosses once for each request."""
-        return requests >= self.total * (_core.requests_for_whole_row if self.are_experts else 1)
+        if self.are_experts:
+            return requests >= self.total * _core.requests_for_whole_row
+        if requests > 1 and not _core.usage_of([self.record.stored])[1]:
+            return requests * max(self.row_bytes, _HOST_ROW_BYTES) >= self.record.nbytes
+        return requests >= self.total
 
     def room(
         self, nbytes: int, leases: _core.Leases | None, borrowed: list[torch.Tensor]
