@@ -24,7 +24,7 @@ struct arrival {
   std::promise<void> promise;
   /// Ready once `arrived` has been recorded, with the reason if the group will not arrive whole.
   std::shared_future<void> enqueued = promise.get_future().share();
-  /// Set if a group loses its room before it is sent, which only a group that is sent alone can.
+  /// Set once any of its groups has lost its room. A group that is sent alone then need not be.
   std::atomic<bool> cancelled{false};
   std::size_t bytes = 0;
   /// Whether any of its groups has had a lease.

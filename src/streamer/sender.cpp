@@ -26,7 +26,7 @@ void wait_until_enqueued(const arrival& sending) {
 sender::sender(int device, bool reads_files) {
   static_assert(tuning::file_streams > 1);
   const std::size_t count = reads_files ? tuning::file_streams : 1;
-  while (lines_.size() < count) lines_.emplace_back(device, reads_files);
+  while (lines_.size() < count) lines_.emplace_back(device);
 }
 
 void sender::follow(bound_stream other) const {
@@ -46,7 +46,8 @@ void sender::send(errand next) {
   line& chosen = lines_[errands_++ % lines_.size()];
   next.after = std::exchange(chosen.passed_by, {});
   // The other stream's next group may take that room without waiting for this errand.
-  if (lines_.size() > 1) next.evicted.clear();
+  if (reads_files()) next.evicted.clear();
+  next.is_awaited = next.is_awaited && !reads_files();
   chosen.send(std::move(next));
 }
 
@@ -54,15 +55,20 @@ void sender::stop() {
   for (line& each : lines_) each.stop();
 }
 
-sender::line::line(int device, bool has_thread) : stream_({.device = device}) {
+sender::line::line(int device) : stream_({.device = device}) {
   try {
-    if (has_thread) thread_.emplace("hostlink-stream", [this] { serve(); });
+    thread_.emplace("hostlink-stream", [this] { serve(); });
   } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the caller will send.
   }
 }
 
+bool sender::line::is_idle() {
+  const std::lock_guard lock(mutex_);
+  return queue_.empty();
+}
+
 void sender::line::send(errand next) {
-  if (!thread_) {
+  if (!thread_ || (next.is_awaited && is_idle())) {
     run(next);
     return;
   }
@@ -87,7 +93,8 @@ void sender::line::run(const errand& due) {
     add_to(owed_, due.after);
     wait_for_owed();
     for (const std::span<std::byte> room : due.evicted) driver::get().forget(bound(), room);
-    if (!due.result->cancelled.load()) group_source::send(due.groups, bound());
+    const bool is_in_vain = due.groups.size() == 1 && due.result->cancelled.load();
+    if (!is_in_vain) group_source::send(due.groups, bound());
     mark_end();
     due.result->promise.set_value();
   } catch (...) {
@@ -97,13 +104,13 @@ void sender::line::run(const errand& due) {
 }
 
 void sender::line::serve() {
-  for (std::unique_lock lock(mutex_);; lock.lock()) {
+  for (std::unique_lock lock(mutex_);; queue_.pop_front()) {
     changed_.wait(lock, [&] { return stopping_ || !queue_.empty(); });
     if (stopping_) return;
-    const errand due = std::move(queue_.front());
-    queue_.pop_front();
+    errand due = std::move(queue_.front());
     lock.unlock();
-    run(due);
+    run(std::exchange(due, {}));
+    lock.lock();
   }
 }
 

@@ -34,13 +34,15 @@ class sender {
     std::shared_ptr<arrival> result{};
     /// The room of the groups that it evicts.
     std::vector<std::span<std::byte>> evicted{};
+    /// Whether the caller waits for it next, and so gains nothing from a thread.
+    bool is_awaited = false;
   };
 
-  /// Reading a file blocks, so a sender that `reads_files` has a thread for each stream.
+  /// Each stream has a thread, since enqueuing a group takes as long as several of the caller's
+  /// launches. Reading a file blocks, so a sender that `reads_files` has more than one.
   sender(int device, bool reads_files);
 
-  /// Whether `send` enqueues an errand before it returns.
-  [[nodiscard]] bool sends_at_once() const { return lines_.size() == 1; }
+  [[nodiscard]] bool reads_files() const { return lines_.size() > 1; }
   /// The first of the streams.
   [[nodiscard]] bound_stream bound() const { return lines_.front().bound(); }
   /// Makes every later group follow the work that is now in `other`.
@@ -57,7 +59,7 @@ class sender {
   /// One stream, which runs its errands in order.
   class line {
    public:
-    line(int device, bool has_thread);
+    explicit line(int device);
     line(const line&) = delete;
     line& operator=(const line&) = delete;
     ~line() { stop(); }
@@ -70,6 +72,7 @@ class sender {
     hazards passed_by;
 
    private:
+    [[nodiscard]] bool is_idle();
     void wait_for_owed();
     void run(const errand& due);
     void serve();
@@ -79,6 +82,7 @@ class sender {
     hazards owed_;
     std::mutex mutex_;
     std::condition_variable changed_;
+    /// An errand stays at the front while the thread runs it.
     std::deque<errand> queue_;
     bool stopping_ = false;
     std::optional<background_task> thread_;

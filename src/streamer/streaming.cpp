@@ -231,7 +231,8 @@ std::shared_ptr<placement> streaming::resend_resident(const placement& stale) {
                                             source.version(), std::make_shared<arrival>(device_)});
   fresh->sending->used = true;  // Waiting for it is no stall of the stream of groups.
   sender::errand next{.groups = {{&source, memory_.get() + stale.offset}},
-                      .result = fresh->sending};
+                      .result = fresh->sending,
+                      .is_awaited = true};
   for (const auto& each : last_uses_) next.after.uses.push_back(each.second);
   if (stale.sending) next.after.sendings.push_back(stale.sending);
   sender_.send(std::move(next));
@@ -261,7 +262,7 @@ std::size_t streaming::room_after(std::span<const std::size_t> sooner) const {
 
 void streaming::send_ahead() {
   const std::vector<std::size_t> groups = coming();
-  const bool joins = sender_.sends_at_once();
+  const bool joins = !sender_.reads_files();
   sender::errand next;
   const auto flush = [&] {
     if (next.result) sender_.send(std::exchange(next, {}));
@@ -298,7 +299,7 @@ std::shared_ptr<placement> streaming::claim(std::size_t group) {
   }
   if (!found) {
     ++counts_.late_fetches;
-    sender::errand alone;
+    sender::errand alone{.is_awaited = true};
     found = place(group, is_leased, alone);
     if (found) sender_.send(std::move(alone));
   }
@@ -354,7 +355,7 @@ group_lease streaming::acquire(std::size_t group, stream_ref stream) {
 void streaming::vacate(std::size_t offset, std::size_t bytes, group_use& use) {
   const auto lent = std::make_shared<placement>(
       placement{no_group, offset, bytes, 0, std::make_shared<arrival>(device_)});
-  sender::errand emptying{.result = lent->sending};
+  sender::errand emptying{.result = lent->sending, .is_awaited = true};
   occupy(lent, emptying);
   buffer_.disown(*lent);
   sender_.send(std::move(emptying));
