@@ -264,6 +264,7 @@ void streaming::send_ahead() {
   const std::vector<std::size_t> groups = coming();
   const bool joins = !sender_.reads_files();
   sender::errand next;
+  bytes_until_due_ = 0;
   const auto flush = [&] {
     if (next.result) sender_.send(std::exchange(next, {}));
   };
@@ -274,9 +275,14 @@ void streaming::send_ahead() {
     if (!joins || bytes + (next.result ? next.result->bytes : 0) > tuning::sending_bytes) flush();
     const std::size_t due =
         std::min(room_after(sooner), size_of(std::span(groups).subspan(turn), groups_));
+    const std::size_t lead = size_of(sooner, groups_);
+    const std::size_t least_lead = tuning::lead_before_sending * due;
     const bool may_wait = joins && !next.result && bytes < tuning::sending_bytes / 2 &&
-                          due < tuning::sending_bytes &&
-                          size_of(sooner, groups_) >= tuning::lead_before_sending * due;
+                          due < tuning::sending_bytes && lead >= least_lead;
+    if (may_wait) {  // Each byte that is used comes off the lead, and is added to what is due.
+      bytes_until_due_ = std::min((lead - least_lead) / (tuning::lead_before_sending + 1),
+                                  tuning::sending_bytes - due);
+    }
     if (may_wait || bytes > due) break;
     if (!place(groups[turn], [&](const placement& each) { return stays(each, sooner); }, next)) {
       break;
@@ -429,7 +435,9 @@ void streaming::release(placement& held, bound_stream stream) {
   untracked_use_ = already_untracked;
   --held.leases;
   // Another launch is likely to follow a graph's, and would wait for what was sent in vain.
-  if (held.sending && held.group != no_group) send_ahead();
+  if (!held.sending || held.group == no_group) return;
+  bytes_until_due_ -= std::min(bytes_until_due_, held.bytes);
+  if (bytes_until_due_ == 0) send_ahead();
 }
 
 streamer_report streaming::report() {

@@ -92,6 +92,8 @@ class streaming final : public lessor, public std::enable_shared_from_this<strea
   bool streams_cached_ = false;
   /// The most room that one `lend` has taken since a cached group was acquired.
   std::size_t lent_bytes_ = 0;
+  /// While small groups wait for company, the leases of so many bytes can change nothing for them.
+  std::size_t bytes_until_due_ = 0;
   /// The latest lease's end in each stream, which `memory_` must outlive.
   std::map<std::uint64_t, std::shared_ptr<pooled_event>> last_uses_;
   /// Whether a lease has ended with no event to say when.
