@@ -15,8 +15,8 @@ from ... import _core
 from ..._base.patches import wrap_for_good
 from .._compat import compiler, modules, operators, tensors
 from .._residency import addresses
+from .._residency.layout import layout_of
 from .._residency.leasing import leased_view
-from .._residency.record import layout_of
 from .._residency.rows import Choice, calls_every_expert, current_choice
 from .._residency.stored_tensor import StoredTensor, StreamedTensor
 from .._residency.streamer import room_for

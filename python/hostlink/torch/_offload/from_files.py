@@ -16,7 +16,8 @@ from ..._transfer.copy import copy
 from ..._transfer.move import to_device
 from .._compat.tensors import Step
 from .._inventory import Role, TensorEntry
-from .._residency.record import Residency, StorageRecord, layout_of
+from .._residency.layout import layout_of
+from .._residency.record import Residency, StorageRecord
 from .._residency.steps import run_at_once
 from .._residency.stored_tensor import StoredTensor
 from .._residency.storing import store_tensors

@@ -12,9 +12,10 @@ from ..._arrays.torch_gpu import GPU
 from ..._transfer.move import to_host
 from .._inventory import Inventory
 from .._residency.gradients import store_gradient
+from .._residency.layout import layout_of
 from .._residency.module_calls import is_parked
 from .._residency.parking import release_device_memory
-from .._residency.record import layout_of, refuse_capture
+from .._residency.record import refuse_capture
 from .._residency.stored_tensor import has_stand_in
 from .._residency.streamer import StoreOptions
 from . import moves

@@ -22,7 +22,8 @@ from ..._arrays.torch_tensors import flatten_wrapper, inner_tensors, is_wrapper
 from ..._transfer.move import to_device, to_host
 from .._compat import modules, tensors
 from .._inventory import Role, TensorEntry
-from .._residency.record import Layout, Residency, StorageRecord
+from .._residency.layout import Layout
+from .._residency.record import Residency, StorageRecord
 from .._residency.steps import exchanging, run_at_once
 from .._residency.stored_tensor import StoredTensor
 from .._residency.storing import store_tensors

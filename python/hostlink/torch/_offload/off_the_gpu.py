@@ -26,8 +26,9 @@ from .._loading.pretrained.read_ahead import entries_by_file
 from .._loading.pretrained.start import Index, Start
 from .._residency.gradients import SMALL_BYTES
 from .._residency.joining import is_loading
+from .._residency.layout import layout_of
 from .._residency.module_calls import prepare_classes
-from .._residency.record import Residency, StorageRecord, layout_of
+from .._residency.record import Residency, StorageRecord
 from .._residency.stored_tensor import StoredTensor, StreamedTensor, has_stand_in
 from .._residency.streamer import WeightStreamer
 from . import intake, moves

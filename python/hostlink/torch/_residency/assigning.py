@@ -11,7 +11,8 @@ import torch
 from ..._arrays.torch_tensors import PLAIN
 from .._compat import compiler, tensors
 from .._compat.tensors import Step
-from .record import Layout, Residency, StorageRecord, layout_of
+from .layout import Layout, layout_of
+from .record import Residency, StorageRecord
 from .steps import run_at_once, setting
 from .stored_tensor import StoredTensor
 from .storing import store_tensors

@@ -18,18 +18,10 @@ from ..._arrays.torch_gpu import GPU
 from ..._arrays.torch_tensors import has_no_gaps
 from .._compat import operators
 from .._compat.operators import Operator
+from .layout import Layout, layout_of, strided_view
 from .pieces import over_lists
 from .reading import Args, Kwargs
-from .record import (
-    Deferred,
-    Layout,
-    Residency,
-    StorageRecord,
-    exposure_of,
-    fetched,
-    layout_of,
-    strided_view,
-)
+from .record import Deferred, Residency, StorageRecord, exposure_of, fetched
 from .spiller import Spiller
 from .steps import run_at_once
 from .stored_tensor import StreamedTensor

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 import torch
 
 from .._compat.operators import Operator
+from .layout import layout_of, strided_view
 from .reading import Args, Kwargs, call_with
-from .record import StorageRecord, layout_of, strided_view
+from .record import StorageRecord
 from .stored_tensor import StoredTensor
 
 

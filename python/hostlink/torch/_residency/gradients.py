@@ -10,7 +10,8 @@ from ..._arrays.torch import FRAMEWORK
 from ..._arrays.torch_tensors import describe, has_no_gaps, is_just_its_bytes
 from .._compat import compiler
 from .clipping import GradientRecord
-from .record import Layout, Residency, StorageRecord, layout_of
+from .layout import Layout, layout_of
+from .record import Residency, StorageRecord
 from .spiller import Spiller, require_host_memory
 from .stored_tensor import StoredTensor, StreamedTensor
 

@@ -20,7 +20,8 @@ from .._compat import modules, tensors
 from .._compat.memory import PoolId
 from .._compat.tensors import Step
 from . import operators  # noqa: F401  A stand-in needs its operators.
-from .record import Residency, StorageRecord, layout_of, record_of
+from .layout import layout_of
+from .record import Residency, StorageRecord, record_of
 from .steps import run_at_once, setting
 from .stored_tensor import StoredTensor, alias_class
 

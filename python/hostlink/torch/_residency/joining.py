@@ -12,7 +12,8 @@ import torch
 
 from ... import _core
 from ..._arrays.torch_tensors import describe, from_torch
-from .record import Residency, StorageRecord, layout_of
+from .layout import layout_of
+from .record import Residency, StorageRecord
 from .stored_tensor import StoredTensor, StreamedTensor
 from .streamer import StoreOptions
 

@@ -9,7 +9,8 @@ from ..._arrays.order import usual_order
 from ..._arrays.torch import FRAMEWORK
 from ..._arrays.torch_gpu import GPU
 from ..._arrays.torch_tensors import describe
-from .record import Layout, Residency, StorageRecord, strided_view, whole_exposure_of
+from .layout import Layout, strided_view
+from .record import Residency, StorageRecord, whole_exposure_of
 from .rows import rows_of
 from .streamer import StoreOptions
 

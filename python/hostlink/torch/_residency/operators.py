@@ -13,10 +13,11 @@ from .addresses import bind
 from .clipping import norms, scale
 from .collectives import communicate
 from .joining import joined_in_files
+from .layout import Layout, layout_of, reach_of, strided_view
 from .leasing import ConvertedRecord, leased_view
 from .pieces import over_lists
 from .reading import Args, Handler, Kwargs, aten, call_with, read, read_to_host
-from .record import Layout, Residency, exposure_of, layout_of, reach_of, strided_view
+from .record import Residency, exposure_of
 from .routed import USES, read_rows
 from .stored_tensor import StoredTensor, StreamedTensor, record_by_key, user_attributes
 from .writing import copy_into, write, written_arguments

@@ -26,7 +26,8 @@ from .._compat import memory
 from .._compat.tensors import Step
 from .._inventory import StorageEntry
 from .guards import Guarded, Owner, ParkedRecord, Source, TensorGuard, guarding_calls, parked_text
-from .record import Residency, layout_of, record_in
+from .layout import layout_of
+from .record import Residency, record_in
 from .steps import run_at_once, setting
 from .stored_tensor import StoredTensor
 from .swapping import to_plain

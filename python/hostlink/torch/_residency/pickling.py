@@ -10,7 +10,8 @@ from ..._arrays.torch import FRAMEWORK
 from ..._arrays.torch_tensors import describe
 from .._compat import serialization
 from .._compat.serialization import Reduction
-from .record import StorageRecord, layout_of
+from .layout import layout_of
+from .record import StorageRecord
 
 _storages: weakref.WeakValueDictionary[tuple[int, int], torch.UntypedStorage]
 _storages = weakref.WeakValueDictionary()

@@ -11,8 +11,9 @@ from ..._arrays.torch import FRAMEWORK
 from ..._arrays.torch_tensors import describe
 from .._compat import operators, tensors
 from .._compat.operators import Operator
+from .layout import layout_of, strided_view
 from .leasing import leased_view
-from .record import StorageRecord, layout_of, strided_view
+from .record import StorageRecord
 from .rows import chosen_rows
 from .stored_tensor import StoredTensor, StreamedTensor
 

@@ -14,8 +14,8 @@ from ..._arrays.torch import FRAMEWORK
 from ..._arrays.torch_gpu import GPU
 from .._compat import compiler, operators
 from .._compat.operators import Operator
+from .layout import Layout, layout_of, reach_of, strided_view
 from .reading import Args, Kwargs, aten, read
-from .record import Layout, layout_of, reach_of, strided_view
 from .rows import Rows, rows_of
 from .stored_tensor import StoredTensor, StreamedTensor, record_by_key
 

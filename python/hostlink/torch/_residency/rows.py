@@ -10,7 +10,8 @@ from ... import _core
 from ..._arrays.torch_gpu import GPU
 from ..._arrays.torch_tensors import describe
 from .._inventory import parts_of, places_in
-from .record import Layout, StorageRecord, reach_of, record_of, strided_view, whole_exposure_of
+from .layout import Layout, reach_of, strided_view
+from .record import StorageRecord, record_of, whole_exposure_of
 from .streamer import Running
 
 _HOST_ROW_BYTES = 64 << 10

@@ -19,9 +19,9 @@ from ..._arrays.torch import FRAMEWORK
 from ..._base.patches import Function, Hooks, current_hooks, hooked
 from ..._files.save import save
 from .._compat.operators import Operator
+from .layout import layout_of
 from .operators import read_on_host
 from .reading import read_to_host
-from .record import layout_of
 from .stored_tensor import StoredTensor, alias_class
 
 

@@ -25,8 +25,9 @@ from .._compat.operators import Operator
 from .._compat.serialization import Reduction
 from .._inventory import STAND_IN_ATTRIBUTES
 from .addresses import address_of, bind_storage
+from .layout import Layout, layout_of, strided_view
 from .pickling import reduce_stored
-from .record import Layout, Residency, StorageRecord, exposure_of, layout_of, strided_view
+from .record import Residency, StorageRecord, exposure_of
 from .steps import run_at_once
 
 TRAINING_HOOK = "hostlink.offloaded"

@@ -10,7 +10,7 @@ from ..._arrays.torch import FRAMEWORK
 from ..._arrays.torch_gpu import empty_like
 from ..._arrays.torch_tensors import describe
 from ..._transfer.move import to_device
-from .record import Layout, layout_of
+from .layout import Layout, layout_of
 from .streamer import StoreOptions
 
 

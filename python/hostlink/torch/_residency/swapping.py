@@ -16,7 +16,8 @@ from .._compat import tensors
 from .._compat.tensors import Step
 from .._inventory import STAND_IN_ATTRIBUTES
 from . import gradients, operators  # noqa: F401  A stand-in needs them.
-from .record import Layout, StorageRecord
+from .layout import Layout
+from .record import StorageRecord
 from .steps import exchanging, run_at_once, setting
 from .stored_tensor import (
     TRAINING_HOOK,

@@ -14,8 +14,9 @@ from ..._arrays.torch_gpu import GPU
 from ..._arrays.torch_tensors import PLAIN, describe, has_no_gaps
 from .._compat import operators, tensors
 from .._compat.operators import Operator
+from .layout import layout_of, strided_view
 from .reading import Args, Kwargs, mapped, read
-from .record import Residency, layout_of, strided_view
+from .record import Residency
 from .stored_tensor import StoredTensor
 
 

@@ -20,7 +20,8 @@ from ..._arrays.torch_tensors import PLAIN, describe, is_just_its_bytes
 from ..._base.patches import Function
 from ..._files.save import save
 from .._compat import serialization, tensors
-from .._residency.record import Layout, Residency, StorageRecord, layout_of
+from .._residency.layout import Layout, layout_of
+from .._residency.record import Residency, StorageRecord
 from .._residency.stored_tensor import StoredTensor, StreamedTensor, user_attributes
 
 

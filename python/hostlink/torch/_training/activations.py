@@ -14,7 +14,7 @@ from ..._arrays.torch_gpu import GPU
 from ..._arrays.torch_tensors import describe, is_just_its_bytes
 from ..._base.arguments import parse_bytes
 from .._compat import compiler, tensors
-from .._residency.record import layout_of, reach_of, strided_view
+from .._residency.layout import layout_of, reach_of, strided_view
 from .._residency.spiller import MOST_AHEAD, Spiller
 
 _ALIGNMENT = 512

@@ -14,8 +14,8 @@ from torch import nn
 from ..._base.error import Error
 from .._compat import tensors
 from .._compat.tensors import Step
+from .._residency.layout import layout_of, strided_view
 from .._residency.pieces import Memories
-from .._residency.record import layout_of, strided_view
 from .._residency.steps import exchanging, run_at_once, setting
 from .._residency.stored_tensor import StoredTensor
 
