@@ -62,7 +62,7 @@ def _plain_product(module: nn.Module, leases: _core.Leases, x: object) -> torch.
 
 def _leased(weight: StoredTensor, leases: _core.Leases) -> torch.Tensor:
     """PyTorch chooses a product's kernel by whether the weight requires grad."""
-    values = leased_view(weight.record, layout_of(weight), leases, [])
+    values = leased_view(weight.record, layout_of(weight), leases, [], is_shared=True)
     return values.detach().requires_grad_() if weight.requires_grad else values
 
 

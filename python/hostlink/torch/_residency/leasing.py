@@ -16,11 +16,16 @@ from .streamer import StoreOptions
 
 
 def leased_view(
-    record: StorageRecord, layout: Layout, leases: _core.Leases, borrowed: list[torch.Tensor]
+    record: StorageRecord,
+    layout: Layout,
+    leases: _core.Leases,
+    borrowed: list[torch.Tensor],
+    is_shared: bool = False,
 ) -> torch.Tensor:
     """A plain tensor for kernels in the current stream.
 
-    If its memory will hold other values after the lease, that memory is added to `borrowed`.
+    If its memory will hold other values after the lease, that memory is added to `borrowed`. A
+    caller that only gives the tensor to one kernel, to be read, may take one that `is_shared`.
     """
     if (exposure := whole_exposure_of(record)) is not None:
         borrowed.append(exposure.memory)
@@ -37,12 +42,11 @@ def leased_view(
     address = place and leases.acquire(running.lessor(), *place, *stream)
     if not address:  # This operation, or another thread, holds too much of the buffer.
         return strided_view(record.read_to_device(), layout)
-    dtype, shape, strides, offset = layout
-    elements = running.elements(dtype)
-    borrowed.append(elements)
     GPU.before_kernels(stream)
-    first = (address - elements.data_ptr()) // dtype.itemsize
-    return elements.as_strided(shape, strides, first + offset)
+    if is_shared:
+        return running.shared_view_at(address, layout)
+    borrowed.append(running.buffer)
+    return running.view_at(address, layout)
 
 
 def bytes_of(record: StorageRecord) -> Layout:

@@ -19,7 +19,10 @@ from ..._arrays.torch_tensors import describe
 from ..._base.arguments import PREFERABLY_PINNED
 from ..._base.error import Error
 from .._compat import tensors
+from .layout import Layout
 from .spiller import Spiller
+
+_MOST_VIEWS = 1024
 
 
 class StoreOptions(NamedTuple):
@@ -58,17 +61,28 @@ class Running:
     rows: dict[_core.StoredArray, int]
     finite: dict[_core.StoredArray, bool] = field(default_factory=dict)
     _by_type: dict[torch.dtype, torch.Tensor] = field(default_factory=dict)
+    _views: dict[tuple[int, Layout], torch.Tensor] = field(default_factory=dict)
     _steps: weakref.WeakKeyDictionary[GraphRecord, _core.CapturedStep] = field(
         default_factory=weakref.WeakKeyDictionary
     )
 
-    def elements(self, dtype: torch.dtype) -> torch.Tensor:
-        """The buffer as elements of that type."""
-        if (found := self._by_type.get(dtype)) is None:
+    def view_at(self, address: int, layout: Layout) -> torch.Tensor:
+        """A tensor in the buffer, whose storage would begin at that address."""
+        dtype, shape, strides, offset = layout
+        if (elements := self._by_type.get(dtype)) is None:
             with tensors.inference_mode(False):
                 whole = len(self.buffer) - len(self.buffer) % dtype.itemsize
-                found = self._by_type[dtype] = self.buffer[:whole].view(dtype)
-        return found
+                elements = self._by_type[dtype] = self.buffer[:whole].view(dtype)
+        first = (address - elements.data_ptr()) // dtype.itemsize
+        return elements.as_strided(shape, strides, first + offset)
+
+    def shared_view_at(self, address: int, layout: Layout) -> torch.Tensor:
+        """As `view_at`, but kept, since weights of one shape keep coming to the same places."""
+        if (view := self._views.get(key := (address, layout))) is None:
+            if len(self._views) >= _MOST_VIEWS:
+                self._views.clear()
+            view = self._views[key] = self.view_at(address, layout)
+        return view
 
     def lessor(self) -> _core.Streamer | _core.CapturedStep:
         """What gives the leases in the current stream."""
