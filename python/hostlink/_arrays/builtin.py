@@ -42,7 +42,7 @@ class Numpy(FrameworkOf[NumpyArray]):
         return True
 
 
-class Buffers(FrameworkOf[Any]):
+class Buffers(FrameworkOf[object]):
     def recognises(self, leaf: object) -> bool:
         try:
             memoryview(leaf)  # type: ignore[arg-type]

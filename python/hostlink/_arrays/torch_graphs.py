@@ -202,7 +202,9 @@ def _capture_ended(pause: object) -> None:
     torch_pools.unpause(pause)
 
 
-def _begin(original: Method, graph: object, pool: Any = None, *args: Any, **kwargs: Any) -> None:
+def _begin(
+    original: Method, graph: object, pool: Any = None, *args: object, **kwargs: object
+) -> None:
     watch_compiled_graphs()
     device = GPU.current_device()
     pool = _new_stable_pool(device) if pool is None else pool

@@ -38,7 +38,7 @@ def _install(place: tuple[ModuleType, str]) -> _Patch:
     original = getattr(*place)
 
     @functools.wraps(original, updated=())
-    def relay(*args: object, **kwargs: object) -> Any:
+    def relay(*args: object, **kwargs: object) -> object:
         hook = current_hooks().get(place)
         return hook(original, *args, **kwargs) if hook else original(*args, **kwargs)
 

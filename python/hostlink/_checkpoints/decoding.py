@@ -224,7 +224,7 @@ class Decoder:
                 f"The state of the checkpoint in {self._folder} is damaged: {shown(failure)}"
             ) from None
 
-    def state(self, arrays: Sequence[object], into: object = None) -> Any:
+    def state(self, arrays: Sequence[object], into: object = None) -> object:
         """The state, with these in its arrays' places, and with the classes that `into` has."""
         with self._checking():
             return _Builder(arrays).build(self._tree, into, None)

@@ -60,7 +60,7 @@ def _refusal(failure: Exception, path: TreePath) -> Exception:
     return failure
 
 
-def _unsupported(value: Any) -> TypeError:
+def _unsupported(value: object) -> TypeError:
     kind = type(value)
     if hasattr(kind, "state_dict"):
         advice = "Give its state_dict()."
@@ -85,7 +85,7 @@ class Encoder:
         self._met: dict[int, object] = {}
         self._containers = 0
 
-    def encode(self, value: Any, path: TreePath, depth: int) -> object:
+    def encode(self, value: object, path: TreePath, depth: int) -> object:
         kind = type(value)
         if (encode_atom := atoms.COMMON.get(kind)) is not None:
             return encode_atom(value)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def _by_name(
-    call: Callable[[dict[str, Any]], object], arrays: list[Any], names: list[str]
+    call: Callable[[dict[str, object]], object], arrays: list[object], names: list[str]
 ) -> object:
     return call(dict(zip(names, arrays, strict=True)))
 

@@ -101,7 +101,7 @@ class Stash:
 
 
 def _hold(
-    members: list[tuple[Any, Framework, TreePath]], memory: int, pack: bool, stream: object
+    members: list[tuple[object, Framework, TreePath]], memory: int, pack: bool, stream: object
 ) -> list[StashedArray]:
     """Puts arrays in one of the library's stashes. Tied arrays become one."""
     operands = Operands([array for array, _, _ in members], stream)

@@ -155,5 +155,5 @@ def holds_numbers(column: Any) -> bool:
     )
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> bool:
     return isinstance(value, numbers.Number) and value == value  # pandas marks missing text by NaN.

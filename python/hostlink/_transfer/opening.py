@@ -21,7 +21,7 @@ from .tree_move import TreeMove
 class OpeningMove(TreeMove):
     """A move of whatever a caller gives: arrays, containers, tables, modules and other objects."""
 
-    def apply(self, value: Any) -> Any:
+    def apply(self, value: object) -> object:
         """Moves a call's argument, which must be an array or something that may hold arrays."""
         found = self.open(value, None)
         is_column = hasattr(type(value), "__array__") and not isinstance(value, np.generic)
@@ -55,10 +55,10 @@ class OpeningMove(TreeMove):
 
         return torch_parts.parts_of(tensor, self, path)
 
-    def _has_method(self, value: Any) -> bool:
+    def _has_method(self, value: object) -> bool:
         return callable(getattr(type(value), "to", None)) and "torch" in sys.modules
 
-    def _open_object(self, value: Any, path: TreePath) -> Parts | None:
+    def _open_object(self, value: object, path: TreePath) -> Parts | None:
         kind: type = type(value)
         if isinstance(value, np.generic | type):
             return None
@@ -82,7 +82,7 @@ class OpeningMove(TreeMove):
             self._left.append(f"{path_text(path) or 'the argument'} ({kind.__name__})")
         return None
 
-    def _holds_due_array(self, value: Any) -> bool:
+    def _holds_due_array(self, value: object) -> bool:
         if hasattr(type(value), "__array__") and not hasattr(type(value), "to"):
             return columns.holds_numbers(value)
         for array, framework in containers.held_arrays(value):

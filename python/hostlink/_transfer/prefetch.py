@@ -39,15 +39,15 @@ class _Ahead:
         if self._started:
             self._started.wait()
 
-    def deliver(self) -> Any:
+    def deliver(self) -> object:
         self.wait()
         self._upload.record_streams()
         return self._result
 
 
 def _run(
-    producer: Iterator[Any], depth: int, new_upload: Callable[[], Upload]
-) -> Generator[Any, None, None]:
+    producer: Iterator[object], depth: int, new_upload: Callable[[], Upload]
+) -> Generator[object, None, None]:
     ahead: deque[_Ahead] = deque()
 
     def fetch() -> bool:

@@ -15,7 +15,7 @@ from .copy import as_lists
 from .transfer import Transfer
 
 
-def _as_array(index: object, name: str) -> Any:
+def _as_array(index: object, name: str) -> object:
     if not isinstance(index, list | tuple | range | int):
         return index
     array = np.asarray(index)
@@ -39,7 +39,7 @@ def _copy_by(
     call: Callable[..., _core.Transfer | None],
     dst: object,
     src: object,
-    indices: dict[str, Any],
+    indices: dict[str, object],
     axis: int,
     stream: object,
     convert: bool,

@@ -27,14 +27,14 @@ BUILT_IN = (dict, list, tuple, deque, UserDict)
 _SEARCHED = 500
 
 
-def _layout(value: Any) -> tuple[Any, dict[str, Any]]:
+def _layout(value: object) -> tuple[Any, dict[str, Any]]:
     """The native class that made a value, and the descriptors of its fields outside `__dict__`."""
     kind: type = type(value)
     return _layout_of(kind)
 
 
 @functools.lru_cache(maxsize=256)
-def _layout_of(kind: type) -> tuple[Any, dict[str, Any]]:
+def _layout_of(kind: type) -> tuple[object, dict[str, Any]]:
     bases = kind.__mro__
     native = next(b for b in bases if isinstance(vars(b).get("__new__"), types.BuiltinFunctionType))
     fields = {
@@ -52,14 +52,14 @@ def native_class(value: object) -> type:
     return cast(type, _layout(value)[0])
 
 
-def _dict_of(value: Any) -> dict[str, Any]:
+def _dict_of(value: object) -> dict[str, object]:
     try:
         return dict(object.__getattribute__(value, "__dict__"))
     except AttributeError:
         return {}
 
 
-def attributes_of(value: Any) -> dict[str, Any]:
+def attributes_of(value: object) -> dict[str, object]:
     attributes = _dict_of(value)
     for name, field in _layout(value)[1].items():
         with contextlib.suppress(AttributeError):
@@ -98,7 +98,7 @@ def by_state(value: Any) -> Parts | None:
         object.__setattr__(shell, "__dict__", shell)
         attributes = {}
 
-    def build(values: list[Any]) -> Any:
+    def build(values: list[object]) -> object:
         new, new_items = shell, values[: len(items)]
         if native is dict:
             for key, each in zip(keys, new_items, strict=True):
@@ -119,7 +119,7 @@ def by_state(value: Any) -> Parts | None:
     return Parts(itertools.chain(keys, names), values, build, shell, isinstance(value, BUILT_IN))
 
 
-def _is_own_dict(value: Any) -> bool:
+def _is_own_dict(value: object) -> bool:
     """The idiom `self.__dict__ = self`, which makes every item an attribute."""
     return isinstance(value, dict) and getattr(value, "__dict__", None) is value
 
@@ -131,7 +131,7 @@ def by_builtin(value: Any) -> Parts:
         return Parts(range(len(value)), value[:], shell.__iadd__, shell, True)
     keys = list(value)
 
-    def build(values: list[Any]) -> Any:
+    def build(values: list[object]) -> object:
         return shell.__ior__(zip(keys, values, strict=True))
 
     return Parts(keys, list(value.values()), build, shell, True)
@@ -187,7 +187,7 @@ def _by_items(value: Any) -> Parts | None:
     return Parts(keys, items, build, runs_code=True)
 
 
-def _by_pytree(value: Any) -> Parts | None:
+def _by_pytree(value: object) -> Parts | None:
     """For a class that is registered with PyTorch or JAX, where that is loaded."""
     keys: Sequence[object]
     if "torch" in sys.modules:
@@ -204,7 +204,7 @@ def _by_pytree(value: Any) -> Parts | None:
     return None
 
 
-def is_collection(value: Any) -> bool:
+def is_collection(value: object) -> bool:
     """Whether it is a Mapping, or a Sequence that is neither text nor an array."""
     if isinstance(value, str | bytes | range | UserString):
         return False
@@ -218,7 +218,7 @@ def has_fields(kind: type) -> bool:
     return dataclasses.is_dataclass(kind) or issubclass(kind, namespaces)
 
 
-def parts_of(value: Any) -> Parts | None:
+def parts_of(value: object) -> Parts | None:
     """None for a value that is not a container."""
     if isinstance(value, BUILT_IN):
         return by_state(value) or _by_items(value)

@@ -25,7 +25,7 @@ class Found(NamedTuple):
 
 def _items_of(value: Any) -> tuple[list[object], list[object]]:
     """The keys and the items of a built-in container. It runs none of a subclass's code."""
-    kind: Any = containers.native_class(value)
+    kind: object = containers.native_class(value)
     if kind not in (dict, list, tuple, deque):
         return [], []
     items = list(dict.values(value) if kind is dict else kind.__iter__(value))

@@ -67,7 +67,7 @@ def _snapshot_options() -> dict[str, Any]:
 
 def allocator_segments() -> list[dict[str, Any]]:
     """`torch.cuda.memory_snapshot()`, without the history that a profiler may have recorded."""
-    return cast(list[dict[str, Any]], torch.cuda.memory_snapshot(**_snapshot_options()))
+    return cast(list[dict[str, object]], torch.cuda.memory_snapshot(**_snapshot_options()))
 
 
 def storage_over(address: int, size: int, device: torch.device) -> torch.UntypedStorage:

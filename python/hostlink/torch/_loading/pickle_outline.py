@@ -46,7 +46,7 @@ class _Storage:
         self.dtype, self.nbytes = dtype, count * dtype.itemsize
 
 
-def _element_type(module: str, name: str) -> Any:
+def _element_type(module: str, name: str) -> object:
     """The dtype that a global stands for, or None."""
     if (module, name) == ("torch.storage", "UntypedStorage"):
         return torch.uint8
@@ -80,7 +80,7 @@ class _Outliner(pickle._Unpickler):
         self.is_plain &= plain is not None
         return plain or _Anything
 
-    def persistent_load(self, saved: Any) -> Any:
+    def persistent_load(self, saved: Any) -> object:
         _, dtype, key, location, count = saved
         if type(key) is not str or type(location) is not str or type(count) is not int:
             raise pickle.UnpicklingError
@@ -91,7 +91,7 @@ class _Outliner(pickle._Unpickler):
         return self._storages.setdefault(key, _Storage(dtype, count))
 
     def _tensor(
-        self, is_typed: bool, storage: Any, offset: Any, shape: Any, strides: Any, *rest: Any
+        self, is_typed: bool, storage: object, offset: Any, shape: Any, strides: Any, *rest: Any
     ) -> object:
         numbers = [offset, *shape, *strides]
         if type(storage) is _Storage and all(type(each) is int and each >= 0 for each in numbers):

@@ -101,14 +101,14 @@ def _is_usual(records: _Records) -> bool:
     return native and not records.has_record("constants.pkl")
 
 
-def _mapped(map_location: object, saved: str) -> Any:
+def _mapped(map_location: object, saved: str) -> object:
     """Where a storage goes, for any `map_location` but a function."""
     if isinstance(map_location, dict):
         return map_location.get(saved, saved)
     return saved if map_location is None else map_location
 
 
-def _load_by_pytorch(source: Any, map_location: object) -> Any:
+def _load_by_pytorch(source: object, map_location: object) -> object:
     def upload(storage: torch.UntypedStorage, saved: str) -> object:
         location = _mapped(map_location, saved)
         device = _gpu_named(location)
@@ -121,7 +121,7 @@ def _load_by_pytorch(source: Any, map_location: object) -> Any:
         return torch.load(source, GPU.load_location(map_location, upload), weights_only=True)  # type: ignore[arg-type]
 
 
-def _place(records: _Records, map_location: object) -> tuple[dict[str, int], Any]:
+def _place(records: _Records, map_location: object) -> tuple[dict[str, int], object]:
     """The device that each storage is read to, and the `map_location` that leaves it there.
 
     PyTorch moves on from the host whatever is to go elsewhere.
@@ -142,7 +142,7 @@ def _place(records: _Records, map_location: object) -> tuple[dict[str, int], Any
     return devices, (map_location or {}) | moved
 
 
-def _read_and_unpickle(records: _Records, map_location: object) -> Any:
+def _read_and_unpickle(records: _Records, map_location: object) -> object:
     devices, staying = _place(records, map_location)
     results: list[object] = []
 

@@ -5,7 +5,7 @@ import copy
 import functools
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import torch
 from torch import nn
@@ -82,7 +82,7 @@ class Arrangement:
         self._trainable_then = StoredTensor.made_trainable
         streamer.parameters = functools.partial(_parameters_of, weakref.ref(self))
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Arrangement":
+    def __deepcopy__(self, memo: dict[int, object]) -> "Arrangement":
         """Each copied part adds itself."""
         return Arrangement({}, self.budget, copy.deepcopy(self.streamer, memo))
 

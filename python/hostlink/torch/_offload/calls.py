@@ -6,7 +6,6 @@ The guarded stand-ins are right without any of this, so an unusual call falls ba
 import contextlib
 import contextvars
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import torch
 from torch import nn
@@ -17,6 +16,7 @@ from .._compat import compiler, modules, operators, tensors
 from .._residency import addresses
 from .._residency.layout import layout_of
 from .._residency.leasing import leased_view
+from .._residency.reading import Args, Kwargs
 from .._residency.rows import Choice, calls_every_expert, current_choice
 from .._residency.stored_tensor import StoredTensor, StreamedTensor
 from .._residency.streamer import room_for
@@ -32,9 +32,7 @@ class _Linear(Member):
     """
 
     @compiler.passed_through
-    def _run(
-        self, module: nn.Module, scope: _core.CallScope, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> object:
+    def _run(self, module: nn.Module, scope: _core.CallScope, args: Args, kwargs: Kwargs) -> object:
         result = None if kwargs or len(args) != 1 else _plain_product(module, scope, args[0])
         return super()._run(module, scope, args, kwargs) if result is None else result
 
@@ -70,9 +68,7 @@ class _Leaf(Member):
     """A module that is not PyTorch's own may give its weights to an extension in C++."""
 
     @compiler.passed_through
-    def _run(
-        self, module: nn.Module, scope: _core.CallScope, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> object:
+    def _run(self, module: nn.Module, scope: _core.CallScope, args: Args, kwargs: Kwargs) -> object:
         # A storage has one address, whichever threads use it.
         with self.owner.streamer.lock, _core.CallScope() as bound:
             _bind_own_weights(module, bound)
@@ -103,9 +99,7 @@ class _Experts(Member):
     """Tells the kernels that take a weight's address, or are custom operators, what is routed."""
 
     @compiler.passed_through
-    def _run(
-        self, module: nn.Module, scope: _core.CallScope, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> object:
+    def _run(self, module: nn.Module, scope: _core.CallScope, args: Args, kwargs: Kwargs) -> object:
         context = contextvars.copy_context()
         context.run(current_choice.set, _choice_in(module, args, kwargs))
         return context.run(super()._run, module, scope, args, kwargs)
@@ -116,7 +110,7 @@ class _BoundExperts(_Experts, _Leaf):
 
 
 @compiler.never_traced
-def _choice_in(module: nn.Module, args: Sequence[Any], kwargs: dict[str, Any]) -> Choice | None:
+def _choice_in(module: nn.Module, args: Args, kwargs: Kwargs) -> Choice | None:
     """None if a hook could give `forward` other indices than the caller's."""
     declared = declaration_of(module)
     if declared is None or declared.by is None or modules.has_hooks_before_forward(module):
@@ -133,9 +127,7 @@ class _Mixture(Member):
     """A layer with a module for each expert. For many tokens, those are sent ahead in turn."""
 
     @compiler.passed_through
-    def _run(
-        self, module: nn.Module, scope: _core.CallScope, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> object:
+    def _run(self, module: nn.Module, scope: _core.CallScope, args: Args, kwargs: Kwargs) -> object:
         context = contextvars.copy_context()
         context.run(calls_every_expert.set, _has_many_tokens(module, [*args, *kwargs.values()]))
         return context.run(super()._run, module, scope, args, kwargs)
@@ -154,9 +146,7 @@ class _Recurrent(Member):
     """cuDNN wants an RNN's weights side by side, so each call gets a copy of them."""
 
     @compiler.passed_through
-    def _run(
-        self, module: nn.Module, scope: _core.CallScope, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> object:
+    def _run(self, module: nn.Module, scope: _core.CallScope, args: Args, kwargs: Kwargs) -> object:
         assert isinstance(module, nn.RNNBase)
         with self.owner.streamer.lock, _copied_weights(module):
             return super()._run(module, scope, args, kwargs)

@@ -5,7 +5,6 @@ The module's call is a scope, in which streamed weights have addresses.
 
 import copy
 import weakref
-from collections.abc import Sequence
 from typing import Any, Protocol
 
 import torch
@@ -14,6 +13,7 @@ from torch import nn
 from ... import _core
 from .._compat import compiler, modules
 from .._residency import addresses
+from .._residency.reading import Args, Kwargs
 from .._residency.streamer import WeightStreamer
 
 _KEY = "_hostlink_offload"
@@ -89,9 +89,7 @@ class Member:
             return self._run(module, scope, args, kwargs)
 
     @compiler.passed_through
-    def _run(
-        self, module: nn.Module, scope: _core.CallScope, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> object:
+    def _run(self, module: nn.Module, scope: _core.CallScope, args: Args, kwargs: Kwargs) -> object:
         try:
             return modules.call_with_hooks(module)(*args, **kwargs)
         finally:

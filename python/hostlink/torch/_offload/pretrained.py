@@ -17,7 +17,7 @@ from .offload import require_offloading
 from .weights import size_of, weights_in
 
 
-def _device_for(cls: Any, options: dict[str, object]) -> int:
+def _device_for(cls: object, options: dict[str, object]) -> int:
     library, _ = kind_of(cls)
     device_map = options.get("device_map")
     if given := spreading_in(options, with_max_memory=True):
@@ -30,8 +30,8 @@ def _device_for(cls: Any, options: dict[str, object]) -> int:
 
 
 def _start_offloaded(
-    cls: Any, name_or_path: object, options: dict[str, object], budget: int | None
-) -> Any:
+    cls: object, name_or_path: object, options: dict[str, object], budget: int | None
+) -> object:
     device = _device_for(cls, options)
     require_offloading()
     streamer = WeightStreamer(device, StoreOptions())

@@ -169,7 +169,7 @@ class StoredTensor(torch.Tensor):
         """safetensors takes this error for a tensor that shares nothing, and goes on to read it."""
         raise NotImplementedError(_NO_ADDRESS)
 
-    def tolist(self) -> list[Any]:
+    def tolist(self) -> list[object]:
         return self.read_to_device().tolist()
 
     def requires_grad_(self, requires_grad: bool = True) -> "StoredTensor":

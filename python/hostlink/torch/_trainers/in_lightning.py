@@ -171,7 +171,7 @@ def _link_checkpoint(original: Function, *args: Any) -> None:
         plugin._release_removals()
 
 
-def _begin_step(original: Function, strategy: Any, *args: object, **kwargs: object) -> object:
+def _begin_step(original: Function, strategy: object, *args: object, **kwargs: object) -> object:
     if plugin := _plugin_of(strategy):
         plugin._release_removals()
         plugin._background.poll()

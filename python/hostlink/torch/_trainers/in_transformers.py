@@ -57,7 +57,9 @@ def _staging_hooks(staged: StagedFiles, folder: str, model: torch.nn.Module) -> 
         whole = os.path.abspath(path) if isinstance(path, str | os.PathLike) else ""
         return whole if whole.startswith(folder + os.sep) else None
 
-    def save_pickle(original: Function, obj: object, f: object, *args: Any, **options: Any) -> None:
+    def save_pickle(
+        original: Function, obj: object, f: object, *args: object, **options: object
+    ) -> None:
         if args or options.keys() - {"pickle_protocol"} or (path := own_path(f)) is None:
             original(obj, f, *args, **options)
         else:

@@ -108,7 +108,7 @@ class StagedFiles:
         pickler(pickled := io.BytesIO()).dump(value)
         return lambda: unpickler(io.BytesIO(pickled.getvalue())).load()
 
-    def add_pickle(self, value: object, path: str, **options: Any) -> None:
+    def add_pickle(self, value: object, path: str, **options: object) -> None:
         """In place of `torch.save`. A value with no tensors is written now."""
         count = len(self._references)
         frozen = self._frozen(value)

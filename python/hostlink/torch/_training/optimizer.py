@@ -32,7 +32,7 @@ from .piecewise import PiecewiseStep, parameters_in, twin_of
 from .trial import habits_of
 
 _Optimizer = TypeVar("_Optimizer", bound=Optimizer)
-_Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+_Arguments = tuple[tuple[object, ...], dict[str, object]]
 
 _MOST_WINDOW_BYTES = 1 << 30
 """What may be under way in each direction, to overlap the link with a very large parameter."""
@@ -202,7 +202,7 @@ class _Offload:
 
 
 def _load(
-    original: Callable[..., object], optimizer: Optimizer, *args: Any, **kwargs: Any
+    original: Callable[..., object], optimizer: Optimizer, *args: object, **kwargs: object
 ) -> object:
     load = functools.partial(original, optimizer, *args, **kwargs)
     if (offload := _offloaded.get(optimizer)) is None:

@@ -7,7 +7,7 @@ groups as they are, and the gradients of that piece alone.
 import collections
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch.optim import Optimizer
@@ -37,7 +37,7 @@ def twin_of(optimizer: Optimizer, parameters: Sequence[list[torch.Tensor]]) -> O
     return twin
 
 
-def _numbers_in(table: Mapping[str, Any]) -> dict[str, Any]:
+def _numbers_in(table: Mapping[str, object]) -> dict[str, object]:
     return {key: each for key, each in table.items() if type(each) in (int, float)}
 
 

@@ -70,9 +70,9 @@ class StoringMoves(torch.overrides.TorchFunctionMode):
         self,
         func: Callable[..., Any],
         types: Sequence[type],
-        args: Sequence[Any] = (),
-        kwargs: dict[str, Any] | None = None,
-    ) -> Any:
+        args: Sequence[object] = (),
+        kwargs: dict[str, object] | None = None,
+    ) -> object:
         result = func(*args, **kwargs or {})
         if func is not torch.Tensor.to or _is_stored(result):
             return result

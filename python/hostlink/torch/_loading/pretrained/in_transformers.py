@@ -63,7 +63,7 @@ def hooks_for(start: Start) -> Hooks:
         return {}
     unread: set[str] = set()
 
-    def choose_type(original: Function, *args: object, **kwargs: object) -> Any:
+    def choose_type(original: Function, *args: object, **kwargs: object) -> object:
         """The last step before the model is built, and the first that knows the files and type."""
         given = inspect.signature(original).bind(*args, **kwargs).arguments
         config, dtype = original(*args, **kwargs)

@@ -20,7 +20,7 @@ def _finish_moving(model: torch.nn.Module, device: int) -> None:
         to_device(model, device=device)
 
 
-def _on_one_gpu(cls: Any, name_or_path: object, options: dict[str, object], start: Start) -> Any:
+def _on_one_gpu(cls: object, name_or_path: object, options: dict[str, object], start: Start) -> Any:
     result = load_with(cls, name_or_path, options, start)
     if kind_of(cls)[1]:  # It may have modules of neither library, or ones that the caller gave.
         for each in vars(result).values():
@@ -42,7 +42,7 @@ def _warn_of_slowness(name_or_path: object, reasons: list[str]) -> None:
     )
 
 
-def start_resident(cls: Any, name_or_path: object, options: dict[str, object]) -> Any:
+def start_resident(cls: Any, name_or_path: object, options: dict[str, object]) -> object:
     library, is_pipeline = kind_of(cls)
     device_map = options.get("device_map")
     is_automatic = isinstance(device_map, str) and device_map in AUTOMATIC
