@@ -90,7 +90,8 @@ def _refuse_nulls(count: int) -> None:
 
 
 def _from_arrow(column: Any) -> list[dtypes.NumpyArray] | None:
-    chunks = column.chunks or [column.combine_chunks()] if hasattr(column, "chunks") else [column]
+    is_chunked = hasattr(type(column), "chunks")
+    chunks = column.chunks or [column.combine_chunks()] if is_chunked else [column]
     shape: list[int] = []
     nulls = column.null_count
     while hasattr(chunks[0].type, "list_size"):  # Lists of one size are a further axis.
@@ -102,7 +103,8 @@ def _from_arrow(column: Any) -> list[dtypes.NumpyArray] | None:
     _refuse_nulls(nulls)
     if hasattr(chunks[0], "dictionary"):
         _refuse_nulls(sum(each.dictionary_decode().null_count for each in chunks))
-    return [np.asarray(each).reshape(-1, *shape) for each in chunks]
+    arrays = [each.to_numpy(zero_copy_only=False) for each in chunks]
+    return [each.reshape(-1, *shape) for each in arrays] if shape else arrays
 
 
 def _from_polars(column: Any) -> list[dtypes.NumpyArray] | None:
