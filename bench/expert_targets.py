@@ -25,6 +25,7 @@ SHAPE = {"hidden_size": 2048, "moe_intermediate_size": 768, "num_experts_per_tok
 SHAPE |= {"num_attention_heads": 32, "num_key_value_heads": 4, "head_dim": 128}
 SHAPE |= {"vocab_size": 151936, "num_experts": 128, "num_hidden_layers": 12}
 BUDGET = 5 * GIB
+PEERS = ("accelerate", "fastest")
 WARMING, TIMED = 96, 64
 Step = Callable[[int], torch.Tensor]
 """Runs the token of that number, and gives its logits."""
@@ -178,24 +179,24 @@ def prompt_and_table() -> list[Row]:
 def token_by(way: str) -> Pace:
     """One of the first eager tokens, since a peer takes seconds for each."""
     model = mixture()
-    if way in WAYS:
+    if way in PEERS:
         WAYS[way].set_up(hostlink.to_host(model), Path())
     elif way == "whole":
         whole_layers(model)
-    else:
+    elif way == "routed":
         offload(model, device_budget=BUDGET)
     return paces_of([step_of(model, (1, 1), False)], None, 4, 5)[0]
 
 
 def report_peers() -> None:
     names = {"routed": "`offload`", "whole": "`offload` with no routing"}
-    names |= {way: WAYS[way].name for way in ("accelerate", "fastest")}
+    names |= {way: WAYS[way].name for way in PEERS}
     usual, speeds = in_fresh_process(token_by, "resident"), {}
     for way, name in names.items():
         try:
             pace = in_fresh_process(token_by, way)
         except Exception as failure:
-            if way not in WAYS:
+            if way not in PEERS:
                 raise
             report(f"{name}: an early token", failure_text(failure))
             continue

@@ -6,6 +6,7 @@ import os
 import statistics
 import tempfile
 from collections.abc import Callable
+from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -50,7 +51,10 @@ def by_unsloth(packed: bool) -> Callable[[Any, Path], None]:
         os.environ["UNSLOTH_BLOCK_SWAP_COMPRESS"] = str(int(packed))
         os.environ["UNSLOTH_ZOO_DISABLE_GPU_INIT"] = "1"  # It then imports without unsloth.
         from unsloth_zoo.block_swap import BlockSwap
+        from unsloth_zoo.block_swap_codec import self_check
 
+        if packed and not all(self_check(torch.device("cuda", 0))[:2]):
+            raise RuntimeError("Its kernels do not run, so it would send the weights raw.")
         model.swapping = BlockSwap(model.model.layers, len(model.model.layers))
 
     return set_up
@@ -107,13 +111,14 @@ def run(way: str, path: Path) -> Found:
     torch.cuda.empty_cache()
     ram, handles = private_bytes(), []
     model = causal_llama(device)
+    streamed = size_of(model.model.layers if "unsloth" in way else model)
     torch.cuda.reset_peak_memory_stats()
     found = {"set-up": seconds_of(lambda: handles.append(set_up(model, path)))}
     for _ in range(2):
         logits_of(model, "short")
     found["gpu"], found["ram"] = torch.cuda.max_memory_allocated(), private_bytes() - ram
     found["pinned"] = torch.cuda.host_memory_stats().get("allocated_bytes.current", 0)
-    found["streamed"] = size_of(model.model.layers if "unsloth" in way else model)
+    found["streamed"] = streamed
     if handles[0] is not None:
         found["pinned"] += handles[0].report().pinned_bytes
         found["streamed"] = handles[0].report().streamed_bytes
@@ -138,6 +143,8 @@ def failure_text(failure: Exception) -> str:
     """For a peer that cannot be timed."""
     if isinstance(failure, ImportError):
         return f"Not measured: {failure.name} is not installed"
+    if isinstance(failure, BrokenProcessPool):
+        return "Ends the process"
     return f"Raises {type(failure).__name__}"
 
 

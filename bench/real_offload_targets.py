@@ -97,11 +97,8 @@ def token_of(name: str, way: str) -> Found:
     model, resident = MODELS[name](), MODELS[name]()
     expected = {"expected": {"bits": step(resident, "short")["bits"]}}
     if way in PEERS:
-        try:
-            WAYS[way].set_up(model.to(WAYS[way].start), Path())
-            return beside_resident(model, resident, 1) | expected
-        except Exception as failure:
-            return {"failure": failure_text(failure)}
+        WAYS[way].set_up(model.to(WAYS[way].start), Path())
+        return beside_resident(model, resident, 1) | expected
     is_small = MODELS[name] is small_model
     handle = offload(model, device_budget=size_of(model) * 2 // 3 if is_small else GIB)
     streamed = {"streamed": handle.report().streamed_bytes}
@@ -114,9 +111,13 @@ def tokens(name: str) -> None:
     is_small, ways = MODELS[name] is small_model, {"hostlink": "`offload`"}
     ways |= {"guarded": "`offload`, with every operator through Python"} if is_small else {}
     for way, label in (ways | {each: WAYS[each].name for each in PEERS}).items():
-        found, work = in_fresh_process(token_of, name, way), f"{name}, {label}: one token"
-        if "failure" in found:
-            report(work, found["failure"])
+        work = f"{name}, {label}: one token"
+        try:
+            found = in_fresh_process(token_of, name, way)
+        except Exception as failure:
+            if way not in PEERS:
+                raise
+            report(work, failure_text(failure))
             continue
         text = f"{found['seconds'] * 1e3:.1f} ms, {found['times']:.2f} x the resident model's time"
         if way in PEERS:
