@@ -125,10 +125,13 @@ TEST(captured_step, never_shares_its_windows_with_another_step_in_one_graph) {
   const stream s;
   const layers model(2, step_layer_bytes, kept_in::pinned_stash);
   const streamer source(model.groups, {.device_budget = step_layer_bytes});
+  // While this is held the streamer sends nothing, so both steps find the same idle workspace.
+  group_lease only = source.acquire(0, s);
   gpu().wait_for_device(0);
   const captured_step one(source);
   gpu().wait_for_device(0);
   const captured_step other(source);
+  only = {};
   rig::get().begin_capture(s);
   static_cast<void>(one.acquire(0, s));
   EXPECT_TRUE(fails(errc::capturing, {"another streamer"},
