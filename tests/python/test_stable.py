@@ -7,6 +7,7 @@ import random
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor, wait
+from unittest.mock import Mock
 
 import pytest
 from park_support import (
@@ -110,6 +111,27 @@ def test_a_stabilize_that_fails_leaves_a_working_model(monkeypatch, failure):
         stabilize(model)
     assert values_of(model) == values
     assert not is_stable(batch())
+
+
+@pytest.mark.parametrize("failure", [torch.cuda.OutOfMemoryError, KeyboardInterrupt])
+def test_a_stabilize_that_cannot_move_back_is_finished_by_the_next(monkeypatch, failure):
+    model = new_model()
+    values = values_of(model)
+    for _ in range(2):
+        with monkeypatch.context() as patch:
+            patch.setattr(GPU, "reallocate", Mock(side_effect=failure("no room")))
+            with pytest.raises(
+                hostlink.Error if issubclass(failure, Exception) else failure
+            ) as told:
+                stabilize(model)
+        assert refuses(lambda: model(batch()))
+    assert failure is KeyboardInterrupt or told.match("no room.*parked. Call stabilize again")
+    stabilize(model)
+    assert values_of(model) == values
+    assert all(map(is_stable, tensors_of(model)))
+    model(batch())
+    with park(model):
+        assert refuses(lambda: stabilize(model))
 
 
 def test_models_are_parked_and_resumed_in_any_order_even_inside_their_block():

@@ -9,6 +9,7 @@ from torch import nn
 from ... import _core
 from ..._arrays.streams import HOST
 from ..._arrays.torch_gpu import GPU
+from ..._base.undoing import Unfinished, undoing
 from ..._transfer.move import to_host
 from .._inventory import Inventory
 from .._residency.gradients import store_gradient
@@ -21,7 +22,6 @@ from .._residency.streamer import StoreOptions
 from . import moves
 from .arrangement import arrangement_of, arranging, as_one, parts_in
 from .report import OffloadReport, report_on
-from .undoing import undoing
 from .weights import Weight, device_of, entries_in, is_in_file, weights_in, weights_of
 
 _handles: weakref.WeakValueDictionary[int, "Offloaded"] = weakref.WeakValueDictionary()
@@ -104,7 +104,7 @@ def _remove(parts: dict[str, nn.Module], weights: list[Weight]) -> None:
             store_gradient(each.tensor)
         moves.move_back(as_one(parts), weights, devices)
 
-    undoing(remove, stream_again, "remove")
+    undoing(remove, stream_again, Unfinished("remove"))
 
 
 def handle_for(given: object) -> Offloaded:

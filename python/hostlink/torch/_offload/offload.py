@@ -10,6 +10,7 @@ from ..._arrays.torch_gpu import GPU
 from ..._arrays.torch_tensors import PLAIN
 from ..._base.arguments import PREFERABLY_PINNED, Path, parse_bytes, parse_memory
 from ..._base.error import Error
+from ..._base.undoing import Unfinished, undoing
 from ..._transfer.move import to_device
 from .._inventory import Inventory, Role, TensorEntry, listed
 from .._residency.module_calls import prepare_classes
@@ -25,7 +26,6 @@ from .from_files import stream_from_files
 from .handle import Offloaded, handle_for
 from .member import dismiss
 from .sources import sources_for
-from .undoing import undoing
 from .weights import Weight, device_of, entries_in, weights_in
 
 
@@ -72,7 +72,7 @@ def _from_memory(
         moves.move_back(model, weights, devices)
         moves.make_plain(weights, devices)
 
-    return undoing(stream, undo, "offload")
+    return undoing(stream, undo, Unfinished("offload"))
 
 
 def _offload(
@@ -101,7 +101,7 @@ def _offload(
     if not (due := intake.due_among(own)):
         return _from_memory(parts, own, arrangement(own), then)
     own.clear()
-    return undoing(after_intake, functools.partial(intake.give_back, model), "offload")
+    return undoing(after_intake, functools.partial(intake.give_back, model), Unfinished("offload"))
 
 
 def offload(

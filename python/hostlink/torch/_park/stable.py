@@ -1,6 +1,7 @@
 """Memory whose addresses stay the same through `park` and `resume`."""
 
 import contextlib
+import weakref
 from collections.abc import Iterator
 
 from ... import _core
@@ -9,6 +10,7 @@ from ..._arrays.streams import parse_device
 from ..._arrays.torch import FRAMEWORK
 from ..._arrays.torch_gpu import GPU
 from ..._base.arguments import PAGEABLE
+from ..._base.undoing import Unfinished, undoing
 from .._compat.tensors import without_torch_function
 from .._inventory import Inventory, StorageEntry
 from .._residency.guards import ParkedRecord, refuse_parked
@@ -19,6 +21,9 @@ from .park import inventory_of, movable_in, park_entries
 
 _BATCH_BYTES = 1 << 30
 """What `stabilize` moves at a time: fewer waits for the device, against host memory."""
+
+_stranded = weakref.WeakSet[torch_graphs.Absence]()
+"""The absences of storages that a failed `stabilize` parked. Another call of it resumes those."""
 
 
 @contextlib.contextmanager
@@ -67,15 +72,21 @@ def _held_of(batch: list[StorageEntry]) -> list[Held]:
 
 def _move(batch: list[StorageEntry]) -> None:
     """Through the host, so that the device needs no room for a second copy."""
-    try:
+
+    def move() -> None:
         parked = park_entries(Inventory(), batch, Inventory(), Holding(PAGEABLE, True, False))
         for each in _held_of(batch):
             each.record.origin = None
         with torch_pools.block_on(batch[0].device):
             parked.resume()
-    except BaseException:
-        resume_all([each for each in _held_of(batch) if not each.record.is_resident], [], False)
-        raise
+
+    def move_back() -> None:
+        parked = [each for each in _held_of(batch) if not each.record.is_resident]
+        _stranded.update(each.record.absence for each in parked)
+        resume_all(parked, [], False)
+
+    outcome = "Every tensor has its values, and some are parked."
+    undoing(move, move_back, Unfinished("stabilize", outcome, "parked"))
 
 
 def stabilize(*things: object) -> None:
@@ -83,7 +94,8 @@ def stabilize(*things: object) -> None:
 
     They stay the same objects, with their values, ties and views. Their addresses change this once,
     so capture graphs afterwards. If the call fails, every tensor has its values, and some may have
-    moved.
+    moved. If the GPU then refuses to take the others back, they stay parked until the call is made
+    again.
 
     Args:
         things: As for `park`.
@@ -96,7 +108,8 @@ def stabilize(*things: object) -> None:
     refuse_capture("made stable")
     with without_torch_function():
         entries, _ = movable_in(inventory)
-        if not all(each.address for each in entries):
+        parked = _held_of([each for each in entries if not each.address])
+        if not all(each.record.absence in _stranded for each in parked):
             refuse_parked("tensor")
         for device in {each.device for each in entries}:
             GPU.require_stable_memory(device)
