@@ -4,6 +4,7 @@ import copy
 import io
 import pickle
 from multiprocessing.reduction import ForkingPickler
+from unittest.mock import Mock
 
 import pytest
 from offload_support import torch
@@ -20,6 +21,8 @@ from safetensors.torch import load_file
 
 import hostlink
 import hostlink.torch
+from hostlink.torch._residency.record import record_of
+from hostlink.torch._residency.streamer import WeightStreamer
 
 dcp = pytest.importorskip("torch.distributed.checkpoint")
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
@@ -309,3 +312,30 @@ def test_a_host_with_no_room_for_both_loads_anyway_and_says_so_if_that_fails(mod
     assert has_values(model.state_dict(), new)
     with pytest.raises(RuntimeError, match="Unexpected"), pytest.warns(match="may be replaced"):
         model.load_state_dict(new | {"other": torch.ones(1)})
+
+
+@pytest.mark.parametrize("state", ["offloaded"])
+def test_a_load_that_cannot_be_undone_says_that_the_weights_are_mixed(model, monkeypatch):
+    new = small_model(1).state_dict()
+    with monkeypatch.context() as patch:
+        patch.setattr(hostlink._core, "copy", Mock(side_effect=hostlink.Error("refused")))
+        with pytest.raises(hostlink.Error, match=r"Unexpected.*refused.*Some weights may be new"):
+            model.load_state_dict(new | {"other": torch.ones(1)})
+    model.load_state_dict(new)
+    assert computes_as(model, small_model(1))
+
+
+@pytest.mark.parametrize("state", ["offloaded"])
+def test_a_failed_write_puts_every_weight_back_though_each_raises_again(model, monkeypatch):
+    streamed = [each for each in distinct(model) if record_of(each)]
+    written = []
+
+    def note_overwrite(streamer, stored):
+        written.append(stored)
+        if len(written) >= len(streamed):
+            raise hostlink.Error("refused")
+
+    monkeypatch.setattr(WeightStreamer, "note_overwrite", note_overwrite)
+    with pytest.raises(hostlink.Error, match="refused"):
+        torch._foreach_neg_(streamed)
+    assert has_values(model.state_dict(), small_model().state_dict())

@@ -1,5 +1,6 @@
 """Reading and writing arrays whose values are in the store, such as a parked model's tensors."""
 
+import contextlib
 from collections.abc import Callable, Iterable
 from typing import Protocol, TypeVar
 
@@ -32,8 +33,9 @@ def undoing_writes(records: Iterable[Record], action: Callable[[], _Result]) -> 
     try:
         return action()
     except BaseException:
-        for record, values in old:
-            record.write(values)
+        with contextlib.ExitStack() as writes:  # It goes on to the others if one fails.
+            for record, values in old:
+                writes.callback(record.write, values)
         raise
 
 

@@ -21,6 +21,7 @@ from ..._arrays.torch import FRAMEWORK
 from ..._base.arguments import PAGEABLE
 from ..._base.messages import warn
 from ..._base.patches import wrap_for_good
+from ..._base.undoing import Unfinished, undoing
 from .._compat import modules
 from .._inventory import Inventory, StorageEntry, TensorEntry, parts_of
 from .guards import Guarded, refuse_parked
@@ -74,10 +75,10 @@ class _Backup:
             self._copies.append((order, views, _core.store(views, PAGEABLE, True, *order.stream)))
 
     def restore(self) -> None:
-        for order, views, stored in self._copies:
-            _core.copy(views, [each.values() for each in stored], *order.stream)
         for place, tensor in self._places:
             place.table[place.key] = tensor
+        for order, views, stored in self._copies:
+            _core.copy(views, [each.values() for each in stored], *order.stream)
 
 
 def _copying(load: Callable[[], object]) -> object:
@@ -120,13 +121,17 @@ def _load_whole(
     backup = _Backup(inventory.weights, resident if has_room else [])
     context = contextvars.copy_context()
     context.run(is_loading_state.set, True)
-    try:
+
+    def replace() -> object:
         return undoing_writes(records if has_room else (), lambda: context.run(_copying, load))
-    except BaseException:
+
+    def put_back() -> None:
         backup.restore()
         if not has_room:
             warn("The host had no room to keep the model's old weights, and some may be replaced.")
-        raise
+
+    outcome = "Some weights may be new, and the others old."
+    return undoing(replace, put_back, Unfinished("load_state_dict", outcome, "cuda"))
 
 
 def _save_pretrained(original: Method, model: nn.Module, *args: object, **kwargs: object) -> object:
