@@ -215,8 +215,8 @@ def occupy_emulated(device: int, handle: int, seconds: float, /) -> None:
     """Stands in for a long kernel on the emulated device."""
 
 def copy_emulated(device: int, handle: int, dst: int, src: int, size: int, /) -> None: ...
-def refuse_emulated(rate: float, seed: int, /) -> None:
-    """Has the emulated device refuse that share of what is enqueued."""
+def refuse_emulated(rate: float, repeat_rate: float, seed: int, /) -> None:
+    """Has the emulated device refuse a share of what is enqueued, and of what follows that."""
 
 def copy(
     dst: list[View],

@@ -61,9 +61,9 @@ void copy_emulated(int device, std::uintptr_t handle, std::uintptr_t dst, std::u
   gpu.copy(gpu.bind(stream_of(device, handle)), pointer(dst), pointer(src), bytes);
 }
 
-void refuse_emulated(double rate, unsigned seed) {
+void refuse_emulated(double rate, double repeat_rate, unsigned seed) {
   dynamic_cast<detail::emulated_driver&>(driver::get())
-      .emulate({.refusal_rate = rate, .seed = seed});
+      .emulate({.refusal_rate = rate, .repeat_rate = repeat_rate, .seed = seed});
 }
 
 }  // namespace

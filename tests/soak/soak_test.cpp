@@ -86,8 +86,11 @@ void soak_until(soak_clock::time_point end, unsigned seed, soak_counts& counts) 
 
 void run_phase(soak_clock::duration length, unsigned seed, soak_counts& counts) {
   if (emulated())
-    emulator().emulate(
-        {.shared_queue = seed % 2 == 0, .max_delay = 50us, .refusal_rate = 0.002, .seed = seed});
+    emulator().emulate({.shared_queue = seed % 2 == 0,
+                        .max_delay = 50us,
+                        .refusal_rate = 0.002,
+                        .repeat_rate = 0.5,
+                        .seed = seed});
   std::atomic<unsigned> calls{0};
   file_system hooks;
   hooks.on_read = hooks.on_write = [&](file_system::request&) {

@@ -1,6 +1,7 @@
 // The emulated devices, their faults and their memory.
 #include "driver/emulated/emulated_driver.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
@@ -44,9 +45,10 @@ void emulated_driver::check_alive() const { check_status(fault_, "Using the devi
 
 void emulated_driver::maybe_refuse() {
   const std::lock_guard lock(mutex_);
-  if (std::bernoulli_distribution(emulation_.refusal_rate)(random_)) {
-    throw status_error(status::not_supported, "An injected fault: enqueueing");
-  }
+  const double rate =
+      std::max(emulation_.refusal_rate, has_just_refused_ ? emulation_.repeat_rate : 0);
+  has_just_refused_ = std::bernoulli_distribution(rate)(random_);
+  if (has_just_refused_) throw status_error(status::not_supported, "An injected fault: enqueueing");
 }
 
 void emulated_driver::check_pinning() {

@@ -27,6 +27,8 @@ struct emulation {
   std::chrono::microseconds max_delay{0};
   /// The chance that enqueueing a copy, a counter operation or an event is refused.
   double refusal_rate = 0;
+  /// The chance that a refusal is followed by another, which may meet a failed call's undoing.
+  double repeat_rate = 0;
   /// Registering and allocating pinned memory fail.
   bool refuse_pinning = false;
   /// Every stream claims to be idle, so the engine leaves out its gate. Ordering tests must fail.
@@ -211,6 +213,7 @@ class emulated_driver final : public driver {
   std::mutex mutex_;
   emulation emulation_;
   std::minstd_rand random_{emulation_.seed};
+  bool has_just_refused_ = false;
   std::uint64_t next_id_ = 16;  // Clear of the default streams' handles.
   std::vector<device_state> devices_;
   std::map<std::uint64_t, stream_state> streams_;
