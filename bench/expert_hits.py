@@ -11,7 +11,8 @@ from hostlink._arrays.torch_tensors import describe
 from hostlink._base.arguments import PREFERABLY_PINNED
 
 ROW_BYTES, DECAY = 256, 0.97
-ROUTING = np.load(Path(__file__).with_name("routing.npz"))["experts"].astype(np.int64)
+_RECORDED = np.load(Path(__file__).with_name("routing.npz"))
+ROUTING, LIKELY = (_RECORDED[name].astype(np.int64) for name in ("experts", "likely"))
 """Tokens x layers x choices, from record_routing.py."""
 LAYERS, EXPERTS = ROUTING.shape[1], int(ROUTING.max()) + 1
 

@@ -20,11 +20,13 @@ from transformers import Qwen3MoeConfig, Qwen3MoeForCausalLM
 
 import hostlink
 from hostlink.torch import Offloaded, offload
+from hostlink.torch._offload.next_experts import likely_experts
 
 SHAPE = {"hidden_size": 2048, "moe_intermediate_size": 768, "num_experts_per_tok": 8}
 SHAPE |= {"num_attention_heads": 32, "num_key_value_heads": 4, "head_dim": 128}
 SHAPE |= {"vocab_size": 151936, "num_experts": 128, "num_hidden_layers": 12}
 BUDGET = 5 * GIB
+GUESSING = "hostlink.torch._offload.next_experts.likely_experts"
 PEERS = ("accelerate", "fastest")
 WARMING, TIMED = 96, 64
 Step = Callable[[int], torch.Tensor]
@@ -44,11 +46,20 @@ def mixture(**changes: int) -> Any:
 
 def routed_as_recorded(model: Any) -> Callable[[int], None]:
     """Has the routers give a real model's choices. The result picks the token whose those are."""
-    recorded = torch.from_numpy(expert_hits.ROUTING).cuda()
+    both = (torch.from_numpy(each) for each in (expert_hits.ROUTING, expert_hits.LIKELY))
+    recorded = torch.cat(list(both), 1).cuda()
     current = recorded[0].clone()
-    for layer, chosen in zip(model.model.layers, current, strict=False):
+    layers, likely = model.model.layers, current[expert_hits.LAYERS :]
+    for layer, chosen in zip(layers, current, strict=False):
         layer.mlp.gate.register_forward_hook(lambda _, __, out, at=chosen: (*out[:2], at[None]))
+    for layer, guess in zip(layers[1:], likely, strict=False):
+        layer.mlp.gate.weight.recorded = guess
     return lambda token: current.copy_(recorded[token])
+
+
+def likely_or_recorded(states: torch.Tensor, router: torch.Tensor, count: int) -> torch.Tensor:
+    """With recorded routing, a prefetch runs its usual kernels and gets the real model's guess."""
+    return getattr(router, "recorded", likely_experts(states, router, count))
 
 
 def step_of(model: Any, shape: tuple[int, int], captures: bool, is_recorded: bool = False) -> Step:
@@ -66,7 +77,7 @@ def step_of(model: Any, shape: tuple[int, int], captures: bool, is_recorded: boo
 
     result, graph = forward(), torch.cuda.CUDAGraph() if captures else None
     if graph is not None:
-        with torch.cuda.graph(graph):
+        with torch.cuda.graph(graph), mock.patch(GUESSING, likely_or_recorded):
             result = forward()
 
     def step(token: int) -> torch.Tensor:

@@ -53,7 +53,8 @@ struct fetch_options {
 /// Sizes are of unpacked rows. A row that one fetch asks for several times counts once, if the
 /// cache may keep it.
 struct row_cache_report {
-  /// Of the rows that the cache may keep: those that were asked for, and those that it had.
+  /// Of the rows that the cache may keep: those that were asked for, and those that it had. Each
+  /// row that a `prefetch` has moved takes one from the hits.
   std::size_t wanted_bytes = 0;
   std::size_t hit_bytes = 0;
   /// The rows of any array that have come from the host.
@@ -98,6 +99,18 @@ class HOSTLINK_API row_cache {
   /// As `fetch`, for as many rows as `into` has room for, from `first_row` on.
   void fetch_range(std::size_t array, std::int64_t first_row, const array_ref& into,
                    stream_ref stream = {}) const;
+
+  /// Brings the first `most_rows` of the `likely` rows that the cache lacks into it, after the work
+  /// now in the stream and beside its later work. They take the slots of the rows that are used
+  /// least. Keep `likely` alive until a later fetch or `join` has run.
+  ///
+  /// It changes no result. An index out of range is passed over, and the call does nothing for an
+  /// array that has no slots, or whose rows the host must read.
+  void prefetch(std::size_t array, const array_ref& likely, std::size_t most_rows,
+                stream_ref stream = {}) const;
+  /// Makes the stream wait for the prefetches. Call it before a capture with a prefetch ends,
+  /// unless a fetch has come since.
+  void join(stream_ref stream = {}) const;
 
   /// Hold the result while you launch a graph with fetches in `stream`, and then drop it. The graph
   /// follows overwrites, unless their values are not in pinned memory: that throws.

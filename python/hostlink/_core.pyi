@@ -17,6 +17,7 @@ budget_percent: int
 offload_batch_bytes: int
 streamed_alignment: int
 requests_for_whole_row: int
+prefetched_expert_bytes: int
 spill_window_bytes: int
 piece_bytes: int
 
@@ -453,6 +454,10 @@ class RowCache:
     def fetch_range(
         self, array: int, first_row: int, count: int, address: int, device: int, handle: int, /
     ) -> None: ...
+    def prefetch(
+        self, array: int, likely: View, most_rows: int, device: int, handle: int, /
+    ) -> None: ...
+    def join(self, device: int, handle: int, /) -> None: ...
     def refresh(self) -> None: ...
     def report(self) -> tuple[int, int, int]:
         """The members of `row_cache_report`."""

@@ -53,6 +53,16 @@ void fetch_range(const held_row_cache& self, std::size_t array, std::int64_t fir
   without_gil([&] { self.cache->fetch_range(array, first_row, room, stream_of(device, handle)); });
 }
 
+void prefetch(const held_row_cache& self, std::size_t array, const view& likely,
+              std::size_t most_rows, int device, std::uintptr_t handle) {
+  without_gil(
+      [&] { self.cache->prefetch(array, likely.array, most_rows, stream_of(device, handle)); });
+}
+
+void join(const held_row_cache& self, int device, std::uintptr_t handle) {
+  without_gil([&] { self.cache->join(stream_of(device, handle)); });
+}
+
 nb::tuple counts_of(const held_row_cache& self) {
   const row_cache_report report = without_gil([&] { return self.cache->report(); });
   return nb::make_tuple(report.wanted_bytes, report.hit_bytes, report.moved_bytes);
@@ -62,10 +72,13 @@ nb::tuple counts_of(const held_row_cache& self) {
 
 void bind_row_cache(nb::module_& module) {
   module.attr("requests_for_whole_row") = detail::tuning::requests_for_whole_row;
+  module.attr("prefetched_expert_bytes") = detail::tuning::prefetched_expert_bytes;
   nb::class_<held_row_cache>(module, "RowCache")
       .def("__init__", make_cache)
       .def("fetch", fetch)
       .def("fetch_range", fetch_range)
+      .def("prefetch", prefetch)
+      .def("join", join)
       .def("refresh",
            [](const held_row_cache& self) { without_gil([&] { self.cache->refresh(); }); })
       .def("report", counts_of)

@@ -24,6 +24,14 @@ void row_cache::fetch_range(std::size_t array, std::int64_t first_row, const arr
   row_caching::of(*this).fetch_range(array, first_row, into, stream);
 }
 
+void row_cache::prefetch(std::size_t array, const array_ref& likely, std::size_t most_rows,
+                         stream_ref stream) const {
+  const detail::profiler_range range("hostlink prefetch rows");
+  row_caching::of(*this).prefetch(array, likely, most_rows, stream);
+}
+
+void row_cache::join(stream_ref stream) const { row_caching::of(*this).join(stream); }
+
 launch_lease row_cache::lease_for_launch(stream_ref stream) const {
   return row_caching::of(*this).lease_for_launch(stream);
 }

@@ -332,6 +332,11 @@ inline constexpr std::size_t row_batch_requests = 8192;
 /// a streamer sends ahead run beside the application's kernels.
 inline constexpr std::size_t row_blocks = 1024;
 inline constexpr std::size_t row_blocks_ahead = 264;
+/// The blocks that prefetch rows, each of which keeps an SM from the application's kernels.
+inline constexpr std::size_t row_prefetch_blocks = 16;
+/// The experts of the next layer that a graph prefetches, unpacked: about what the link moves while
+/// a token passes from one layer's experts to the next's, against a wrong guess that delays them.
+inline constexpr std::size_t prefetched_expert_bytes = 18 * MiB;
 /// A slot exceeds the mean packed row by one part in this many: fewer tiles that find no room,
 /// against fewer slots.
 inline constexpr std::size_t spare_slot_share = 128;

@@ -56,7 +56,8 @@ void plan_rows_on_host(const row_work& work) {
 
 void fetch_rows_on_host(const row_work& work, row_origin origin) {
   lone_thread team;
-  fetch_rows(work, origin, 0, 1, team);
+  work.most_prefetched > 0 ? prefetch_rows(work, origin, 0, 1, team)
+                           : fetch_rows(work, origin, 0, 1, team);
 }
 
 }  // namespace hostlink::detail::codec

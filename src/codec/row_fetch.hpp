@@ -47,7 +47,33 @@ class row_fetcher {
     team_.sync();  // The next part may have the stage.
   }
 
+  /// Fills that part of an admitted row's slot, and no more. It needs no stage and no `sync`.
+  HOSTLINK_ANYWHERE void prefetch(std::size_t part) {
+    if (origin_.blocks == nullptr) {
+      const std::size_t offset = part * row_part_bytes;
+      const unsigned bytes = raw_bytes_from(offset);
+      if (offset + bytes > work_.pool.slot_bytes) return;
+      team_.copy(slot_ + offset, origin_.values + (task_.row * work_.row_bytes) + offset, bytes);
+    } else if (start_of(part) < static_cast<std::int64_t>(elements())) {
+      const tile_move move = team_.once([&] { return find_tile(part); });
+      if (move.kept_at != nullptr) team_.copy(move.kept_at, move.from, tile_bytes(move.entry));
+    }
+  }
+
  private:
+  [[nodiscard]] HOSTLINK_ANYWHERE std::size_t elements() const {
+    return work_.row_bytes / bytes_of(work_.type);
+  }
+  /// The row's element at which its tile `part` begins. The first may begin before the row.
+  [[nodiscard]] HOSTLINK_ANYWHERE std::int64_t start_of(std::size_t part) const {
+    return static_cast<std::int64_t>(part * tile_elements) -
+           static_cast<std::int64_t>(task_.row * elements() % tile_elements);
+  }
+  [[nodiscard]] HOSTLINK_ANYWHERE unsigned raw_bytes_from(std::size_t offset) const {
+    const std::size_t left = work_.row_bytes - offset;
+    return static_cast<unsigned>(left < row_part_bytes ? left : row_part_bytes);
+  }
+
   /// Gives `action` where the row goes, for this request and each later one for the same row.
   template <class Action>
   HOSTLINK_ANYWHERE void for_each_place(const Action& action) const {
@@ -58,8 +84,7 @@ class row_fetcher {
 
   HOSTLINK_ANYWHERE void fetch_raw(std::size_t part) {
     const std::size_t offset = part * row_part_bytes;
-    const std::size_t left = work_.row_bytes - offset;
-    const auto bytes = static_cast<unsigned>(left < row_part_bytes ? left : row_part_bytes);
+    const unsigned bytes = raw_bytes_from(offset);
     const bool has_room = offset + bytes <= work_.pool.slot_bytes;
     const std::byte* row = work_.is_fetched_by_host
                                ? work_.place_of(request_, task_.row)
@@ -75,9 +100,9 @@ class row_fetcher {
     });
   }
 
-  /// `tile` counts from the start of the array, and `part` from the row's first tile.
-  [[nodiscard]] HOSTLINK_ANYWHERE tile_move find_tile(std::size_t tile, std::size_t part,
-                                                      std::size_t elements) const {
+  /// `part` counts from the row's first tile.
+  [[nodiscard]] HOSTLINK_ANYWHERE tile_move find_tile(std::size_t part) const {
+    const std::size_t tile = (task_.row * elements() / tile_elements) + part;
     const auto held = [&]() -> held_tile& {
       return value_at<held_tile>(slot_, static_cast<unsigned>(part));
     };
@@ -88,19 +113,16 @@ class row_fetcher {
     const std::uint32_t entry = word_at(packed, tile % block_tiles);
     if (task_.action != row_action::admit) return {packed + tile_offset(entry), nullptr, entry};
     const std::size_t offset =
-        slot_table_bytes(elements) + Team::add(&work_.pool.filled[task_.slot], tile_bytes(entry));
+        slot_table_bytes(elements()) + Team::add(&work_.pool.filled[task_.slot], tile_bytes(entry));
     const bool fits = offset + tile_bytes(entry) <= work_.pool.slot_bytes;
     held() = {fits ? static_cast<std::uint32_t>(offset) : 0, entry};
     return {packed + tile_offset(entry), fits ? slot_ + offset : nullptr, entry};
   }
 
   HOSTLINK_ANYWHERE void fetch_tile(std::size_t part) {
-    const std::size_t elements = work_.row_bytes / bytes_of(work_.type);
-    const std::size_t first = task_.row * elements;
-    const std::size_t tile = (first / tile_elements) + part;
-    if (tile * tile_elements >= first + elements) return;
-    const auto start = static_cast<std::int64_t>((tile * tile_elements) - first);
-    const tile_move move = team_.once([&] { return find_tile(tile, part, elements); });
+    const std::int64_t start = start_of(part);
+    if (start >= static_cast<std::int64_t>(elements())) return;
+    const tile_move move = team_.once([&] { return find_tile(part); });
     team_.copy(team_.stage(), move.from, tile_bytes(move.entry));
     team_.sync();
     if (move.kept_at != nullptr) team_.copy(move.kept_at, team_.stage(), tile_bytes(move.entry));
@@ -152,6 +174,20 @@ HOSTLINK_ANYWHERE void fetch_rows(const row_work& work, row_origin origin, std::
   const std::size_t parts = parts_of_row(work, origin.blocks != nullptr);
   for (std::size_t at = first; at < parts * work.requests; at += step) {
     row_fetcher<Team>(work, origin, static_cast<std::uint32_t>(at / parts), team).fetch(at % parts);
+  }
+}
+
+/// As `fetch_rows`, for the rows that a prefetch has admitted.
+template <class Team>
+HOSTLINK_ANYWHERE void prefetch_rows(const row_work& work, row_origin origin, std::size_t first,
+                                     std::size_t step, Team& team) {
+  const std::size_t parts = parts_of_row(work, origin.blocks != nullptr);
+  for (std::uint32_t request = 0; request < work.requests; ++request) {
+    if (work.tasks[request].action != row_action::admit) continue;
+    for (; first < parts; first += step) {
+      row_fetcher<Team>(work, origin, request, team).prefetch(first);
+    }
+    first -= parts;
   }
 }
 

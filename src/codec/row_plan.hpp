@@ -105,14 +105,16 @@ class row_planner {
 
   /// A missing row takes the slot of the row that is used least, if it is itself used more.
   HOSTLINK_ANYWHERE void admit_in_order() {
+    const bool is_prefetch = work_.most_prefetched > 0;
+    std::uint32_t left = is_prefetch ? work_.most_prefetched : work_.requests;
     unsigned long long victim = no_victim;
-    for (std::uint32_t request = 0; request < work_.requests; ++request) {
+    for (std::uint32_t request = 0; request < work_.requests && left > 0; ++request) {
       row_task& task = work_.tasks[request];
       if (task.action != row_action::pass) continue;
       if (victim == no_victim) victim = find_victim();
       if (victim == no_victim) break;
       const std::uint32_t row = work_.first_in_pool + task.row;
-      if (victim >> 32 > (work_.is_counted ? pool_.counts[row] : 0)) continue;
+      if (!is_prefetch && victim >> 32 > (work_.is_counted ? pool_.counts[row] : 0)) continue;
       team_.sync();  // Every thread has read the task.
       if (team_.rank() == 0) {
         task.action = row_action::admit;
@@ -121,8 +123,10 @@ class row_planner {
         pool_.row_in[task.slot] = row + 1;
         pool_.slot_of[row] = task.slot + 1;
         pool_.filled[task.slot] = 0;
+        if (is_prefetch) ++pool_.tally->prefetches;
       }
       team_.sync();
+      --left;
       victim = no_victim;
     }
     team_.sync();

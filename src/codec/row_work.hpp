@@ -1,5 +1,5 @@
-// What the two kernels of a row cache are given. One plans a batch of requests, and the other
-// brings each row, a part at a time.
+// What the kernels of a row cache are given. One plans a batch of requests, and another brings
+// each row, a part at a time.
 //
 //   slot of a raw row:     its first bytes
 //   slot of a packed row:  a `held_tile` for each tile that the row touches | tiles, in any order
@@ -18,6 +18,8 @@ namespace hostlink::detail::codec {
 inline constexpr unsigned row_part_bytes = tile_elements * sizeof(float);
 /// The threads of the kernel that plans.
 inline constexpr unsigned planning_threads = 512;
+/// The threads of a block that prefetches, in which each warp takes a part.
+inline constexpr unsigned prefetching_threads = 1024;
 
 /// What one use adds to a row's count, and the most that a count can be.
 inline constexpr std::uint32_t use_weight = 1 << 12;
@@ -50,6 +52,7 @@ struct row_origin {
 struct row_tally {
   unsigned long long uses;
   unsigned long long hits;
+  unsigned long long prefetches;
   std::uint32_t uses_since_decay;
   /// The recent uses, by the level that each row's count had.
   std::uint32_t uses_by_level[count_levels];  // NOLINT(modernize-avoid-c-arrays): for the kernels.
@@ -113,6 +116,9 @@ struct row_work {
   /// In mapped memory. It gets the `stray_report` of an index that is out of range.
   unsigned long long* stray = nullptr;
 
+  /// If it is not 0, nothing is written to `into`. The first so many missing rows take slots,
+  /// however little they have been used.
+  std::uint32_t most_prefetched = 0;
   bool keeps_places = false;
   bool counts_from_end = false;
   bool skips_strays = false;

@@ -38,6 +38,21 @@ void check_on_device(const array_ref& array, std::string_view name, bound_stream
   }
 }
 
+void take_indices(codec::row_work& work, const array_ref& indices, bound_stream stream) {
+  if (indices.type() != dtype::int32 && indices.type() != dtype::int64) {
+    refuse(text("The indices must be int32 or int64, not {}.", to_string(indices.type())));
+  }
+  check_on_device(indices, "indices", stream);
+  work.indices = indices.data();
+  work.index_bytes = static_cast<std::uint32_t>(size_of(indices.type()));
+}
+
+/// Empty for a stream that is not capturing.
+std::optional<std::uint64_t> capture_of(bound_stream stream) {
+  driver& gpu = driver::get();
+  return gpu.capturing(stream) ? std::optional(gpu.capture_id(stream)) : std::nullopt;
+}
+
 /// Returns how many rows `into` has room for.
 std::size_t check_destination(const array_ref& into, const row_source& source,
                               bound_stream stream) {
@@ -66,6 +81,7 @@ void for_each_batch(codec::row_work work, std::size_t requests, const auto& acti
 }
 
 std::size_t blocks_for(const codec::row_work& work) {
+  if (work.most_prefetched > 0) return tuning::row_prefetch_blocks;
   const std::size_t parts =
       std::max(codec::parts_of_row(work, true), codec::parts_of_row(work, false));
   return std::min(parts * work.requests,
@@ -103,6 +119,7 @@ class row_caching::launch {
 
 row_caching::row_caching(const std::vector<cached_array>& arrays, const row_cache_options& options)
     : own_({.device = driver::get().choose_device(options.device, options.stream)}),
+      aside_({.device = own_.device()}),
       has_kernels_(driver::get().may_launch(own_.device())),
       sources_(row_sources_of(arrays)),
       layout_(sources_, has_kernels_ ? options.capacity : 0),
@@ -151,7 +168,12 @@ void row_caching::prepare(const row_cache_options& options) {
   }
   gpu.copy(own(), tables_.get(), zeros.data(), zeros.size());
   // Loading a kernel may wait for the device, which a fetch should not.
-  if (has_kernels_ && !sources_.empty()) gpu.fetch_rows(own(), work_on(0), 1);
+  if (has_kernels_ && !sources_.empty()) {
+    codec::row_work idle = work_on(0);
+    gpu.fetch_rows(own(), idle, 1);
+    idle.most_prefetched = 1;
+    gpu.fetch_rows(own(), idle, 1);
+  }
   in_turn([&] {
     for (std::size_t array = 0; array < sources_.size(); ++array) refresh(array);
   });
@@ -356,10 +378,7 @@ void row_caching::fetch(std::size_t array, const array_ref& indices, const array
                         stream_ref stream, const fetch_options& options) {
   const bound_stream order = checked_stream(stream);
   codec::row_work work = work_on(array);
-  if (indices.type() != dtype::int32 && indices.type() != dtype::int64) {
-    refuse(text("The indices must be int32 or int64, not {}.", to_string(indices.type())));
-  }
-  check_on_device(indices, "indices", order);
+  take_indices(work, indices, order);
   const std::size_t room = check_destination(into, sources_[array], order);
   if (const std::size_t rows = options.keep_places ? work.rows : indices.size(); room != rows) {
     refuse(text("The destination has room for {} rows, and the fetch needs {}.", room, rows));
@@ -368,8 +387,6 @@ void row_caching::fetch(std::size_t array, const array_ref& indices, const array
           .overlaps(address_range::of(into.data(), into.size_bytes()))) {
     refuse("The destination overlaps the indices.");
   }
-  work.indices = indices.data();
-  work.index_bytes = static_cast<std::uint32_t>(size_of(indices.type()));
   work.into = static_cast<std::byte*>(const_cast<void*>(into.data()));
   work.keeps_places = options.keep_places;
   work.counts_from_end = options.count_from_end;
@@ -389,6 +406,42 @@ void row_caching::fetch_range(std::size_t array, std::int64_t first_row, const a
   work.first_row = static_cast<std::uint32_t>(first_row);
   work.into = static_cast<std::byte*>(const_cast<void*>(into.data()));
   run(work, count, order);
+}
+
+void row_caching::prefetch(std::size_t array, const array_ref& likely, std::size_t most_rows,
+                           stream_ref stream) {
+  const bound_stream order = checked_stream(stream);
+  codec::row_work work = work_on(array);
+  take_indices(work, likely, order);
+  const std::size_t requests = std::min(likely.size(), tuning::row_batch_requests);
+  work.most_prefetched = static_cast<std::uint32_t>(std::min(most_rows, requests));
+  work.keeps_places = work.skips_strays = true;
+  work.is_counted = false;
+  if (work.most_prefetched == 0 || work.pool.slot_count == 0) return;
+  in_turn([&] {
+    const std::optional graph = capture_of(order);
+    const std::optional joined = capture_of(aside());
+    if (joined && joined != graph) return;
+    if (!kernels_read(graph ? sources_[array].current() : refresh(array))) return;
+    driver::get().wait_stream(aside(), order);
+    if (graph) {
+      capture(work, requests, aside());
+    } else {
+      in_order(array, aside(), [&] { by_kernels(work, requests, aside()); });
+    }
+  });
+}
+
+void row_caching::join(stream_ref stream) {
+  const bound_stream order = checked_stream(stream);
+  in_turn([&] {
+    const std::optional graph = capture_of(order);
+    if (!graph) {
+      driver::get().wait_event(order, last_use_.get());
+    } else if (capture_of(aside()) == graph) {
+      driver::get().wait_stream(order, aside());
+    }
+  });
 }
 
 bool row_caching::try_to_send_whole(std::size_t array, std::byte* into, bound_stream stream) {

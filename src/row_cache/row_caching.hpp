@@ -35,6 +35,9 @@ class row_caching : public std::enable_shared_from_this<row_caching> {
              const fetch_options& options);
   void fetch_range(std::size_t array, std::int64_t first_row, const array_ref& into,
                    stream_ref stream);
+  void prefetch(std::size_t array, const array_ref& likely, std::size_t most_rows,
+                stream_ref stream);
+  void join(stream_ref stream);
   /// Enqueues a fetch of every row that counts no use and evicts nothing. Returns false if a plain
   /// copy would be faster, or the call would have to wait.
   bool try_to_send_whole(std::size_t array, std::byte* into, bound_stream stream);
@@ -60,6 +63,7 @@ class row_caching : public std::enable_shared_from_this<row_caching> {
   void wind_down();
 
   [[nodiscard]] bound_stream own() const { return {own_.device(), own_.get()}; }
+  [[nodiscard]] bound_stream aside() const { return {aside_.device(), aside_.get()}; }
   [[nodiscard]] bound_stream checked_stream(stream_ref stream) const;
   [[nodiscard]] codec::row_work work_on(std::size_t array) const;
   /// Runs `action` under the lock, once no other thread is launching a graph.
@@ -80,6 +84,8 @@ class row_caching : public std::enable_shared_from_this<row_caching> {
   void by_host(const array_ref& values, codec::row_work work, bound_stream stream);
 
   stream own_;
+  /// For prefetches. Unlike `own_`, it may be a part of a capture.
+  stream aside_;
   bool has_kernels_;
   std::vector<row_source> sources_;
   cache_layout layout_;

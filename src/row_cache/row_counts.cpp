@@ -9,8 +9,8 @@ row_cache_report report_of(std::span<const pool_counts> pools) {
   row_cache_report report;
   for (const auto& [shape, tally, of_rows] : pools) {
     if (shape.keeps) report.wanted_bytes += tally.uses * shape.row_bytes;
-    report.hit_bytes += tally.hits * shape.row_bytes;
-    report.moved_bytes += (tally.uses - tally.hits) * shape.row_bytes;
+    report.hit_bytes += (tally.hits - std::min(tally.hits, tally.prefetches)) * shape.row_bytes;
+    report.moved_bytes += (tally.uses - tally.hits + tally.prefetches) * shape.row_bytes;
   }
   return report;
 }

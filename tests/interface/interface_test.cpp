@@ -214,6 +214,8 @@ void use(const Values&...) {}
   cache.refresh();
   cache.check();
   const launch_lease lease = cache.lease_for_launch(stream_ref());
+  cache.prefetch(0, array, 1, stream_ref());
+  cache.join(stream_ref());
   const row_cache_report report = cache.report();
   const streamer s({{streamed_array(cache, 0)}});
   use(lease, report.wanted_bytes, report.hit_bytes, report.moved_bytes, cache.hit_rate_with(0),

@@ -3,6 +3,7 @@
 import copy
 import functools
 import os
+import types
 
 import pytest
 from architectures import TRANSFORMERS
@@ -24,6 +25,8 @@ from support import framework, needs_gpu
 
 import hostlink
 from hostlink.torch import from_pretrained, offload, offload_of
+from hostlink.torch._offload import next_experts
+from hostlink.torch._residency.rows import Rows
 
 transformers = framework("transformers")
 AUTO = transformers.AutoModelForCausalLM
@@ -228,6 +231,59 @@ def test_a_captured_layer_follows_its_router_and_writes_to_experts(way, name, sh
         model[1](random_input(1, 200 if seed % 2 else 1, 64, dtype=torch.bfloat16))
         graph.replay()
         assert same_bits(result, resident[0](x))
+
+
+@needs_gpu
+@pytest.mark.parametrize("way", WAYS[1:])
+@pytest.mark.parametrize("name", FUSED)
+@pytest.mark.parametrize("count", [2, 4])
+def test_a_graph_prefetches_the_next_layers_experts(name, way, count, monkeypatch):
+    """With two layers, the capture ends before the fetch that the last prefetch is for."""
+
+    def run(layers):
+        results = [each(x) for each in layers[:count]]
+        return [each[0] if isinstance(each, tuple) else each for each in results]
+
+    layers = torch.nn.ModuleList(each.mlp for each in mixture(name, way).model.layers)
+    resident, model, _ = twins(layers.requires_grad_(False), 0.5)
+    x, guesses = random_input(1, 1, 64, dtype=torch.bfloat16), noting_prefetches(monkeypatch)
+    run(model)
+    with capturing() as graph:
+        results = run(model)
+    assert len(guesses) == min(count, 3)
+    for seed in range(6):
+        x.copy_(random_input(1, 1, 64, seed=seed, dtype=torch.bfloat16))
+        graph.replay()
+        assert same_bits(results, run(resident))
+
+
+def noting_prefetches(monkeypatch):
+    def noting(rows, likely, most_rows):
+        guesses.append((rows.record.name, likely))
+        prefetch(rows, likely, most_rows)
+
+    guesses, prefetch = [], Rows.prefetch
+    monkeypatch.setattr(Rows, "prefetch", noting)
+    return guesses
+
+
+@pytest.mark.parametrize("name", FUSED)
+def test_a_prefetch_asks_the_next_layers_router_and_only_in_a_graph(name, monkeypatch):
+    layers = torch.nn.ModuleList(each.mlp for each in mixture(name, "batched_mm").model.layers)
+    resident, model, handle = twins(layers.requires_grad_(False), 0.5)
+    x, guesses = random_input(1, 1, 64, dtype=torch.bfloat16), noting_prefetches(monkeypatch)
+    model[3](x), model[0](x)
+    assert not guesses
+    graph = types.SimpleNamespace(before_end=[])
+    monkeypatch.setattr(next_experts, "capture_here", lambda: graph)
+    model[3](x), model[1](x)
+    ((weight, likely),) = guesses
+    router = resident[2].router if name == "gpt_oss" else resident[2].gate
+    assert weight == "2.experts.gate_up_proj"
+    assert likely[0] == (router.weight.float() @ x.flatten().float()).argmax()
+    graph.before_end.pop()()
+    assert not bytes_moved_by(handle, lambda: model[2].experts.gate_up_proj[likely])[1]
+    assert same_bits(model[2](x), resident[2](x))
 
 
 def by_address(x, weight, scales, experts):

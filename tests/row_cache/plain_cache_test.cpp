@@ -1,4 +1,4 @@
-// Random fetches and overwrites, against a plain model of the cache.
+// Random fetches, prefetches and overwrites, against a plain model of the cache.
 #include <map>
 #include <numeric>
 #include <random>
@@ -27,7 +27,7 @@ class plain_cache {
       if (std::ranges::count(slots_, each) > 0) {
         ++hits;
       } else {
-        admit(each, distinct);
+        admit(each, distinct, counts_[each]);
       }
     }
     uses += distinct.size();
@@ -35,6 +35,15 @@ class plain_cache {
     if (since_decay_ * codec::decay_period_share < counts_.size()) return;
     for (std::uint32_t& each : counts_) each -= each >> codec::decay_shift;
     since_decay_ = 0;
+  }
+
+  void prefetch(const index_list& likely, std::size_t most) {
+    for (const std::int64_t each : likely) {
+      if (most == 0 || std::ranges::count(slots_, each) > 0) continue;
+      if (!admit(each, likely, INT64_MAX)) return;
+      ++prefetches;
+      --most;
+    }
   }
 
   void forget(std::int64_t first, std::int64_t end) {
@@ -45,17 +54,20 @@ class plain_cache {
 
   std::size_t uses = 0;
   std::size_t hits = 0;
+  std::size_t prefetches = 0;
 
  private:
   using slot = std::optional<std::int64_t>;
 
-  void admit(std::int64_t row, const index_list& in_use) {
+  bool admit(std::int64_t row, const index_list& in_use, std::int64_t own_worth) {
     const auto worth = [&](const slot& each) -> std::int64_t {
       if (!each) return -1;
       return std::ranges::count(in_use, *each) > 0 ? INT64_MAX : counts_[*each];
     };
     const auto least = std::ranges::min_element(slots_, {}, worth);
-    if (least != slots_.end() && worth(*least) < counts_[row]) *least = row;
+    if (least == slots_.end() || worth(*least) >= own_worth) return false;
+    *least = row;
+    return true;
   }
 
   std::vector<std::uint32_t> counts_;
@@ -78,7 +90,7 @@ void mix_fetches_and_overwrites(unsigned seed) {
   plain_cache plain(rows * count, slots);
   const std::array<stream, 2> streams;
   std::vector<const fetch_ends*> fetched;
-  for (int step = 0; step < 30; ++step) {
+  for (int step = 0; step < 40; ++step) {
     const std::int64_t array = below(count);
     if (below(8) == 0) {
       model.overwrite(array, all_spreads.at(below(all_spreads.size())));
@@ -88,19 +100,27 @@ void mix_fetches_and_overwrites(unsigned seed) {
     index_list indices(1 + below(2 * rows));
     for (std::int64_t& each : indices) each = std::min(below(rows), below(rows));
     const fetch_options options{.keep_places = below(3) == 0};
-    const fetch_ends& ends = *fetched.emplace_back(&model.ends_for(array, indices, options));
+    const fetch_ends& ends = model.ends_for(array, indices, options);
     const stream& chosen = streams.at(below(streams.size()));
     if (below(3) == 0) rig::get().spin(chosen, nullptr, below(1000) * 1us);
-    cache.fetch(array, ends.indices, ends.into, chosen, options);
     for (std::int64_t& each : indices) each += array * rows;
-    plain.use(indices);
+    if (below(4) == 0) {
+      const std::size_t most = below(4);
+      cache.prefetch(array, ends.indices, most, chosen);
+      if (where != rows_in::pageable) plain.prefetch(indices, most);
+    } else {
+      cache.fetch(array, ends.indices, ends.into, chosen, options);
+      fetched.push_back(&ends);
+      plain.use(indices);
+    }
   }
   cache.check();
   const row_cache_report report = cache.report();
   for (const fetch_ends* each : fetched) ASSERT_TRUE(each->is_right()) << "with seed " << seed;
   EXPECT_EQ(report.wanted_bytes, plain.uses * model.row_bytes(0)) << "with seed " << seed;
   if (where == rows_in::packed) return;
-  EXPECT_EQ(report.hit_bytes, plain.hits * model.row_bytes(0)) << "with seed " << seed;
+  EXPECT_EQ(report.moved_bytes, (plain.uses - plain.hits + plain.prefetches) * model.row_bytes(0))
+      << "with seed " << seed;
 }
 
 TEST(random_fetches, give_the_rows_and_the_hits_of_a_plain_cache) {

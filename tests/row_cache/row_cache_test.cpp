@@ -13,6 +13,7 @@ void fetch_twice(const tables::shape& like, rows_in where) {
   model.add(like, where);
   const row_cache cache(model.arrays, {.capacity = 8 * (model.row_bytes(0) + (16 * KiB))});
   const std::int64_t last = like.rows - 1;
+  cache.prefetch(0, model.ends_for(0, {-1, last, like.rows, 1, 0}).indices, 2);
   for (int round = 0; round < 2; ++round) {
     EXPECT_TRUE(model.fetches(cache, 0, {last, 1, 0, 1, last}))
         << like.columns << " of " << to_string(like.type) << ", held as " << static_cast<int>(where)
@@ -187,6 +188,35 @@ TEST(row_cache, in_a_graph_follows_the_indices_and_the_values_of_each_launch) {
   model.arrays[0].stored.overwrite(model.arrays[1].stored.values());
   EXPECT_TRUE(fails(errc::invalid_argument, {"overwritten", "pinned"},
                     [&] { static_cast<void>(cache.lease_for_launch(s)); }));
+}
+
+TEST(row_cache, prefetches_in_a_graph_beside_the_work_and_follows_overwrites) {
+  REQUIRE_KERNELS();
+  const stream s;
+  tables model;
+  model.add(experts);
+  const row_cache cache(model.arrays, {.capacity = 2 * model.row_bytes(0)});
+  fetch_ends& ends = model.ends_for(0, {3});
+  const array_ref last = model.ends_for(0, {5, 6}).indices;
+  rig::get().begin_capture(s);
+  cache.prefetch(0, ends.indices, 1, s);
+  cache.fetch(0, ends.indices, ends.into, s);
+  cache.prefetch(0, last, 1, s);
+  cache.join(s);
+  const std::function<void()> launch = rig::get().end_capture(s);
+  for (std::size_t round = 1; round < 4; ++round) {
+    model.overwrite(0, round == 2 ? spread::random_bits : spread::trained);
+    ends.expected = model.expected(0, {3});
+    {
+      const launch_lease held = cache.lease_for_launch(s);
+      launch();
+    }
+    cache.check();
+    EXPECT_EQ(cache.report().moved_bytes, 2 * round * model.row_bytes(0));
+    EXPECT_TRUE(model.fetches(cache, 0, {5, 3}));
+    EXPECT_EQ(cache.report().moved_bytes, 2 * round * model.row_bytes(0));
+    EXPECT_TRUE(ends.is_right());
+  }
 }
 
 TEST(row_cache, says_why_the_host_cannot_fetch_for_a_graph) {

@@ -80,6 +80,10 @@ Value argument(void** all, int index) {
   return *static_cast<Value*>(all[index]);
 }
 
+std::function<void()> bind_fetch(void** all) {
+  return std::bind_front(fetch_rows, argument<codec::row_work>(all, 0));
+}
+
 /// Takes a launch's arguments, and returns its work.
 struct kernel {
   std::string_view name;
@@ -121,10 +125,8 @@ constexpr std::array kernels{
                codec::plan_rows_on_host(reached(work));
              };
            }},
-    kernel{"hostlink_fetch_rows",
-           [](void** all) -> std::function<void()> {
-             return std::bind_front(fetch_rows, argument<codec::row_work>(all, 0));
-           }},
+    kernel{"hostlink_fetch_rows", bind_fetch},
+    kernel{"hostlink_prefetch_rows", bind_fetch},
     kernel{"hostlink_measure", bind_pass<codec::pass::measure>},
     kernel{"hostlink_pack", bind_pass<codec::pass::pack>},
     kernel{"hostlink_unpack", bind_pass<codec::pass::unpack>},

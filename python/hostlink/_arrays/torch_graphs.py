@@ -82,6 +82,7 @@ class GraphRecord:
         addresses: In order. None during the capture, and if the driver cannot tell.
         absences: Those of the storages that the graph may point to.
         before_replay: Each is given the record, and takes the leases that a replay needs.
+        before_end: Each is called once, in the capturing stream, just before the capture ends.
     """
 
     device: int
@@ -90,6 +91,7 @@ class GraphRecord:
     addresses: npt.NDArray[np.uint64] | None = None
     absences: list[Absence] = field(default_factory=list)
     before_replay: list[Callable[["GraphRecord", _core.Leases], None]] = field(default_factory=list)
+    before_end: list[Callable[[], None]] = field(default_factory=list)
 
     def points_into(self, ranges: Sequence[tuple[int, int]]) -> list[bool]:
         if self.addresses is None or not ranges:
@@ -233,6 +235,8 @@ def _end(original: Method, graph: Any) -> None:
         original(graph)
         return
     try:
+        while record.before_end:
+            record.before_end.pop()()
         found = _core.captured_addresses(record.device, GPU.stream_handle(record.device) or LEGACY)
         original(graph)
     finally:

@@ -43,9 +43,10 @@ const auto& codec_kernels(const cuda_library& cuda) {
 }
 
 const auto& row_kernels(const cuda_library& cuda) {
-  static const std::array both =
-      load(cuda, hostlink_row_kernels, std::array{"hostlink_plan_rows", "hostlink_fetch_rows"});
-  return both;
+  static const std::array all =
+      load(cuda, hostlink_row_kernels,
+           std::array{"hostlink_plan_rows", "hostlink_fetch_rows", "hostlink_prefetch_rows"});
+  return all;
 }
 
 enum class mover { words, elements, blocks, crcs };
@@ -157,7 +158,9 @@ void launch_row_plan(const cuda_library& cuda, CUstream stream, codec::row_work 
 
 void launch_row_fetch(const cuda_library& cuda, CUstream stream, codec::row_work work,
                       std::size_t blocks) {
-  launch(cuda, stream, row_kernels(cuda).back(), {blocks, 1, codec::tile_groups}, work);
+  const bool is_prefetch = work.most_prefetched > 0;
+  launch(cuda, stream, row_kernels(cuda).at(is_prefetch ? 2 : 1),
+         {blocks, 1, is_prefetch ? codec::prefetching_threads : codec::tile_groups}, work);
 }
 
 void launch_crcs(const cuda_library& cuda, CUstream stream, std::span<codec::crc_piece> pieces) {

@@ -22,6 +22,7 @@ from .._residency.stored_tensor import StoredTensor, StreamedTensor
 from .._residency.streamer import room_for
 from .experts import arguments_of, declaration_of, expert_modules_of
 from .member import Member, Owner
+from .next_experts import prefetch_after
 
 _LINEAR = nn.Linear.forward
 
@@ -101,8 +102,11 @@ class _Experts(Member):
     @compiler.passed_through
     def _run(self, module: nn.Module, scope: _core.CallScope, args: Args, kwargs: Kwargs) -> object:
         context = contextvars.copy_context()
-        context.run(current_choice.set, _choice_in(module, args, kwargs))
-        return context.run(super()._run, module, scope, args, kwargs)
+        context.run(current_choice.set, choice := _choice_in(module, args, kwargs))
+        result = context.run(super()._run, module, scope, args, kwargs)
+        if choice is not None:
+            prefetch_after(self, choice, [*args, *kwargs.values()])
+        return result
 
 
 class _BoundExperts(_Experts, _Leaf):

@@ -41,7 +41,7 @@ class Member:
         self, module: nn.Module, parent: nn.Module | None, part: str, owner: Owner
     ) -> None:
         self.module, self.owner, self._part = weakref.ref(module), owner, part
-        self._parent = None if parent is None else weakref.ref(parent)
+        self.parent = None if parent is None else weakref.ref(parent)
 
     def join(self, has_streamed_weights: bool) -> None:
         attributes = vars(self._live())
@@ -60,7 +60,7 @@ class Member:
         """Python notes a module's copy in `memo` before it copies the module's attributes."""
         if (twin := memo.get(id(self.module()))) is None:
             return None
-        parent = memo.get(id(self._parent())) if self._parent else None
+        parent = memo.get(id(self.parent())) if self.parent else None
         owner = copy.deepcopy(self.owner, memo)
         if parent is None:
             owner.adopt_part(self._part, twin)

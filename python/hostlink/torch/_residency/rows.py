@@ -65,6 +65,11 @@ class Rows(NamedTuple):
         GPU.before_kernels(stream)
         return buffer.narrow(0, address - buffer.data_ptr(), nbytes)
 
+    def for_kernels(self, indices: torch.Tensor) -> torch.Tensor:
+        if GPU.device_of(indices) == self.record.device and indices.is_contiguous():
+            return indices
+        return GPU.empty(indices.shape, indices.dtype, self.record.device).copy_(indices)
+
     def fetch(
         self,
         indices: torch.Tensor,
@@ -74,13 +79,16 @@ class Rows(NamedTuple):
         count_from_end: bool = False,
         skip_out_of_range: bool = False,
     ) -> None:
-        device, stream = self.record.device, self.record.stream
-        if GPU.device_of(indices) != device or not indices.is_contiguous():
-            indices = GPU.empty(indices.shape, indices.dtype, device).copy_(indices)
+        indices, stream = self.for_kernels(indices), self.record.stream
         self.running.lessor()  # A graph that is being captured must hold the cache when it runs.
         options = keep_places, count_from_end, skip_out_of_range
         self.cache.fetch(self.array, describe(indices), into.data_ptr(), *options, *stream)
         GPU.before_kernels(stream)
+
+    def prefetch(self, likely: torch.Tensor, most_rows: int) -> None:
+        """`likely` is from `for_kernels`, and must live until the cache's next fetch or `join`."""
+        self.running.lessor()  # As for `fetch`.
+        self.cache.prefetch(self.array, describe(likely), most_rows, *self.record.stream)
 
     def spanned_by(
         self, layout: Layout, leases: _core.Leases, borrowed: list[torch.Tensor]
