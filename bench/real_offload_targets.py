@@ -79,17 +79,16 @@ MODELS: dict[str, Callable[[], Any]] = {
 }
 
 
-def beside_resident(model: Any, resident: Any, rounds: int) -> Found:
-    """The two take turns, since the speed of a small model follows the CPU's, which drifts."""
-
-    def one_round() -> Found:
-        seconds = []
-        found = step(
-            model, "short", lambda: seconds.append(seconds_of(lambda: logits_of(resident, "short")))
-        )
-        return found | {"times": found["seconds"] / statistics.median(seconds[2:])}
-
-    return sorted((one_round() for _ in range(rounds)), key=lambda at: at["times"])[rounds // 2]
+def beside_resident(model: Any, resident: Any, pairs: int) -> Found:
+    """Each comes first in half of the pairs. A small model's speed follows the CPU's, which drifts,
+    and is lower for whichever runs first after a wait.
+    """
+    found, ratios = step(model, "short"), []
+    for pair in range(pairs):
+        order = (model, resident) if pair % 2 else (resident, model)
+        seconds = {each: seconds_of(lambda at=each: logits_of(at, "short")) for each in order}
+        ratios.append(seconds[model] / seconds[resident])
+    return found | {"times": statistics.median(ratios)}
 
 
 def token_of(name: str, way: str) -> Found:
@@ -98,13 +97,13 @@ def token_of(name: str, way: str) -> Found:
     expected = {"expected": {"bits": step(resident, "short")["bits"]}}
     if way in PEERS:
         WAYS[way].set_up(model.to(WAYS[way].start), Path())
-        return beside_resident(model, resident, 1) | expected
+        return beside_resident(model, resident, 2) | expected
     is_small = MODELS[name] is small_model
     handle = offload(model, device_budget=size_of(model) * 2 // 3 if is_small else GIB)
     streamed = {"streamed": handle.report().streamed_bytes}
     if way == "guarded":
         dismiss(model)
-    return beside_resident(model, resident, 5 if is_small else 1) | expected | streamed
+    return beside_resident(model, resident, 60 if is_small else 4) | expected | streamed
 
 
 def tokens(name: str) -> None:
