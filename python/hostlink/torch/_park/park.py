@@ -87,7 +87,7 @@ def _records_of(entries: Iterable[TensorEntry]) -> Iterator[StorageRecord]:
 def _stop_streaming(inventory: Inventory) -> int:
     """Has offloaded models give their buffers up until their next use. Returns their size."""
     for spiller in {each.spiller for each in _records_of(inventory.tensors) if each.spiller}:
-        spiller.fetch([], [])  # Frees what was sent ahead.
+        spiller.drop_ahead()
     streamers = {each.streamer for each in _records_of(inventory.weights) if each.streamer}
     return sum(each.stop() for each in streamers)
 

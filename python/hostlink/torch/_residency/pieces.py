@@ -56,7 +56,7 @@ def run_pieces(
                 record.spill(memories[record], spiller)
             memories.clear()
     except BaseException:
-        spiller.fetch([], [])  # Frees what was sent ahead.
+        spiller.drop_ahead()
         raise
 
 

@@ -54,6 +54,10 @@ class Spiller:
             GPU.record_stream(each)
         return memories
 
+    def drop_ahead(self) -> None:
+        """Frees the memory of the arrays that were sent ahead."""
+        self.fetch([], [])
+
 
 def require_host_memory(nbytes: int, what: str) -> None:
     """Linux would grant the memory, and end the process in the middle of a step."""

@@ -195,7 +195,7 @@ class WeightStreamer:
     def stop(self) -> int:
         """Gives the device memory up, once the device has ended its copies. Returns its size."""
         if self.spiller is not None:
-            self.spiller.fetch([], [])  # Frees the gradients that were sent ahead.
+            self.spiller.drop_ahead()
         if self.running is None:
             return 0
         self.running = None

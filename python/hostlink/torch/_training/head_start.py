@@ -39,7 +39,7 @@ class HeadStart:
         if self._passes == self._passes_in_step:
             self._spiller.fetch([], [own.stored for each in self._first if (own := each())])
         elif self._passes == self._passes_in_step + 1:  # This step has more passes.
-            self._spiller.fetch([], [])
+            self._spiller.drop_ahead()
 
 
 @compiler.never_traced
