@@ -1,12 +1,13 @@
 """PyTorch's private names for the dispatcher and its operators."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import TypeAlias, cast
+from typing import TypeAlias, TypeVar, cast
 
 import torch
 
 Operator: TypeAlias = "torch._ops.OpOverload[..., object]"
+_Value = TypeVar("_Value")
 
 no_torch_function = torch._C._disabled_torch_function_impl
 """As a class's `__torch_function__`, it leaves every operation to `__torch_dispatch__`."""
@@ -35,8 +36,11 @@ def written_arguments(operator: Operator) -> list[tuple[int, str]]:
     ]
 
 
-def argument_names(operator: Operator) -> list[str]:
-    return [each.name for each in operator._schema.arguments]
+def named_arguments(
+    operator: Operator, args: Sequence[_Value], kwargs: Mapping[str, _Value]
+) -> dict[str, _Value]:
+    names = (each.name for each in operator._schema.arguments)
+    return {**dict(zip(names, args, strict=False)), **kwargs}
 
 
 def is_over_lists(operator: Operator) -> bool:

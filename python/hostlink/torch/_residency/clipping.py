@@ -13,13 +13,12 @@ import torch
 
 from ... import _core
 from ..._arrays.streams import Stream
-from ..._arrays.torch import FRAMEWORK
 from ..._arrays.torch_gpu import GPU
 from ..._arrays.torch_tensors import has_no_gaps
 from .._compat import operators
 from .._compat.operators import Operator
 from .layout import Layout, layout_of, strided_view
-from .pieces import over_lists
+from .pieces import is_eager, over_lists
 from .reading import Args, Kwargs
 from .record import Deferred, Residency, StorageRecord, exposure_of, fetched
 from .spiller import Spiller
@@ -58,7 +57,7 @@ class GradientRecord(StorageRecord):
         self._scaled: Deferred | None = None
         super().__init__(stored, spiller.device, Residency.STREAMED, name)
         self.layout, self.spiller = layout, spiller
-        self._norms: dict[int, _Number] = {}  # By the count of writes.
+        self._norm: tuple[int, _Number] | None = None  # With the count of writes before it.
 
     @property
     def deferred(self) -> Deferred:
@@ -85,12 +84,13 @@ class GradientRecord(StorageRecord):
 
     def note_norm(self, values: torch.Tensor) -> None:
         if values.dtype in _USUAL_TYPES:
-            self._norms = {self.writes: _Number(operators.norm_each([values], 2)[0], self.stream)}
+            self._norm = self.writes, _Number(operators.norm_each([values], 2)[0], self.stream)
 
     def norm(self) -> torch.Tensor | None:
         """None if the values have changed in a way that did not pass the device."""
-        known = self._norms.get(self.writes)
-        return None if known is None else known.for_stream(self.stream).clone()
+        if self._norm is None or self._norm[0] != self.writes:
+            return None
+        return self._norm[1].for_stream(self.stream).clone()
 
     def scaling(self, factor: _Number) -> list[functools.partial[None]]:
         """The steps after which the values are that many times as large."""
@@ -112,18 +112,14 @@ def _gradient_under(tensor: torch.Tensor) -> GradientRecord | None:
     return None if is_elsewhere or record.layout.dtype not in _USUAL_TYPES else record
 
 
-def _is_eager() -> bool:
-    return not (FRAMEWORK.is_capturing() or operators.is_recorded())
-
-
 def norms(operator: Operator, types: Sequence[type], args: Args, kwargs: Kwargs) -> object:
-    options = dict(zip(operators.argument_names(operator), args, strict=False)) | kwargs
+    options = operators.named_arguments(operator, args, kwargs)
     given: list[torch.Tensor] = options.pop("self")
     kinds = {(each.dtype, each.device) for each in given}
     if len(kinds) > 1 or not all(map(has_no_gaps, given)):
         # PyTorch then takes another kernel for the whole list, which adds in another order.
         return [torch.linalg.vector_norm(each, **options) for each in given]
-    if options.get("ord", 2) != 2 or options.get("dtype") or not _is_eager():
+    if options.get("ord", 2) != 2 or options.get("dtype") or not is_eager():
         return over_lists(operator, types, args, kwargs)
     known = [record and record.norm() for record in map(_gradient_under, given)]
     rest = [each for each, norm in zip(given, known, strict=True) if norm is None]
@@ -136,7 +132,7 @@ def norms(operator: Operator, types: Sequence[type], args: Args, kwargs: Kwargs)
 def scale(operator: Operator, types: Sequence[type], args: Args, kwargs: Kwargs) -> object:
     given, factor = args
     is_number = type(factor) is torch.Tensor and factor.dim() == 0 and factor.dtype in _USUAL_TYPES
-    if not (is_number and _is_eager() and all(each.device == factor.device for each in given)):
+    if not (is_number and is_eager() and all(each.device == factor.device for each in given)):
         return over_lists(operator, types, args, kwargs)
     waiting: dict[GradientRecord, None] = {}
     rest: list[torch.Tensor] = []

@@ -60,6 +60,10 @@ def run_pieces(
         raise
 
 
+def is_eager() -> bool:
+    return not (FRAMEWORK.is_capturing() or operators.is_recorded())
+
+
 def _can_spill(tensor: StoredTensor, device: int) -> bool:
     record = tensor._record if isinstance(tensor, StreamedTensor) else None
     is_own = record is not None and not isinstance(record, ConvertedRecord)
@@ -70,7 +74,7 @@ def _spiller_for(stand_ins: list[StoredTensor]) -> Spiller | None:
     """None unless some of them are being trained, and all are in the store and nowhere else."""
     spillers = (each.record.spiller for each in stand_ins if each._record is not None)
     spiller = next(filter(None, spillers), None)
-    if spiller is None or FRAMEWORK.is_capturing() or operators.is_recorded():
+    if spiller is None or not is_eager():
         return None
     return spiller if all(_can_spill(each, spiller.device) for each in stand_ins) else None
 
@@ -79,7 +83,7 @@ def over_lists(operator: Operator, types: Sequence[type], args: Args, kwargs: Kw
     """For an operator that treats each place in its lists by itself, as optimizers' and the
     clipping of gradients do. It would otherwise need all of its tensors on the device at once.
     """
-    given = dict(zip(operators.argument_names(operator), args, strict=False)) | kwargs
+    given = operators.named_arguments(operator, args, kwargs)
     lists = {
         name: each
         for name, each in given.items()
