@@ -17,8 +17,8 @@ from ... import _core
 from ..._arrays.torch_graphs import capture_here
 from ..._base.error import Error
 from .._compat import compiler, modules
-from .._inventory import parts_of, places_in
-from .._residency.record import record_of
+from .._inventory import places_in
+from .._residency.record import records_under
 from .._residency.rows import Choice, Rows, rows_of
 from .member import Member, member_of
 
@@ -32,8 +32,7 @@ def _next_like(member: Member) -> nn.Module | None:
 
 
 def _first_experts(layer: nn.Module) -> Rows | None:
-    parts = (part for _, each in places_in(layer, "") for part in parts_of(each))
-    found = filter(None, map(rows_of, filter(None, map(record_of, parts))))
+    found = filter(None, map(rows_of, records_under(each for _, each in places_in(layer, ""))))
     return next((each for each in found if each.are_experts), None)
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
@@ -12,12 +12,12 @@ from ..._arrays import torch_graphs, torch_pools
 from ..._base.arguments import AUTOMATIC, PAGEABLE, parse_memory
 from ..._base.messages import some_of, warn
 from .._compat.tensors import Step, without_torch_function
-from .._inventory import Inventory, Role, StorageEntry, TensorEntry, may_hold_tensors, parts_of
+from .._inventory import Inventory, Role, StorageEntry, may_hold_tensors
 from .._residency import parking
 from .._residency.guards import Owner, Source
 from .._residency.module_calls import prepare_classes
 from .._residency.parking import Holding
-from .._residency.record import StorageRecord, record_of, refuse_capture
+from .._residency.record import records_under, refuse_capture
 from .._residency.steps import run_at_once
 from .._residency.strays import add_strays
 from .device_park import DevicePark
@@ -80,16 +80,13 @@ def _buckets_in(modules: Sequence[nn.Module]) -> Iterator[Stayed]:
                 )
 
 
-def _records_of(entries: Iterable[TensorEntry]) -> Iterator[StorageRecord]:
-    return filter(None, (record_of(part) for at in entries for part in parts_of(at.tensor)))
-
-
 def _stop_streaming(inventory: Inventory) -> int:
     """Has offloaded models give their buffers up until their next use. Returns their size."""
-    for spiller in {each.spiller for each in _records_of(inventory.tensors) if each.spiller}:
+    records = records_under(each.tensor for each in inventory.tensors)
+    for spiller in {each.spiller for each in records if each.spiller}:
         spiller.drop_ahead()
-    streamers = {each.streamer for each in _records_of(inventory.weights) if each.streamer}
-    return sum(each.stop() for each in streamers)
+    weights = records_under(each.tensor for each in inventory.weights)
+    return sum(streamer.stop() for streamer in {each.streamer for each in weights if each.streamer})
 
 
 def _park(

@@ -23,9 +23,9 @@ from ..._base.messages import warn
 from ..._base.patches import wrap_for_good
 from ..._base.undoing import Unfinished, undoing
 from .._compat import modules
-from .._inventory import Inventory, StorageEntry, TensorEntry, parts_of
+from .._inventory import Inventory, StorageEntry, TensorEntry
 from .guards import Guarded, refuse_parked
-from .record import Residency, StorageRecord, record_in, record_of
+from .record import Residency, record_in, records_under
 from .save_pretrained import save_from_store
 from .stored_tensor import StoredTensor, has_stand_in
 
@@ -104,9 +104,7 @@ def _load_whole(
         return load()
     inventory = Inventory(model)
     named = {each for each in inventory.weights if any(at.name in state_dict for at in each.places)}
-    records: set[StorageRecord] = {
-        *filter(None, (record_of(part) for at in inventory.weights for part in parts_of(at.tensor)))
-    }
+    records = set(records_under(each.tensor for each in inventory.weights))
     resident = []
     for each in inventory.storages:
         if (record := record_in(each.storage)) is not None and not record.is_resident:

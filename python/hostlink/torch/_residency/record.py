@@ -3,7 +3,7 @@
 import enum
 import functools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from ..._arrays.torch_gpu import GPU, RECORD
 from ..._arrays.torch_tensors import stored_record
 from ..._base.error import Error
 from .._compat import tensors
+from .._inventory import parts_of
 from .spiller import MOST_AHEAD, Spiller
 from .streamer import Routing, WeightStreamer, room_for
 
@@ -222,6 +223,11 @@ def record_of(tensor: torch.Tensor) -> StorageRecord | None:
     record = stored_record(tensor)
     assert record is None or isinstance(record, StorageRecord)
     return record
+
+
+def records_under(weights: Iterable[torch.Tensor]) -> Iterator[StorageRecord]:
+    """Those of the parts that are parked or streamed, a quantized weight's scales among them."""
+    return filter(None, (record_of(part) for each in weights for part in parts_of(each)))
 
 
 def record_in(storage: torch.UntypedStorage) -> StorageRecord | None:
