@@ -52,7 +52,7 @@ def take_in(
     by_module: dict[nn.Module, list[Weight]] = {}
     for each in due:
         by_module.setdefault(each.module, []).append(each)
-    batches = list(moves.batches_of(by_module.values(), most_bytes))
+    batches = moves.batches_of(by_module.values(), most_bytes)
     due.clear()  # The old parts' memory goes with each batch.
     by_module.clear()
     while batches:

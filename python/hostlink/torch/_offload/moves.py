@@ -6,7 +6,7 @@ So after any failure, running the opposite move brings the model back.
 
 import functools
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
@@ -26,6 +26,7 @@ from ..._transfer.move import to_device, to_host
 from .._compat import modules, tensors
 from .._inventory import Role, TensorEntry
 from .._residency.layout import Layout
+from .._residency.pieces import pieces_of
 from .._residency.record import Residency, StorageRecord
 from .._residency.steps import exchanging, run_at_once
 from .._residency.stored_tensor import StoredTensor
@@ -43,17 +44,10 @@ def keep_places(entries: Iterable[TensorEntry], *roles: Role) -> None:
                 place.table[place.key] = entry.tensor
 
 
-def batches_of(groups: Iterable[list[Weight]], most_bytes: int) -> Iterator[list[Weight]]:
+def batches_of(groups: Iterable[list[Weight]], most_bytes: int) -> list[list[Weight]]:
     """Whole groups, of at most that size together unless one is larger."""
-    batch: list[Weight] = []
-    room = limit = min(most_bytes, _core.offload_batch_bytes)
-    for group in groups:
-        if batch and size_of(group) > room:
-            yield batch
-            batch, room = [], limit
-        batch += group
-        room -= size_of(group)
-    yield from [batch] if batch else []
+    pieces = pieces_of(filter(None, groups), size_of, min(most_bytes, _core.offload_batch_bytes))
+    return [[each for group in piece for each in group] for piece in pieces if piece]
 
 
 def _tell_graphs(weights: list[Weight], values: list[torch.Tensor]) -> None:
