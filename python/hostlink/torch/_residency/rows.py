@@ -9,9 +9,9 @@ from torch import nn
 from ... import _core
 from ..._arrays.torch_gpu import GPU
 from ..._arrays.torch_tensors import describe
-from .._inventory import parts_of, places_in
+from .._inventory import places_in
 from .layout import Layout, reach_of, strided_view
-from .record import StorageRecord, record_of, whole_exposure_of
+from .record import StorageRecord, records_under, whole_exposure_of
 from .streamer import Running
 
 _HOST_ROW_BYTES = 64 << 10
@@ -127,8 +127,8 @@ def chosen_rows(record: StorageRecord, leases: _core.Leases | None) -> torch.Ten
     """
     if (choice := current_choice.get()) is None or (rows := rows_of(record)) is None:
         return None
-    own = (part for _, each in places_in(choice.layer, "") for part in parts_of(each))
-    if rows.is_whole_faster(choice.indices.numel()) or record not in map(record_of, own):
+    own = records_under(each for _, each in places_in(choice.layer, ""))
+    if rows.is_whole_faster(choice.indices.numel()) or record not in own:
         return None
     room = rows.room(record.nbytes, leases, [])
     # A layer may clamp the index that stands for no expert, and mask that expert's result.
