@@ -19,6 +19,7 @@ from reporting import Row, curve, finish, headline, report, section, start
 from transformers import Qwen3MoeConfig, Qwen3MoeForCausalLM
 
 import hostlink
+from hostlink import _core
 from hostlink.torch import Offloaded, offload
 from hostlink.torch._offload.next_experts import likely_experts
 
@@ -139,7 +140,9 @@ def whole_layers(model: Any) -> Offloaded:
         return offload(model, device_budget=BUDGET)
 
 
-def tokens(way: str, is_recorded: bool, cache_share: float | None) -> tuple[list[Row], float]:
+def tokens(
+    way: str, is_recorded: bool, cache_share: float | None, prefetches: bool
+) -> tuple[list[Row], float]:
     """With no `cache_share` the model has the usual budget. Also returns the share that it had."""
     changes = {"num_experts": expert_hits.EXPERTS} if is_recorded else {}
     model, resident = mixture(**changes), mixture(**changes)
@@ -148,9 +151,12 @@ def tokens(way: str, is_recorded: bool, cache_share: float | None) -> tuple[list
     used, link, rows = bytes_for_a_token(model), Link(), []
     name = f"`{way}`, {'recorded' if is_recorded else 'even'} routing"
     name += ", no cache" if cache_share == 0 else ""
+    if not prefetches:
+        name += ", no prefetch"
+        _core.prefetched_expert_bytes = 0
     for each in (model, resident):
         each.set_experts_implementation(way)
-    for captures in (False, True)[: 1 if way == "eager" else 2]:
+    for captures in [False] * prefetches + [True] * (way != "eager"):
         steps = [step_of(each, (1, 1), captures, is_recorded) for each in (model, resident)]
         mine, usual = same(*paces_of(steps, handle))
         hits = f"{max(0, 1 - mine.moved_bytes / used):.2f} hit"
@@ -165,7 +171,7 @@ def tokens(way: str, is_recorded: bool, cache_share: float | None) -> tuple[list
             text = f"{ratio:.2f} x the resident model's time"
         text = f"{mine.seconds * 1e3:.1f} ms, {text}; {hits}; resident {usual.seconds * 1e3:.1f} ms"
         work = f"{name}: a token{' in a graph' * captures}"
-        rows.append((work, text, f"{most}", ratio <= most))
+        rows.append((work, text, *(f"{most}", ratio <= most) * prefetches))
     experts = used * model.config.num_experts // model.config.num_experts_per_tok
     return rows, handle.report().cache_bytes / experts
 
@@ -267,8 +273,10 @@ def under_a_cap() -> list[Row]:
     return [(work, f"{text}; RAM {(private_bytes() - ram) / 1e9:.1f} GB")]
 
 
-def report_tokens(way: str, is_recorded: bool, cache_share: float | None) -> float:
-    rows, share = in_fresh_process(tokens, way, is_recorded, cache_share)
+def report_tokens(
+    way: str, is_recorded: bool, cache_share: float | None, prefetches: bool = True
+) -> float:
+    rows, share = in_fresh_process(tokens, way, is_recorded, cache_share, prefetches)
     for row in rows:
         report(*row)
     return share
@@ -288,6 +296,8 @@ def main() -> None:
             report_tokens(way, False, None)
         report_tokens("grouped_mm", False, 0)
         report_tokens("grouped_mm", True, share)
+        report_tokens("grouped_mm", False, None, prefetches=False)
+        report_tokens("grouped_mm", True, share, prefetches=False)
     if "peers" in chosen:
         report_peers()
     for name, points in in_fresh_process(sweep).items() if "sweep" in chosen else ():
