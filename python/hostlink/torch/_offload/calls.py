@@ -92,8 +92,8 @@ def _bind_own_weights(module: nn.Module, scope: _core.CallScope) -> None:
         or 3 * sum(room_for(each.nbytes) for each in records) <= 2 * streamer.most_buffer_bytes
     ):
         for each in streamed:
-            is_buffer = any(each is other for other in buffers.values())
-            addresses.bind(each.record, torch.Tensor.untyped_storage(each), scope, is_buffer)
+            mode = None if any(each is other for other in buffers.values()) else module.training
+            addresses.bind(each.record, torch.Tensor.untyped_storage(each), scope, mode)
 
 
 class _Experts(Member):
