@@ -33,6 +33,8 @@ __device__ unsigned __float_as_uint(float);
 template <class Value>
 cudaError_t cudaMemcpyFromSymbol(void*, const Value&, size_t);
 template <class Value>
+__device__ Value __shfl_sync(unsigned, Value, int);
+template <class Value>
 __device__ Value __shfl_up_sync(unsigned, Value, unsigned);
 template <class Kernel>
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, Kernel*);
