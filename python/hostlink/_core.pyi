@@ -216,8 +216,8 @@ def occupy_emulated(device: int, handle: int, seconds: float, /) -> None:
     """Stands in for a long kernel on the emulated device."""
 
 def copy_emulated(device: int, handle: int, dst: int, src: int, size: int, /) -> None: ...
-def refuse_emulated(rate: float, repeat_rate: float, seed: int, /) -> None:
-    """Has the emulated device refuse a share of what is enqueued, and of what follows that."""
+def disturb_emulated(rate: float, repeat_rate: float, max_delay_us: int, seed: int, /) -> None:
+    """Has the emulated device refuse and delay work, as its `emulation` in C++ describes."""
 
 def copy(
     dst: list[View],

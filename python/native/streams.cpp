@@ -61,9 +61,12 @@ void copy_emulated(int device, std::uintptr_t handle, std::uintptr_t dst, std::u
   gpu.copy(gpu.bind(stream_of(device, handle)), pointer(dst), pointer(src), bytes);
 }
 
-void refuse_emulated(double rate, double repeat_rate, unsigned seed) {
+void disturb_emulated(double rate, double repeat_rate, int max_delay_us, unsigned seed) {
   dynamic_cast<detail::emulated_driver&>(driver::get())
-      .emulate({.refusal_rate = rate, .repeat_rate = repeat_rate, .seed = seed});
+      .emulate({.max_delay = std::chrono::microseconds(max_delay_us),
+                .refusal_rate = rate,
+                .repeat_rate = repeat_rate,
+                .seed = seed});
 }
 
 }  // namespace
@@ -79,7 +82,7 @@ void bind_streams(nb::module_& module) {
   module.def("synchronize", synchronize);
   module.def("occupy_emulated", occupy_emulated);
   module.def("copy_emulated", copy_emulated);
-  module.def("refuse_emulated", refuse_emulated);
+  module.def("disturb_emulated", disturb_emulated);
 }
 
 }  // namespace hostlink::python

@@ -95,11 +95,11 @@ def main(seconds, seed=1):
             faulthandler.dump_traceback_later(seconds / PHASES + 120, exit=True)
             first = THREADS * (PHASES * seed + phase)
             if EMULATED:
-                _core.refuse_emulated(0.002, 0.7, first)
+                _core.disturb_emulated(0.002, 0.7, 200, first)
             ends = [time.monotonic() + seconds / PHASES] * THREADS
             done += sum(threads.map(soak_until, ends, itertools.count(first), streams), Counter())
             if EMULATED:
-                _core.refuse_emulated(0, 0, 0)
+                _core.disturb_emulated(0, 0, 0, 0)
             after.append(holdings())
             print(after[-1], flush=True)
             assert after[-1].pinned == 0
