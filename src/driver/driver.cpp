@@ -141,6 +141,22 @@ void driver::wait_stream(bound_stream stream, bound_stream first) {
   wait_event(stream, marker.get());
 }
 
+void driver::wait_stream_or_sync(bound_stream stream, bound_stream first) {
+  try {
+    wait_stream(stream, first);
+  } catch (const error&) {
+    sync_stream(first);
+  }
+}
+
+void driver::record_or_sync(bound_stream stream, CUevent_st* event) {
+  try {
+    record(stream, event);
+  } catch (const error&) {
+    sync_stream(stream);
+  }
+}
+
 }  // namespace detail
 
 int device_count() {

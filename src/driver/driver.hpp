@@ -133,6 +133,10 @@ class driver {
 
   /// Later work in `stream` waits for the work now in `first`.
   void wait_stream(bound_stream stream, bound_stream first);
+  /// As `wait_stream` and `record`, for work that later work must follow whatever fails. If the
+  /// driver refuses the event, the host waits for that work instead.
+  void wait_stream_or_sync(bound_stream stream, bound_stream first);
+  void record_or_sync(bound_stream stream, CUevent_st* event);
 
   // Devices. The first two calls, and `inspect`, create no context.
   virtual int device_count() = 0;

@@ -25,7 +25,7 @@ class shareable_stream {
   shareable_stream& operator=(const shareable_stream&) = delete;
   ~shareable_stream() {
     if (shared_.handle == callers_.handle) return;
-    process::clean_up([&] { driver::get().wait_stream(callers_, shared_); });
+    process::clean_up([&] { driver::get().wait_stream_or_sync(callers_, shared_); });
   }
 
   [[nodiscard]] bound_stream get() const { return shared_; }

@@ -236,11 +236,7 @@ void row_caching::in_turn(const std::function<void()>& action) {
 }
 
 void row_caching::note_last_use(bound_stream stream) {
-  try {
-    driver::get().record(stream, last_use_.get());
-  } catch (const error&) {
-    driver::get().sync_stream(stream);  // With no event to follow, the work must end now.
-  }
+  driver::get().record_or_sync(stream, last_use_.get());
 }
 
 bool row_caching::kernels_read(const row_source::version& values) const {

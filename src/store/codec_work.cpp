@@ -31,11 +31,7 @@ class windowed_work : public device_work {
   }
 
   void rejoin(bound_stream stream) const final {
-    try {
-      driver::get().wait_stream(stream, space_->side());
-    } catch (const error&) {
-      driver::get().sync_stream(space_->side());
-    }
+    driver::get().wait_stream_or_sync(stream, space_->side());
   }
 
   [[nodiscard]] bool only_copies() const final { return true; }

@@ -88,17 +88,18 @@ void sender::line::wait_for_owed() {
 }
 
 void sender::line::run(const errand& due) {
-  const auto mark_end = [&] { driver::get().record(bound(), due.result->arrived.get()); };
+  CUevent_st* const arrived = due.result->arrived.get();
   try {
     add_to(owed_, due.after);
     wait_for_owed();
     for (const std::span<std::byte> room : due.evicted) driver::get().forget(bound(), room);
     const bool is_in_vain = due.groups.size() == 1 && due.result->cancelled.load();
     if (!is_in_vain) group_source::send(due.groups, bound());
-    mark_end();
+    driver::get().record(bound(), arrived);
     due.result->promise.set_value();
   } catch (...) {
-    process::clean_up(mark_end);  // Some of the group's arrays may be on their way.
+    // Some of the group's arrays may be on their way, and the room's next group must follow them.
+    process::clean_up([&] { driver::get().record_or_sync(bound(), arrived); });
     due.result->promise.set_exception(std::current_exception());
   }
 }

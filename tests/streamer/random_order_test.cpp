@@ -1,6 +1,7 @@
 // Whatever the order, the budget and the delays, each use of a group finds that group's values.
 #include <algorithm>
 #include <random>
+#include <thread>
 
 #include "streamer/layers.hpp"
 
@@ -92,6 +93,37 @@ TEST(random_orders, do_so_with_one_hardware_queue) {
   IN_NEW_PROCESS("CUDA_DEVICE_MAX_CONNECTIONS=1");
   if (emulated()) emulator().emulate({.shared_queue = true, .max_delay = 100us});
   check_random_runs(100);
+}
+
+// A sending from files may fail with its copy still to run. The next group takes the same room from
+// the streamer's other stream, and that copy must not land on it.
+TEST(random_orders, do_so_after_a_sending_whose_end_cannot_be_marked) {
+  REQUIRE_EMULATED();
+  IN_NEW_PROCESS("");
+  constexpr std::size_t group_bytes = 2 * streamed_alignment;
+  layers model(2, group_bytes, kept_in::file);
+  const stream s;
+  const auto acquires = [&](const streamer& source, std::size_t group, bool uses) {
+    try {
+      const group_lease lease = source.acquire(group, s);
+      if (uses) std::this_thread::sleep_for(3ms);
+      if (uses) model.use(lease, group, s);
+      return true;
+    } catch (const error&) {
+      return false;
+    }
+  };
+  for (unsigned round = 1; round <= 600; ++round) {
+    const streamer source(model.groups, {.device_budget = group_bytes});
+    ASSERT_TRUE(acquires(source, 0, false));
+    emulator().emulate(
+        {.max_delay = 3ms, .refusal_rate = 0.15, .repeat_rate = 0.5, .seed = round * 7919});
+    const bool is_refused = !acquires(source, 1, false);
+    emulator().emulate({});
+    if (is_refused) acquires(source, 0, true);
+    s.sync();
+  }
+  EXPECT_TRUE(model.all_saw_their_own());
 }
 
 }  // namespace
