@@ -2,7 +2,6 @@
 
 import copy
 import ctypes
-from unittest.mock import Mock
 
 import pytest
 from offload_support import (
@@ -151,25 +150,25 @@ class Codebook(RawLinear):
         return x @ self.weight
 
 
-@pytest.mark.parametrize("kind", [WritingLater, Codebook])
+class Pruning(RawLinear):
+    """An operator reads its weight, and C++ writes it in every third call."""
+
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        if self.calls % 3 == 0:
+            raw_copy(ASKERS[self.asker](self.weight), x.data_ptr(), x.nbytes)
+        return x @ self.weight
+
+
+@pytest.mark.parametrize("kind", [WritingLater, Codebook, Pruning])
 def test_a_parameter_that_an_extension_first_writes_in_a_later_call_is_stored(kind):
     resident, model, _ = twins(stack_of(kind, "C++"))
     for seed in range(5):
         x = random_input(4, 128, seed=seed)
         assert same_bits(*(each.train(seed == 3)(x) for each in (model, resident)))
     assert same_bits([*model.parameters()], [*resident.parameters()])
-
-
-@pytest.mark.parametrize("casts", [False, True])
-def test_a_layer_that_only_gives_its_weight_to_operators_is_checked_once(casts, monkeypatch):
-    model = twins(stack_of(Codebook, "C++"))[1].eval()
-    monkeypatch.setattr(hostlink._core, "add_checksum", sums := Mock(return_value=False))
-    x = random_input(4, 128).requires_grad_()
-    for is_first in (True, False):
-        sums.reset_mock()
-        with torch.autocast(x.device.type, torch.bfloat16, enabled=casts):
-            model(x)
-        assert sums.called == is_first
 
 
 def test_with_no_kernels_a_write_is_told_from_a_read(monkeypatch):

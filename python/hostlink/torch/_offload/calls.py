@@ -79,8 +79,7 @@ class _Leaf(Member):
 @compiler.never_traced
 def _bind_own_weights(module: nn.Module, scope: _core.CallScope) -> None:
     """Binds none if they would leave no room in the buffer. Routed ones can do without it."""
-    buffers = modules.buffers_of(module)
-    own = [*modules.parameters_of(module).values(), *buffers.values()]
+    own = [*modules.parameters_of(module).values(), *modules.buffers_of(module).values()]
     streamed = [each for each in own if isinstance(each, StreamedTensor) and each.record.streamer]
     records = {each.record for each in streamed if each.record.routing is None}
     is_transformed = operators.is_recorded() or tensors.in_functorch()
@@ -92,8 +91,7 @@ def _bind_own_weights(module: nn.Module, scope: _core.CallScope) -> None:
         or 3 * sum(room_for(each.nbytes) for each in records) <= 2 * streamer.most_buffer_bytes
     ):
         for each in streamed:
-            mode = None if any(each is other for other in buffers.values()) else module.training
-            addresses.bind(each.record, torch.Tensor.untyped_storage(each), scope, mode)
+            addresses.bind(each.record, torch.Tensor.untyped_storage(each), scope)
 
 
 class _Experts(Member):

@@ -97,22 +97,15 @@ def bind_storage(storage: torch.UntypedStorage, exposure: Exposure) -> None:
         exposure.scope.patch(storage, address, replacement)
 
 
-def bind(
-    record: StorageRecord, storage: torch.UntypedStorage, scope: _core.CallScope, mode: bool | None
-) -> None:
-    """Binds a stand-in's storage, and those of the views that are made within the scope.
-
-    `mode` is the module's `training`, or None for a buffer. Watching makes the host wait, so it
-    ends for a parameter once a call in that mode has given it to an operator and left it as it was.
-    """
+def bind(record: StorageRecord, storage: torch.UntypedStorage, scope: _core.CallScope) -> None:
+    """Binds a stand-in's storage, and those of the views that are made within the scope."""
     exposure = _exposed(record, scope)
     if exposure.scope is not scope:  # A binding must end with this scope, which has the lock.
         room = exposure.for_stream(record.stream)
         exposure = Exposure(room, record.stream, scope, is_partial=exposure.is_partial)
         scope.exposed[record] = exposure
-    if record.is_written_by_kernels or mode not in record.modes_of_reading:
-        _watch(record, exposure)
-    exposure.is_bound, exposure.mode = True, mode
+    _watch(record, exposure)
+    exposure.is_bound = True
     bind_storage(storage, exposure)
 
 
@@ -134,8 +127,6 @@ def settle(scope: _core.CallScope) -> None:
             record.is_written_by_kernels = is_written or bool(record.is_written_by_kernels)
             if is_written:
                 record.write(record.view_of(exposure.memory))
-            elif exposure.is_used_by_python and exposure.mode is not None:
-                record.modes_of_reading = tuple({*record.modes_of_reading, exposure.mode})
 
 
 def _differs(record: StorageRecord, memory: torch.Tensor) -> bool:

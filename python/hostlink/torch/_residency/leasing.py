@@ -69,7 +69,6 @@ class ConvertedRecord(StorageRecord):
         self._begin(nbytes, source.device, Residency.STREAMED, source.name)
         self.source: StorageRecord | None = source
         self.is_written_by_kernels = source.is_written_by_kernels
-        self.modes_of_reading = source.modes_of_reading
         self._layouts = layout, result
         self._writes, self._snapshot = source.writes, source.stored.clone()
 

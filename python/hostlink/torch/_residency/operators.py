@@ -51,7 +51,7 @@ def _converted_for_each_use(source: StoredTensor, dtype: torch.dtype) -> StoredT
     result = Layout(dtype, layout.shape, dense_strides(layout), 0)
     converted = StreamedTensor.over(ConvertedRecord(source.record, layout, result), result)
     if (exposure := exposure_of(source.record)) is not None and exposure.is_bound:
-        bind(converted.record, converted.untyped_storage(), exposure.scope, exposure.mode)
+        bind(converted.record, converted.untyped_storage(), exposure.scope)
     return converted
 
 

@@ -43,8 +43,6 @@ class Exposure:
         sums: The bytes' checksums before the kernels and after them, if the bytes are watched.
         is_bound: Whether the storages of the record's stand-ins have the address.
         is_partial: Whether only the experts that the call has chosen are there, to be read.
-        mode: For a bound parameter, its module's `training`.
-        is_used_by_python: Whether an operator or other Python code has asked for the memory.
     """
 
     memory: torch.Tensor
@@ -53,12 +51,9 @@ class Exposure:
     sums: torch.Tensor | None = None
     is_bound: bool = False
     is_partial: bool = False
-    mode: bool | None = None
-    is_used_by_python: bool = False
     _other_streams: set[Stream] = field(default_factory=set)
 
     def for_stream(self, stream: Stream) -> torch.Tensor:
-        self.is_used_by_python = True
         if stream != self.stream:
             self._other_streams.add(stream)
             _core.wait_stream(*stream, *self.stream)
@@ -95,8 +90,6 @@ class StorageRecord:
         writes: How often they have.
         is_written_by_kernels: Whether one has changed them through their address. None until a
             kernel has had the address.
-        modes_of_reading: The values of `training` in which its module has given it to an operator,
-            and left it unchanged.
         streamer: What sends a streamed record ahead of its use. Without one, each use reads a copy.
         group: The number of the group that it is sent with.
         routing: Set if a use may need only some of its rows.
@@ -117,7 +110,6 @@ class StorageRecord:
         self.was_written = False
         self.writes = self.group = 0
         self.is_written_by_kernels: bool | None = None
-        self.modes_of_reading: tuple[bool, ...] = ()
 
     def __del__(self) -> None:
         if (streamer := vars(self).get("streamer")) is not None:
