@@ -139,7 +139,6 @@ void streaming::wind_down() {
   std::vector<memory_owner> owners{memory_};
   try {
     sender_.join();
-    record_owed_use();
     // The caller knows nothing of the groups that were sent ahead.
     if (std::ranges::any_of(groups_, &group_source::borrows)) wait_for_stream(sender_.bound());
     for (const auto& each : last_uses_)
@@ -202,7 +201,6 @@ std::shared_ptr<placement> streaming::place(std::size_t group,
   const group_source& source = groups_[group];
   const std::optional<std::size_t> offset = buffer_.room_for(source.bytes(), stays);
   if (!offset) return nullptr;
-  record_owed_use();
   if (!next.result) next.result = std::make_shared<arrival>(device_);
   const auto added = std::make_shared<placement>(
       placement{group, *offset, source.bytes(), source.version(), next.result});
@@ -227,7 +225,6 @@ std::shared_ptr<placement> streaming::resend_resident(const placement& stale) {
                      "old values. Drop that lease first.",
                      stale.group));
   }
-  record_owed_use();
   const group_source& source = groups_[stale.group];
   const auto fresh =
       std::make_shared<placement>(placement{stale.group, stale.offset, stale.bytes,
@@ -362,7 +359,6 @@ group_lease streaming::acquire(std::size_t group, stream_ref stream) {
 }
 
 void streaming::vacate(std::size_t offset, std::size_t bytes, group_use& use) {
-  record_owed_use();
   const auto lent = std::make_shared<placement>(
       placement{no_group, offset, bytes, 0, std::make_shared<arrival>(device_)});
   sender::errand emptying{.result = lent->sending, .is_awaited = true};
@@ -414,28 +410,16 @@ std::size_t streaming::room_to_lend(std::size_t bytes) const {
 
 void streaming::note_last_use(placement& held, bound_stream stream) {
   driver& gpu = driver::get();
-  const bool may_owe =
-      bytes_until_due_ > held.bytes && is_stream(stream.handle, default_stream::legacy);
-  const auto ended = may_owe && owed_use_ ? owed_use_ : std::make_shared<pooled_event>(device_);
-  if (!may_owe) {
-    if (gpu.capturing(stream)) throw error(errc::capturing, "Its stream was capturing a graph.");
-    gpu.record(stream, ended->get());
-  }
+  if (gpu.capturing(stream)) throw error(errc::capturing, "Its stream was capturing a graph.");
+  const auto ended = std::make_shared<pooled_event>(device_);
+  gpu.record(stream, ended->get());
   const std::uint64_t id = gpu.stream_id(stream);
   if (!last_uses_.contains(id)) {
-    record_owed_use();
     std::erase_if(last_uses_,
                   [&](const auto& each) { return gpu.event_done(device_, each.second->get()); });
   }
-  if (may_owe) owed_use_ = ended;
   last_uses_[id] = ended;
   if (held.sending) held.last_uses[id] = ended;
-}
-
-void streaming::record_owed_use() {
-  if (!owed_use_) return;
-  driver::get().record({device_, handle_of(default_stream::legacy)}, owed_use_->get());
-  owed_use_.reset();
 }
 
 void streaming::release(placement& held, bound_stream stream) {

@@ -73,7 +73,6 @@ class streaming final : public lessor, public std::enable_shared_from_this<strea
   [[nodiscard]] std::size_t room_after(std::span<const std::size_t> sooner) const;
   void send_ahead();
   void note_last_use(placement& held, bound_stream stream);
-  void record_owed_use();
 
   int device_;
   std::vector<group_source> groups_;
@@ -97,9 +96,6 @@ class streaming final : public lessor, public std::enable_shared_from_this<strea
   std::size_t bytes_until_due_ = 0;
   /// The latest lease's end in each stream, which `memory_` must outlive.
   std::map<std::uint64_t, std::shared_ptr<pooled_event>> last_uses_;
-  /// The end of the latest leases in the legacy stream, which is recorded only once something must
-  /// wait for it, since a record costs as much as a launch. Another stream may be gone by then.
-  std::shared_ptr<pooled_event> owed_use_;
   /// Whether a lease has ended with no event to say when.
   bool untracked_use_ = false;
   std::optional<error> untracked_cause_;
