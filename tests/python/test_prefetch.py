@@ -19,7 +19,7 @@ def test_a_slow_consumer_keeps_every_batch_of_a_producer_that_reuses_one_buffer(
         buffer = allocate(300_000, np.int32)
         for number in range(32):
             buffer[:] = number
-            occupy(prefetching.side_stream(0), 0.003)  # The upload starts late.
+            occupy(prefetching._side_stream(0), 0.003)  # The upload starts late.
             yield {"values": buffer, "number": number}
 
     kept = []

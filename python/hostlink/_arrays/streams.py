@@ -1,7 +1,6 @@
 """Streams and devices as callers name them."""
 
 import contextlib
-import functools
 import operator
 import re
 import sys
@@ -121,12 +120,6 @@ def names_host(device: object) -> bool:
     name = device if isinstance(device, str) else getattr(device, "type", None)
     name = getattr(device, "platform", name)
     return isinstance(name, str) and re.fullmatch(r"cpu(:0)?", name.strip().lower()) is not None
-
-
-@functools.cache
-def side_stream(device: int) -> int:
-    """One for each device, since frameworks cache memory by stream."""
-    return _core.create_stream(device)
 
 
 def parse_device(device: Any) -> int | None:

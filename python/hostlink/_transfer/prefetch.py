@@ -1,3 +1,4 @@
+import functools
 import operator
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sized
@@ -6,13 +7,19 @@ from typing import Any
 from .. import _core
 from .._arrays import registry
 from .._arrays.conversion import parse_conversion
-from .._arrays.streams import parse_device, side_stream
+from .._arrays.streams import parse_device
 from .._base.messages import Step
 from .._trees.tree import Tree
 from .upload import Upload
 
 _BATCH = (None, Step())
 """A batch is a leaf like those in it, so that one of text passes through."""
+
+
+@functools.cache
+def _side_stream(device: int) -> int:
+    """One for each device, since frameworks cache memory by stream."""
+    return _core.create_stream(device)
 
 
 class _Ahead:
@@ -107,7 +114,7 @@ def _uploads(
     conversion, warned = parse_conversion(None, float_dtype), set[str]()
 
     def new_upload() -> Upload:
-        upload = Upload(side_stream(number), number, target, conversion, snapshot=True)
+        upload = Upload(_side_stream(number), number, target, conversion, snapshot=True)
         upload.warned = warned
         return upload
 

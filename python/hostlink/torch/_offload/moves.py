@@ -7,7 +7,6 @@ So after any failure, running the opposite move brings the model back.
 import functools
 import threading
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch import nn
@@ -15,9 +14,7 @@ from torch import nn
 from ... import _core
 from ..._arrays import torch_graphs
 from ..._arrays.entry import Entry
-from ..._arrays.order import usual_order
-from ..._arrays.streams import HOST, Stream, side_stream
-from ..._arrays.torch import FRAMEWORK
+from ..._arrays.streams import HOST
 from ..._arrays.torch_freeing import free_in_background
 from ..._arrays.torch_gpu import GPU
 from ..._arrays.torch_graphs import Absence
@@ -102,25 +99,6 @@ def repack(weights: list[Weight], device: int, options: StoreOptions) -> None:
     for record, (stored, _) in zip(records, store_tensors(values, device, options), strict=True):
         record.stream_by(None)
         record.stored = stored
-
-
-def repack_two_at_a_time(batches: list[list[Weight]], device: int, options: StoreOptions) -> None:
-    """One batch is read from its files while the other's memory is faulted in and pinned."""
-    waiting = iter(due := list(batches))
-
-    def take_turns(stream: Stream) -> None:
-        try:
-            with GPU.selecting(stream):
-                for batch in waiting:
-                    repack(batch, device, options)
-        finally:
-            due.clear()
-
-    with ThreadPoolExecutor(1, "hostlink-pack") as helper:
-        beside = helper.submit(take_turns, Stream(device, side_stream(device)))
-        take_turns(usual_order(FRAMEWORK, device).stream)
-        beside.result()
-    FRAMEWORK.release_cache()  # No other stream could use the side stream's memory.
 
 
 def start_streaming(groups: list[list[Weight]], streamer: WeightStreamer) -> None:

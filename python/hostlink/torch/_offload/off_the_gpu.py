@@ -166,12 +166,7 @@ class OffTheGpu(Start):
 
     def pack_from_files(self, groups: list[list[Weight]], most_bytes: int) -> None:
         """Gives streamed weights a packed copy in host memory, for as long as that has room."""
-        in_files = [[each for each in group if is_in_file(each)] for group in groups]
-        are_small = 2 * max(map(size_of, in_files), default=0) <= most_bytes
-        if are_small and self._has_room_for([each for group in in_files for each in group]):
-            batches = moves.batches_of(in_files, most_bytes // 2)
-            moves.repack_two_at_a_time(batches, self.device, self._options)
-            return
+        in_files = ([each for each in group if is_in_file(each)] for group in groups)
         for batch in moves.batches_of(in_files, most_bytes):
             if not self._has_room_for(batch):
                 return
