@@ -92,7 +92,7 @@ def steps_of(build: Path, disk: Path) -> dict[str, tuple[list[Any], Callable[[st
         "real-offloading": [python, BENCH / "real_offload_targets.py"],
         "experts": [python, BENCH / "expert_targets.py"],
         "training": [python, BENCH / "training_targets.py"],
-        "trainers": [python, BENCH / "trainer_targets.py", disk],
+        "trainers": [python, BENCH / "trainer_targets.py"],
         "stable": [python, BENCH / "stable_targets.py"],
         "saving": [python, BENCH / "checkpoint_targets.py", disk],
         "saving-offloaded": [python, BENCH / "offloaded_save_targets.py"],

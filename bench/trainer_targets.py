@@ -1,10 +1,8 @@
-"""Measures how long one save stalls Transformers' Trainer and Lightning."""
+"""Measures how long one save to tmpfs stalls Transformers' Trainer and Lightning."""
 
-import argparse
 import statistics
 import tempfile
 import time
-from pathlib import Path
 from typing import Any
 
 import forking  # noqa: F401
@@ -18,33 +16,32 @@ from training_targets import in_float32
 
 from hostlink.torch import LightningCheckpointIO, background_checkpoints
 
-STEPS_BETWEEN, SAVES, PAUSE_SECONDS = 6, 4, 0.8
+STEPS_BETWEEN, SAVES = 6, 4
 TOKENS = torch.randint(WORDS, (STEPS_BETWEEN * SAVES + 2, 1024))
 
 
 class Clock:
     """Times each step with the GPU's work, and with any save that follows the step."""
 
-    def __init__(self) -> None:
+    def __init__(self, seconds_between_saves: float) -> None:
         self.seconds: list[float] = []
         self._begun: float | None = None
+        self._pause = seconds_between_saves / STEPS_BETWEEN
 
     def begin_step(self) -> None:
         """The pause stands for the steps of a real run, during which a save is written."""
         torch.cuda.synchronize()
         self.seconds += [] if self._begun is None else [time.perf_counter() - self._begun]
-        time.sleep(PAUSE_SECONDS)
+        time.sleep(self._pause)
         self._begun = time.perf_counter()
 
     def stall(self) -> float:
-        """The median after the first save."""
+        """The median after the first save, beyond a step that no save's writing can have slowed."""
         saving = self.seconds[2 * STEPS_BETWEEN - 1 :: STEPS_BETWEEN]
-        return statistics.median(saving) - statistics.median(self.seconds)
+        return statistics.median(saving) - statistics.median(self.seconds[1 : STEPS_BETWEEN - 1])
 
 
-def in_trainer(way: str, folder: str) -> float:
-    clock = Clock()
-
+def in_trainer(way: str, folder: str, clock: Clock) -> float:
     class Timing(transformers.TrainerCallback):
         def on_step_begin(self, *_: object, **__: object) -> None:
             clock.begin_step()
@@ -60,9 +57,7 @@ def in_trainer(way: str, folder: str) -> float:
     return clock.stall()
 
 
-def in_lightning(way: str, folder: str) -> float:
-    clock = Clock()
-
+def in_lightning(way: str, folder: str, clock: Clock) -> float:
     class Language(lightning.LightningModule):
         def __init__(self) -> None:
             super().__init__()
@@ -108,19 +103,18 @@ FRAMEWORKS = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("disk", type=Path, help="a folder with 11 GB free")
-    disk = parser.parse_args().disk
     start(in_fresh_process(torch.cuda.get_device_name))
     section("trainers")
     for name, (run, ways) in FRAMEWORKS.items():
-        stalls = {}
+        stalls: dict[str, float] = {}
         for way, label in ways.items():
-            with tempfile.TemporaryDirectory(dir=disk) as folder:
-                stalls[way] = in_fresh_process(run, way, folder)
-            times = stalls["own"] / stalls[way]
-            text = f"{stalls[way] * 1e3:.0f} ms" + f", {times:.1f} x shorter" * (way != "own")
-            report(f"{name}, {label}", text, *("10 x", times >= 10) * (way == "hostlink"))
+            # As in a real run, saves are further apart than one takes to write.
+            clock = Clock(2 * stalls.get("own", 0))
+            with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+                stalls[way] = in_fresh_process(run, way, folder, clock)
+            share = stalls[way] / stalls["own"]
+            text = f"{stalls[way] * 1e3:.0f} ms" + f", {share:.3f} of its own" * (way != "own")
+            report(f"{name}, {label}", text, *("0.1", share <= 0.1) * (way == "hostlink"))
     finish()
 
 
