@@ -186,19 +186,18 @@ def compare(ways: list[str]) -> None:
                 "files": ("0.5 GB", found["ram"] < 5e8),
             }
             report(f"{name}: set-up and memory", text, *limits.get(way, ()))
-    peers = [results[way] for way in ("accelerate", "fastest", "leanest") if way in results]
-    if peers and (mine := results.get("hostlink")):
-        times = min(each["short"]["seconds"] for each in peers) / mine["short"]["seconds"]
-        share = mine["ram"] / min(each["ram"] for each in peers)
-        text = f"{times:.2f} x as fast as the fastest, in {share:.2f} of the leanest's RAM"
-        report("`offload` against its peers", text, "1 x; 1", times > 1 and share <= 1)
-    if {"hostlink", "accelerate", "fastest"} <= results.keys():
-        ours, usual, peer = (
-            results[way]["streamed"] / results[way]["short"]["seconds"] / 1e9
-            for way in ("hostlink", "accelerate", "fastest")
-        )
+    peers = {way: each for way, each in results.items() if way not in ("hostlink", "few", "files")}
+    if not peers or not (mine := results.get("hostlink")):
+        return
+    times = min(each["short"]["seconds"] for each in peers.values()) / mine["short"]["seconds"]
+    share = mine["ram"] / min(each["ram"] for each in peers.values())
+    text = f"{times:.2f} x as fast as the fastest, in {share:.2f} of the leanest's RAM"
+    report("`offload` against its peers", text, "1 x; 1", times > 1 and share <= 1)
+    if "accelerate" in peers:
+        speeds = {way: at["streamed"] / at["short"]["seconds"] / 1e9 for way, at in results.items()}
+        best, usual = max(peers, key=speeds.__getitem__), ("accelerate", speeds["accelerate"])
         work = "Offload: weights streamed for one token"
-        headline(work, ours, ("accelerate", usual), ("diffusers' group offloading", peer))
+        headline(work, speeds["hostlink"], usual, (WAYS[best].name, speeds[best]))
 
 
 def sweep() -> list[tuple[str, str]]:
