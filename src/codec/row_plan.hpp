@@ -103,7 +103,14 @@ class row_planner {
     return team_.least(least);
   }
 
-  /// A missing row takes the slot of the row that is used least, if it is itself used more.
+  /// The most that a slot may be worth for a missing row to take it: the row's count before this
+  /// use, since with it, passes over all rows would evict each just before its turn. A first use
+  /// outweighs only a row that has never been used.
+  [[nodiscard]] HOSTLINK_ANYWHERE std::uint32_t claim_of(std::uint32_t row) const {
+    if (!work_.is_counted) return 0;
+    return pool_.counts[row] > use_weight ? pool_.counts[row] - use_weight : 1;
+  }
+
   HOSTLINK_ANYWHERE void admit_in_order() {
     const bool is_prefetch = work_.most_prefetched > 0;
     std::uint32_t left = is_prefetch ? work_.most_prefetched : work_.requests;
@@ -114,7 +121,7 @@ class row_planner {
       if (victim == no_victim) victim = find_victim();
       if (victim == no_victim) break;
       const std::uint32_t row = work_.first_in_pool + task.row;
-      if (!is_prefetch && victim >> 32 > (work_.is_counted ? pool_.counts[row] : 0)) continue;
+      if (!is_prefetch && victim >> 32 > claim_of(row)) continue;
       team_.sync();  // Every thread has read the task.
       if (team_.rank() == 0) {
         task.action = row_action::admit;

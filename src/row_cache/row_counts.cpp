@@ -25,15 +25,20 @@ double hit_rate_with(std::span<const pool_counts> pools, std::size_t capacity) {
     std::array<double, codec::count_levels> rows_at{};
     for (const std::uint32_t count : pools[at].of_rows) ++rows_at.at(codec::level_of(count));
     double room = slots[at];
+    double uses = 0;
+    double hits = 0;
     for (std::size_t level = codec::count_levels; level-- > 0;) {
       const double held = std::min(room, rows_at.at(level));
       const double share = held < room ? 1 : held / std::max(rows_at.at(level), 1.0);
-      const auto bytes =
-          static_cast<double>(pools[at].tally.uses_by_level[level] * shapes[at].row_bytes);
-      wanted += bytes;
-      hit += share * bytes;
+      uses += pools[at].tally.uses_by_level[level];
+      hits += share * pools[at].tally.uses_by_level[level];
       room -= held;
     }
+    // In passes over all rows, each has the least count when its turn comes. Those held still hit.
+    const double held_share = slots[at] / std::max<double>(shapes[at].rows, 1);
+    const auto row_bytes = static_cast<double>(shapes[at].row_bytes);
+    wanted += uses * row_bytes;
+    hit += std::max(hits, held_share * uses) * row_bytes;
   }
   return wanted > 0 ? hit / wanted : 0;
 }

@@ -27,7 +27,7 @@ class plain_cache {
       if (std::ranges::count(slots_, each) > 0) {
         ++hits;
       } else {
-        admit(each, distinct, counts_[each]);
+        admit(each, distinct, std::max(counts_[each] - codec::use_weight, 1U));
       }
     }
     uses += distinct.size();

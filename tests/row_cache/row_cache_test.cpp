@@ -59,6 +59,22 @@ TEST(row_cache, keeps_places_skips_and_counts_from_the_end_as_it_is_told) {
   }
 }
 
+TEST(row_cache, keeps_its_rows_when_each_pass_uses_them_all) {
+  REQUIRE_KERNELS();
+  tables model;
+  constexpr std::size_t layers = 4;
+  constexpr std::size_t slots = 12;
+  for (std::size_t layer = 0; layer < layers; ++layer) model.add(experts, rows_in::raw);
+  const row_cache cache(model.arrays, {.capacity = slots * model.row_bytes(0)});
+  for (std::size_t pass = 0; pass < 10; ++pass) {
+    for (std::size_t layer = 0; layer < layers; ++layer) {
+      EXPECT_TRUE(model.fetches(cache, layer, {0, 1, 2, 3, 4, 5, 6, 7}));
+    }
+    EXPECT_EQ(cache.report().hit_bytes / model.row_bytes(0), pass * slots);
+  }
+  EXPECT_NEAR(cache.hit_rate_with(16 * model.row_bytes(0)), 0.5, 0.05);
+}
+
 TEST(row_cache, takes_more_requests_than_one_plan_does) {
   for (const rows_in where : {rows_in::raw, rows_in::file}) {
     tables model;
