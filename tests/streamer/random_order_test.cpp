@@ -10,7 +10,7 @@ namespace {
 
 class random_run {
  public:
-  explicit random_run(unsigned seed) : random_(seed) {
+  explicit random_run(unsigned seed) : random_(seed), uses_legacy_(seed % 2 == 1) {
     const kept_in usual = all_places.at(below(all_places.size()));
     std::size_t least = 0;
     std::size_t total = 0;
@@ -36,6 +36,7 @@ class random_run {
     }
     while (!held_.empty()) end_one();
     for (const stream& each : streams_) each.sync();
+    gpu().sync_stream(gpu().bind(stream_ref()));
     return model_.all_saw_their_own();
   }
 
@@ -49,7 +50,8 @@ class random_run {
   std::size_t below(std::size_t bound) { return random_() % bound; }
 
   void take_turn(const streamer& source, std::size_t group) {
-    const stream& chosen = streams_.at(below(4) == 0 ? below(streams_.size()) : 0);
+    const stream_ref usual = uses_legacy_ ? stream_ref() : streams_[0];
+    const stream_ref chosen = below(4) == 0 ? streams_.at(below(streams_.size())) : usual;
     try {
       held_.push_back({source.acquire(group, chosen), group, chosen});
     } catch (const error& failure) {
@@ -67,6 +69,7 @@ class random_run {
   }
 
   std::mt19937 random_;
+  bool uses_legacy_;
   std::array<stream, 3> streams_;
   layers model_;
   streamer_options options_;
