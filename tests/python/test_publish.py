@@ -96,7 +96,8 @@ def test_the_manuals_figures_are_those_of_the_committed_results(bench):
     docs = ROOT / "docs"
     files = bench("publish").files_of(COMMITTED, (docs / "performance.md").read_text())
     assert {path: (docs / path).read_text() for path in files} == files
-    assert {f"measurements/{each.name}" for each in docs.glob("measurements/*.csv")} <= files.keys()
+    present = {f"measurements/{each.name}" for each in docs.glob("measurements/*")}
+    assert present - files.keys() == {"measurements/README.md"}
 
 
 def test_each_step_is_in_one_part(bench):
