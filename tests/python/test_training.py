@@ -5,13 +5,12 @@ import functools
 import gc
 import os
 import runpy
-import subprocess
 import sys
 
 import pytest
-from architectures import built
 from offload_support import layers, random_input, same_bits, torch
 from support import EMULATED, ROOT, framework, registered_bytes, registered_for_good, run_ranks
+from training_models import architecture, deterministic, language_loss, tokens_for
 from training_support import CALLS, Run, is_stored
 
 import hostlink
@@ -19,63 +18,12 @@ from hostlink import _core
 from hostlink.torch import from_pretrained, offload_activations, offload_optimizer
 
 optim, partial = torch.optim, functools.partial
-OPTIMIZERS = {
-    "AdamW": optim.AdamW,
-    "SGD": partial(optim.SGD, lr=0.05, momentum=0.9, foreach=True),
-    "RMSprop": partial(optim.RMSprop, lr=1e-3, foreach=False),
-}
 
 
 @pytest.fixture(autouse=True)
 def _deterministic():
-    """The resident run must equal itself."""
-    torch.use_deterministic_algorithms(True, warn_only=True)
-    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+    with deterministic():
         yield
-    torch.use_deterministic_algorithms(False)
-
-
-def tokens_for(step, device):
-    return torch.randint(3, 96, (2, 12), generator=torch.Generator().manual_seed(step)).to(device)
-
-
-def language_loss(model, step):
-    tokens = tokens_for(step, model.device)
-    return model(input_ids=tokens, labels=tokens, use_cache=False).loss
-
-
-def denoising_loss(model, step):
-    labels = hostlink.to_device(torch.tensor([step, 7]))
-    return model(random_input(2, 4, 8, 8, seed=step), labels, labels).sample.square()
-
-
-@functools.cache
-def architecture(name):
-    """The model, and its loss."""
-    if name != "diffusion":
-        return built(framework("transformers"), name)[0].train(), language_loss
-    torch.manual_seed(0)
-    sizes = {"num_attention_heads": 2, "attention_head_dim": 32, "num_layers": 2, "sample_size": 8}
-    model = framework("diffusers").DiTTransformer2DModel(**sizes, num_embeds_ada_norm=20)
-    return model.train(), denoising_loss
-
-
-@functools.cache
-def resident_weights(name, optimizer):
-    model, loss = architecture(name)
-    return Run(model, (), OPTIMIZERS[optimizer], loss).train(20).weights
-
-
-@pytest.mark.parametrize(
-    ("calls", "optimizer"),
-    [*(([each], "AdamW") for each in CALLS), *((CALLS, each) for each in OPTIMIZERS)],
-    ids=lambda each: each if isinstance(each, str) else "+".join(each),
-)
-@pytest.mark.parametrize("name", ["llama", "mixtral", "diffusion"])
-def test_twenty_steps(name, calls, optimizer):
-    model, loss = architecture(name)
-    run = Run(model, calls, OPTIMIZERS[optimizer], loss).train(20)
-    assert same_bits(run.weights, resident_weights(name, optimizer))
 
 
 @pytest.mark.parametrize("calls", [CALLS[:1], CALLS], ids=["weights", "all"])
@@ -306,31 +254,6 @@ def test_transformers_trainer_trains_saves_and_resumes(tmp_path):
     assert same_bits(trained(CALLS, "offloaded"), expected)
     assert same_bits(trained(CALLS, "resumed", str(tmp_path / "offloaded/checkpoint-3")), expected)
     assert same_bits(trained((), "plain", str(tmp_path / "offloaded/checkpoint-3")), expected)
-
-
-KILLED = """
-import os, sys, hostlink
-from training_support import CALLS, Run
-run = Run(calls=CALLS, share=0)
-for step in range(20):
-    if step == 11:
-        run.weights[4].register_hook(lambda _: os.kill(os.getpid(), 9))
-    run.train(1, first=step)
-    state = [step + 1, run.model.state_dict(), run.optimizer.state_dict()]
-    saving = hostlink.save_checkpoint_async(sys.argv[1], state)
-    if step == 3:
-        saving.wait()
-"""
-
-
-def test_a_killed_run_resumes_to_the_same_bits(tmp_path):
-    killed = subprocess.run([sys.executable, "-c", KILLED, tmp_path], cwd=ROOT / "tests/python")
-    assert killed.returncode == -9
-    step, weights, state = hostlink.load_checkpoint(tmp_path, device="cpu")
-    run = Run(calls=CALLS, share=0)
-    run.model.load_state_dict(weights)
-    run.optimizer.load_state_dict(state)
-    assert same_bits(run.train(20 - step, first=step).weights, Run().train(20).weights)
 
 
 @pytest.mark.parametrize("job", ["adapters", "by_hand", "shards"])
