@@ -96,22 +96,36 @@ class Pace(NamedTuple):
     seconds: float
     bits: str
     moved_bytes: float
+    link: float
+    """The link's median in GB/s, if it took turns with the tokens."""
 
 
 def paces_of(
-    steps: list[Step], handle: Offloaded | None, warming: int = WARMING, timed: int = TIMED
+    steps: list[Step],
+    handle: Offloaded | None,
+    warming: int = WARMING,
+    timed: int = TIMED,
+    link: Link | None = None,
 ) -> list[Pace]:
     """The steps take turns at each token. `handle` is that of the first."""
     seconds: list[list[float]] = [[] for _ in steps]
     digests, moved, results = [hashlib.sha256() for _ in steps], 0, []
+    links = []
     for token in range(warming + timed):
+        if link and token >= warming and token % 4 == 0:
+            links.append(link.speed())
         moved = handle.report().moved_bytes if handle and token == warming else moved
         for step, times, digest in zip(steps, seconds, digests, strict=True):
             times.append(seconds_of(lambda step=step, token=token: results.append(step(token))))
             digest.update(results.pop().view(torch.uint8).cpu().numpy())
     moved = (handle.report().moved_bytes - moved) / timed if handle else 0
     return [
-        Pace(statistics.median(times[warming:]), digest.hexdigest(), moved)
+        Pace(
+            statistics.median(times[warming:]),
+            digest.hexdigest(),
+            moved,
+            statistics.median(links or [0]),
+        )
         for times, digest in zip(seconds, digests, strict=True)
     ]
 
@@ -158,11 +172,11 @@ def tokens(
         each.set_experts_implementation(way)
     for captures in [False] * prefetches + [True] * (way != "eager"):
         steps = [step_of(each, (1, 1), captures, is_recorded) for each in (model, resident)]
-        mine, usual = same(*paces_of(steps, handle))
+        mine, usual = same(*paces_of(steps, handle, link=link if captures else None))
         hits = f"{max(0, 1 - mine.moved_bytes / used):.2f} hit"
         if captures:
             ratio, most = (
-                mine.seconds / (used / link.speed() / 1e9),
+                mine.seconds / (used / mine.link / 1e9),
                 1.05 if cache_share == 0 else 0.8,
             )
             text = f"{ratio:.2f} of the link's time for its experts"
