@@ -135,6 +135,7 @@ add_library(hostlink_core OBJECT
   memory/host_pages.cpp
   memory/in_flight.cpp
   memory/kernel_table.cpp
+  memory/page_reserve.cpp
   memory/pin_guard.cpp
   memory/pinned_budget.cpp
   memory/pinned_pool.cpp

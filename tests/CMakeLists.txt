@@ -32,6 +32,7 @@ add_executable(hostlink_tests
   memory/device_view_test.cpp
   memory/managed_test.cpp
   memory/ownership_test.cpp
+  memory/page_reserve_test.cpp
   memory/pin_guard_test.cpp
   memory/shared_buffer_test.cpp
   memory/stable_buffer_test.cpp

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <new>
+#include <utility>
 
 #include "base/bytes.hpp"
 #include "base/numa.hpp"
@@ -105,7 +106,24 @@ host_pages::host_pages(std::size_t bytes, int node)
   place_near(node, data_, size_);
 }
 
-host_pages::~host_pages() { munmap(data_, size_); }
+host_pages::host_pages(std::span<std::byte> mapped, int node)
+    : size_(mapped.size()), data_(mapped.data()), node_(node) {}
+
+host_pages::host_pages(host_pages&& other) noexcept
+    : size_(std::exchange(other.size_, 0)), data_(other.data_), node_(other.node_) {}
+
+host_pages::~host_pages() {
+  if (size_ > 0) munmap(data_, size_);
+}
+
+host_pages host_pages::split_off(std::size_t bytes) {
+  const std::span front(data_, round_up(bytes, huge_page_bytes));
+  const std::size_t kept = round_up(bytes, page_bytes());
+  const host_pages unused(front.subspan(kept), node_);
+  data_ += front.size();
+  size_ -= front.size();
+  return {front.first(kept), node_};
+}
 
 void host_pages::keep_from_children() { madvise(data_, size_, MADV_DONTFORK); }
 

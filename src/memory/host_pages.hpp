@@ -36,9 +36,14 @@ class host_pages {
  public:
   /// Maps at least `bytes`, to come from `node` when touched. Throws `std::bad_alloc`.
   host_pages(std::size_t bytes, int node);
+  host_pages(host_pages&& other) noexcept;
   host_pages(const host_pages&) = delete;
   host_pages& operator=(const host_pages&) = delete;
   ~host_pages();
+
+  /// Gives up its first `bytes`, and the rest of the huge page in which they end. It must have
+  /// whole huge pages.
+  host_pages split_off(std::size_t bytes);
 
   /// Faults every page in, on as many threads as the size pays for.
   void touch();
@@ -53,6 +58,8 @@ class host_pages {
   [[nodiscard]] std::size_t size() const { return size_; }
 
  private:
+  host_pages(std::span<std::byte> mapped, int node);
+
   std::size_t size_;
   std::byte* data_;
   int node_;

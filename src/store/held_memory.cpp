@@ -50,7 +50,8 @@ struct held_memory::owner {
   std::optional<pinned_region> region;  // In place of both, where memory cannot be registered.
 };
 
-held_memory::held_memory(std::size_t bytes, int device, bool will_be_pinned, purpose use)
+held_memory::held_memory(std::size_t bytes, int device, bool will_be_pinned, purpose use,
+                         page_reserve* reserve)
     : device_(device), use_(use), owner_(std::make_unique<owner>()) {
   const device_traits& traits = driver::get().traits(device);
   bytes = round_up(bytes, page_bytes());
@@ -66,7 +67,9 @@ held_memory::held_memory(std::size_t bytes, int device, bool will_be_pinned, pur
     end_ = classify(data(), bytes, "stash");
   } else if (bytes > 0) {
     try {
-      host_pages& pages = owner_->pages.emplace(bytes, traits.numa_node);
+      std::optional ready = reserve != nullptr ? reserve->take(bytes) : std::nullopt;
+      host_pages& pages =
+          owner_->pages.emplace(ready ? std::move(*ready) : host_pages(bytes, traits.numa_node));
       pages.keep_from_children();
       bytes_ = {pages.data(), bytes};
     } catch (const std::bad_alloc&) {

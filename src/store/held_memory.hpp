@@ -7,6 +7,7 @@
 #include <span>
 
 #include "memory/classify.hpp"
+#include "memory/page_reserve.hpp"
 
 namespace hostlink::detail {
 
@@ -16,9 +17,10 @@ class held_memory {
  public:
   enum class purpose { stash, snapshot };
 
-  /// New memory near `device`, which is faulted in as it is written. If it `will_be_pinned`, this
-  /// refuses early what `pin` would.
-  held_memory(std::size_t bytes, int device, bool will_be_pinned, purpose use = purpose::stash);
+  /// New memory near `device`, which is faulted in as it is written unless `reserve` has it. If
+  /// it `will_be_pinned`, this refuses early what `pin` would.
+  held_memory(std::size_t bytes, int device, bool will_be_pinned, purpose use = purpose::stash,
+              page_reserve* reserve = nullptr);
   held_memory(const held_memory&) = delete;
   held_memory& operator=(const held_memory&) = delete;
   ~held_memory();

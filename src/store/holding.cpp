@@ -51,9 +51,11 @@ std::optional<codec::number> coded_as(const array_ref& source) {
 /// One call of `hold_arrays` or `hold_for_updates`.
 class holder {
  public:
-  holder(std::span<const array_ref> sources, const stash_options& options)
+  holder(std::span<const array_ref> sources, const stash_options& options,
+         page_reserve* reserve = nullptr)
       : sources_(sources),
         options_(options),
+        reserve_(reserve),
         ends_(ends_of(sources, "array")),
         stream_(stream_near(ends_, options.stream)),
         memories_(sources.size()),
@@ -190,7 +192,8 @@ class holder {
       }
     }
     auto memory = std::make_shared<held_memory>(total, stream_.device,
-                                                options_.memory == stash_memory::pinned);
+                                                options_.memory == stash_memory::pinned,
+                                                held_memory::purpose::stash, reserve_);
     std::ranges::replace(memories_, nullptr, memory);
     return memory;
   }
@@ -265,6 +268,7 @@ class holder {
 
   std::span<const array_ref> sources_;
   const stash_options& options_;
+  page_reserve* reserve_;
   std::vector<endpoint> ends_;
   bound_stream stream_;
   std::vector<held_array> held_;
@@ -278,9 +282,9 @@ class holder {
 
 }  // namespace
 
-std::vector<array_ref> hold_arrays(std::span<const array_ref> arrays,
-                                   const stash_options& options) {
-  return holder(arrays, options).run({}, false);
+std::vector<array_ref> hold_arrays(std::span<const array_ref> arrays, const stash_options& options,
+                                   page_reserve* reserve) {
+  return holder(arrays, options, reserve).run({}, false);
 }
 
 std::vector<array_ref> hold_for_updates(std::span<const array_ref> arrays,

@@ -20,8 +20,10 @@ struct held_room {
 };
 
 /// Measures what packing makes of the arrays, takes just that much memory, and fills it. Returns
-/// their stored values, which lie in that one block. Blocks until it has them.
-std::vector<array_ref> hold_arrays(std::span<const array_ref> arrays, const stash_options& options);
+/// their stored values, which lie in that one block, and blocks until it has them. The memory comes
+/// from `reserve` if that has enough.
+std::vector<array_ref> hold_arrays(std::span<const array_ref> arrays, const stash_options& options,
+                                   page_reserve* reserve = nullptr);
 
 /// As `hold_arrays`, but an array goes into its room if it has one and fits. In new memory, a
 /// packed array gets room to grow.
