@@ -314,8 +314,21 @@ class StoredArray:
     def clone(self) -> StoredArray: ...
     def overwrite(self, source: View, device: int, handle: int, /) -> None: ...
 
+class PageReserve:
+    """New host memory for `store`, which other threads fault in until the first is taken."""
+
+    def __init__(self) -> None: ...
+    def fill(self, nbytes: int, device: int, /) -> None: ...
+    def close(self) -> None: ...
+
 def store(
-    views: list[View], memory: int, pack: bool, device: int, handle: int, /
+    views: list[View],
+    memory: int,
+    pack: bool,
+    device: int,
+    handle: int,
+    reserve: PageReserve | None = None,
+    /,
 ) -> list[StoredArray]: ...
 def store_for_updates(
     views: list[View], memory: int, pack: bool, device: int, handle: int, /

@@ -4,8 +4,10 @@
 #include <utility>
 
 #include "base/machine.hpp"
+#include "base/profiler_range.hpp"
 #include "bindings.hpp"
 #include "memory/array_memory.hpp"
+#include "memory/page_reserve.hpp"
 #include "store/joined_entries.hpp"
 #include "store/stored_state.hpp"
 #include "store/updating.hpp"
@@ -18,13 +20,26 @@ stash_options holding(int memory, bool pack, stream_ref stream = {}) {
   return {static_cast<stash_memory>(memory), pack, stream};
 }
 
-template <auto Store>
 nb::list store_views(const nb::list& views, int memory, bool pack, int device,
-                     std::uintptr_t handle) {
+                     std::uintptr_t handle, detail::page_reserve* reserve) {
+  const detail::profiler_range range("hostlink store");
+  const std::vector<array_ref> arrays = arrays_in(views);
+  const stash_options options = holding(memory, pack, stream_of(device, handle));
+  const auto hold = [&] { return detail::hold_arrays(arrays, options, reserve); };
+  nb::list stored;
+  for (const array_ref& values : without_gil(hold, views)) {
+    stored.append(adopted(detail::stored_state::new_array(values, options)));
+  }
+  return stored;
+}
+
+nb::list store_views_for_updates(const nb::list& views, int memory, bool pack, int device,
+                                 std::uintptr_t handle) {
   const std::vector<array_ref> arrays = arrays_in(views);
   const stash_options options = holding(memory, pack, stream_of(device, handle));
   nb::list stored;
-  for (stored_array& each : without_gil([&] { return Store(arrays, options); }, views)) {
+  for (stored_array& each :
+       without_gil([&] { return store_for_updates(arrays, options); }, views)) {
     stored.append(adopted(std::move(each)));
   }
   return stored;
@@ -108,8 +123,16 @@ void bind_store(nb::module_& module) {
              return adopted(without_gil([&] { return self->clone(); }));
            })
       .def("overwrite", overwrite_with);
-  module.def("store", store_views<store>);
-  module.def("store_for_updates", store_views<store_for_updates>);
+  nb::class_<detail::page_reserve>(module, "PageReserve")
+      .def(nb::init<>())
+      .def("fill",
+           [](detail::page_reserve& self, std::size_t bytes, int device) {
+             without_gil([&] { self.fill(bytes, detail::driver::get().traits(device).numa_node); });
+           })
+      .def("close", [](detail::page_reserve& self) { without_gil([&] { self.clear(); }); });
+  const auto any = nb::arg();
+  module.def("store", store_views, any, any, any, any, any, nb::arg() = nb::none());
+  module.def("store_for_updates", store_views_for_updates);
   module.def("store_zeros", [](const view& like) {
     return adopted(stored_array(detail::zeros_like(like.array)));
   });

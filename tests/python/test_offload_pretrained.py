@@ -1,7 +1,10 @@
 """Starting a model offloaded in one call, beside the library's own resident model."""
 
+import contextlib
 import functools
 import os
+import re
+from pathlib import Path
 
 import pytest
 from architectures import DIFFUSERS, TRANSFORMERS, built, output_of, tokens
@@ -109,6 +112,45 @@ def test_the_weights_are_read_once_and_packed(tmp_path, monkeypatch):
     assert sum(each.nbytes for each in packed) == pytest.approx(report.streamed_bytes, rel=0.01)
     assert report.held_bytes < 0.8 * report.streamed_bytes
     assert report.moved_bytes <= report.buffer_bytes
+
+
+def test_the_resident_weights_are_read_together(tmp_path, monkeypatch):
+    from hostlink.torch._residency.record import StorageRecord
+
+    cls, given = saved(tmp_path, "llama")
+    resident = cls.from_pretrained(tmp_path, device_map=DEVICE)
+    with monkeypatch.context() as patch:
+        patch.delattr(StorageRecord, "read_to_device")
+        model = from_pretrained(cls, tmp_path, device_budget=size_of(resident) * 3 // 4)
+    plain = [each for each in model.parameters() if type(each) is torch.nn.Parameter]
+    assert sum(each.nbytes for each in plain) > size_of(resident) // 2
+    assert all(each.untyped_storage().nbytes() == each.nbytes for each in plain)
+    assert same_bits(output_of(model, given), output_of(resident, given))
+
+
+@pytest.mark.parametrize("budget", [1000, 120_000])
+def test_memory_is_reserved_for_packing_and_freed_whatever_happens(budget, tmp_path, monkeypatch):
+    from hostlink.torch._offload import off_the_gpu
+
+    def mapped_bytes():
+        """Of the mappings that forked children lack, as they do the store's."""
+        maps = re.findall(r"^Size: +(\d+).*?^VmFlags:(.*?)$", smaps.read_text(), re.M | re.S)
+        return sum(int(kib) << 10 for kib, flags in maps if " dc " in flags)
+
+    def noting(loader, model):
+        meanwhile.append(mapped_bytes())
+        filling(loader, model)
+
+    cls, _ = saved(tmp_path, "llama")
+    from_pretrained(cls, tmp_path, device_budget=120_000)  # The pools map their memory.
+    streamed = (tmp_path / "model.safetensors").stat().st_size - budget
+    smaps, meanwhile, filling = Path("/proc/self/smaps"), [], off_the_gpu.OffTheGpu.filling
+    monkeypatch.setattr(off_the_gpu.OffTheGpu, "filling", noting)
+    monkeypatch.setattr(off_the_gpu, "_PACKED_SHARE", (512 << 20) / streamed)
+    refusal = pytest.raises(ValueError, match="least that would do")
+    with refusal if budget == 1000 else contextlib.nullcontext():
+        from_pretrained(cls, tmp_path, device_budget=budget)
+    assert mapped_bytes() < meanwhile[0] - (256 << 20)
 
 
 @pytest.fixture

@@ -121,6 +121,7 @@ class Arrangement:
         unused_bytes = size_of(filter(is_held, plan.resident))
         moves.store_weights(plan.streamed, plan.buffer_bytes, device, streamer.options)
         FRAMEWORK.release_cache()
+        moves.read_from_files(plan.resident, device)
         moves.make_plain(plan.resident, dict.fromkeys(plan.resident, device))
         move_the_rest()
         if unused_bytes > _MOST_UNUSED_SHARE * sum(map(size_of, held)):

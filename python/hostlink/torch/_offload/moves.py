@@ -22,7 +22,7 @@ from ..._arrays.torch_tensors import flatten_wrapper, inner_tensors, is_wrapper
 from ..._transfer.move import to_device, to_host
 from .._compat import modules, tensors
 from .._inventory import Role, TensorEntry
-from .._residency.layout import Layout
+from .._residency.layout import Layout, layout_of, strided_view
 from .._residency.pieces import pieces_of
 from .._residency.record import Residency, StorageRecord
 from .._residency.steps import exchanging, run_at_once
@@ -30,7 +30,7 @@ from .._residency.stored_tensor import StoredTensor
 from .._residency.storing import store_tensors
 from .._residency.streamer import StoreOptions, WeightStreamer
 from .._residency.swapping import to_plain, to_stand_in
-from .weights import Weight, entries_in, size_of
+from .weights import Weight, entries_in, is_in_file, size_of
 
 
 def keep_places(entries: Iterable[TensorEntry], *roles: Role) -> None:
@@ -91,12 +91,22 @@ def store_weights(
         del replaced
 
 
-def repack(weights: list[Weight], device: int, options: StoreOptions) -> None:
+def _read_together(records: list[StorageRecord], device: int) -> list[torch.Tensor]:
+    entries = [Entry(each.stored.values()) for each in records]
+    values: list[torch.Tensor] = to_device(entries, device=device, framework="torch")
+    return values
+
+
+def repack(
+    weights: list[Weight],
+    device: int,
+    options: StoreOptions,
+    reserve: _core.PageReserve | None = None,
+) -> None:
     """Gives stored weights new host memory, in one block. They pass through the device together."""
     records = records_in(weights)
-    entries = [Entry(each.stored.values()) for each in records]
-    values = to_device(entries, device=device, framework="torch")
-    for record, (stored, _) in zip(records, store_tensors(values, device, options), strict=True):
+    packed = store_tensors(_read_together(records, device), device, options, reserve)
+    for record, (stored, _) in zip(records, packed, strict=True):
         record.stream_by(None)
         record.stored = stored
 
@@ -120,18 +130,31 @@ def _moved(tensor: torch.Tensor, device: int) -> torch.Tensor:
     return result
 
 
+def _make_ordinary(weight: Weight, values: torch.Tensor) -> None:
+    stand_ins = [each for each in weight.tensors if isinstance(each, StoredTensor)]
+    run_at_once([step for each in stand_ins for step in to_plain(each, values)])
+    keep_places(weight.entries, Role.PARAMETER, Role.BUFFER)
+
+
 def make_plain(weights: list[Weight], devices: Mapping[Weight, int]) -> None:
     """Makes stand-ins ordinary one at a time, so that the store's memory goes as they do."""
     for record in records_in(weights):
         record.stream_by(None)
     for weight in weights:
         if isinstance(stand_in := weight.tensor, StoredTensor):
-            values = _moved(stand_in.read_to_device(), devices[weight])
-            stand_ins = [each for each in weight.tensors if isinstance(each, StoredTensor)]
-            run_at_once([step for each in stand_ins for step in to_plain(each, values)])
-            del values
-            keep_places(weight.entries, Role.BUFFER)
+            _make_ordinary(weight, _moved(stand_in.read_to_device(), devices[weight]))
         keep_places(weight.entries, Role.PARAMETER)
+
+
+def read_from_files(weights: list[Weight], device: int) -> None:
+    """Makes those that are in files ordinary tensors on the device, with one transfer."""
+    in_files = list(filter(is_in_file, weights))
+    records = records_in(in_files)
+    for record in records:
+        record.stream_by(None)
+    for weight, values in zip(in_files, _read_together(records, device), strict=True):
+        memory = values.view(-1).view(torch.uint8)
+        _make_ordinary(weight, strided_view(memory, layout_of(weight.tensor)))
 
 
 def follow_inner_tensors(entries: Iterable[TensorEntry]) -> None:

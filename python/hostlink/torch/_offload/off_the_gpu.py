@@ -17,6 +17,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 from ... import _core
 from ..._arrays.entry import Entry
 from ..._arrays.torch import FRAMEWORK
+from ..._arrays.torch_gpu import GPU
+from ..._arrays.torch_tensors import from_torch
 from ..._base.error import Error
 from ..._files.new_arrays import NewArrays
 from ..._transfer.move import to_device
@@ -39,6 +41,8 @@ _SPARE_BYTES = 1 << 30
 """Host memory that packing leaves to the rest of the program, at the least."""
 _SPARE_SHARE = 0.15
 """Of the memory that was available. The page cache needs it for the weights that stay in files."""
+_PACKED_SHARE = 0.67
+"""What packing leaves of weights in bfloat16."""
 
 
 def _has_gathered_weights(model: nn.Module) -> bool:
@@ -82,13 +86,17 @@ class OffTheGpu(Start):
 
     takes_turns = True
 
-    def __init__(self, budget: int | None, streamer: WeightStreamer) -> None:
+    def __init__(
+        self, budget: int | None, streamer: WeightStreamer, reserve: _core.PageReserve | None = None
+    ) -> None:
+        """A `reserve` is for a caller that will call `pack_from_files`."""
         super().__init__(streamer.device, is_automatic=False)
         self.origins = WeakIdKeyDictionary()
         self._options, self._batch_bytes = streamer.options, intake.batch_bytes(budget)
         self._spare_bytes = max(_SPARE_BYTES, int(_SPARE_SHARE * _core.available_memory()))
         self._model: nn.Module | None = None
         self._gathered = 0
+        self._budget, self._reserve, self._bytes_in_files = budget, reserve, 0
 
     def load(self, cls: Any, name_or_path: object, options: dict[str, object]) -> Any:
         """What `cls.from_pretrained` returns. Nothing streams its stored weights yet."""
@@ -112,6 +120,19 @@ class OffTheGpu(Start):
         self.begin_model(index)
         if all(file.endswith(".safetensors") for file in files):
             self.reading = _InFiles(files, self, is_quantized)
+            if not is_quantized:
+                self._reserve_for(self.reading, dtype)
+
+    def _reserve_for(self, files: _InFiles, dtype: torch.dtype | None) -> None:
+        """Has the memory that packing will take faulted in while the library builds the model."""
+        entries = (each for file in files.entries.values() for each in file.values())
+        kept = (each for each in entries if dtype is None or each.dtype == from_torch(dtype))
+        self._bytes_in_files += sum(each.nbytes for each in kept)
+        budget = self._budget or GPU.free_bytes(self.device) * _core.budget_percent // 100
+        packed = int(_PACKED_SHARE * (self._bytes_in_files - budget))
+        # The reserve must not take the room that `_has_room_for` asks about.
+        if self._reserve and 0 < 2 * packed < _core.available_memory() - self._spare_bytes:
+            self._reserve.fill(packed, self.device)
 
     def upload(self, tensor: torch.Tensor | Entry) -> torch.Tensor:
         self.before_reading(tensor.nbytes)
@@ -170,4 +191,4 @@ class OffTheGpu(Start):
         for batch in moves.batches_of(in_files, most_bytes):
             if not self._has_room_for(batch):
                 return
-            moves.repack(batch, self.device, self._options)
+            moves.repack(batch, self.device, self._options, self._reserve)

@@ -1,8 +1,10 @@
 """The call that starts a model of Transformers or diffusers, resident or offloaded."""
 
+import contextlib
 import os
 from typing import Any
 
+from ... import _core
 from ..._base.arguments import parse_bytes
 from ..._base.messages import shown
 from .._loading.pretrained.libraries import kind_of, only_gpu, spreading_in
@@ -30,12 +32,16 @@ def _device_for(cls: object, options: dict[str, object]) -> int:
 
 
 def _start_offloaded(
-    cls: object, name_or_path: object, options: dict[str, object], budget: int | None
+    cls: object,
+    name_or_path: object,
+    options: dict[str, object],
+    budget: int | None,
+    reserve: _core.PageReserve,
 ) -> object:
     device = _device_for(cls, options)
     require_offloading()
     streamer = WeightStreamer(device, StoreOptions())
-    loader = OffTheGpu(budget, streamer)
+    loader = OffTheGpu(budget, streamer, reserve)
     result = loader.load(cls, name_or_path, options)
     parts = parts_in(result[0] if isinstance(result, tuple) else result)
 
@@ -56,6 +62,7 @@ def _start_offloaded(
             plan.streamed,
             plan.buffer_bytes + size_of(each for each in plan.resident if each.record),
         )
+        reserve.close()
         shared.place(plan, lambda: shared.move_resident(plan))
 
     arranging(place)
@@ -92,4 +99,5 @@ def from_pretrained(
     if device_budget is None:
         return start_resident(cls, name_or_path, options)
     budget = None if device_budget == "auto" else parse_bytes(device_budget, "device_budget")
-    return _start_offloaded(cls, name_or_path, options, budget)
+    with contextlib.closing(_core.PageReserve()) as reserve:
+        return _start_offloaded(cls, name_or_path, options, budget, reserve)

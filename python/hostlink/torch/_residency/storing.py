@@ -15,7 +15,10 @@ from .streamer import StoreOptions
 
 
 def store_tensors(
-    plain: Sequence[torch.Tensor], device: int, options: StoreOptions
+    plain: Sequence[torch.Tensor],
+    device: int,
+    options: StoreOptions,
+    reserve: _core.PageReserve | None = None,
 ) -> list[tuple[_core.StoredArray, Layout]]:
     """Only the GPU packs, so those on the host pass through it. Each layout has no gaps."""
     values = to_device(list(plain), device=device)
@@ -25,5 +28,5 @@ def store_tensors(
         for each, template in zip(values, templates, strict=True)
     ]
     views = [describe(each.as_strided((each.numel(),), (1,))) for each in dense]
-    stored = _core.store(views, *options, *usual_order(FRAMEWORK, device).stream)
+    stored = _core.store(views, *options, *usual_order(FRAMEWORK, device).stream, reserve)
     return list(zip(stored, map(layout_of, templates), strict=True))
