@@ -20,25 +20,35 @@ STEPS_BETWEEN, SAVES = 6, 4
 TOKENS = torch.randint(WORDS, (STEPS_BETWEEN * SAVES + 2, 1024))
 
 
+def wait_until_idle() -> None:
+    """Stands for the many steps of a real run, during which a save is written."""
+    while True:
+        begun = time.process_time()
+        time.sleep(0.1)
+        if time.process_time() - begun < 0.02:
+            return
+
+
 class Clock:
     """Times each step with the GPU's work, and with any save that follows the step."""
 
-    def __init__(self, seconds_between_saves: float) -> None:
+    def __init__(self) -> None:
         self.seconds: list[float] = []
         self._begun: float | None = None
-        self._pause = seconds_between_saves / STEPS_BETWEEN
 
     def begin_step(self) -> None:
-        """The pause stands for the steps of a real run, during which a save is written."""
         torch.cuda.synchronize()
         self.seconds += [] if self._begun is None else [time.perf_counter() - self._begun]
-        time.sleep(self._pause)
+        wait_until_idle()
         self._begun = time.perf_counter()
 
     def stall(self) -> float:
-        """The median after the first save, beyond a step that no save's writing can have slowed."""
-        saving = self.seconds[2 * STEPS_BETWEEN - 1 :: STEPS_BETWEEN]
-        return statistics.median(saving) - statistics.median(self.seconds[1 : STEPS_BETWEEN - 1])
+        """The median after the first save, beyond the usual steps before it. The step after a save
+        counts too, since a way may leave work for it.
+        """
+        usual = statistics.median(self.seconds[1 : STEPS_BETWEEN - 1])
+        saving = range(2 * STEPS_BETWEEN - 1, len(self.seconds), STEPS_BETWEEN)
+        return statistics.median(sum(self.seconds[at : at + 2]) - 2 * usual for at in saving)
 
 
 def in_trainer(way: str, folder: str, clock: Clock) -> float:
@@ -108,10 +118,8 @@ def main() -> None:
     for name, (run, ways) in FRAMEWORKS.items():
         stalls: dict[str, float] = {}
         for way, label in ways.items():
-            # As in a real run, saves are further apart than one takes to write.
-            clock = Clock(2 * stalls.get("own", 0))
             with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-                stalls[way] = in_fresh_process(run, way, folder, clock)
+                stalls[way] = in_fresh_process(run, way, folder, Clock())
             share = stalls[way] / stalls["own"]
             text = f"{stalls[way] * 1e3:.0f} ms" + f", {share:.3f} of its own" * (way != "own")
             report(f"{name}, {label}", text, *("0.1", share <= 0.1) * (way == "hostlink"))
