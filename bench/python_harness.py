@@ -1,5 +1,6 @@
 """Timing, for the benchmarks in Python."""
 
+import gc
 import mmap
 import multiprocessing
 import statistics
@@ -99,5 +100,6 @@ def private_bytes() -> int:
 
 def in_fresh_process(call: Callable[..., Any], *arguments: Any) -> Any:
     """Runs a call in a forked child. This process must not have started CUDA."""
+    gc.freeze()  # A full collection in the child would copy every page of the imports' objects.
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
         return child.submit(call, *arguments).result()
