@@ -179,7 +179,9 @@ def one_call() -> None:
         statistics.median(each[key] for each in rounds) for key in ("link times", "ram")
     )
     work = "`from_pretrained` at a quarter of the size"
-    report(f"{work}: to the first token", f"{times:.1f} link times", "8", times <= 8)
+    low, high = (pick(each["link times"] for each in rounds) for pick in (min, max))
+    text = f"{times:.1f} link times ({low:.1f} to {high:.1f})"
+    report(f"{work}: to the first token", text, "8", times <= 8)
     report(f"{work}: RAM", f"{share:.2f} of the streamed bytes", "0.76", share <= 0.76)
 
 
