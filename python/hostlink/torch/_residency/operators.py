@@ -16,7 +16,7 @@ from .joining import joined_in_files
 from .layout import Layout, layout_of, reach_of, strided_view
 from .leasing import ConvertedRecord, leased_view
 from .pieces import over_lists
-from .reading import Args, Handler, Kwargs, aten, call_with, read, read_to_host
+from .reading import Args, Handler, Kwargs, aten, call_with, read, read_into_new, read_to_host
 from .record import Residency, exposure_of
 from .routed import USES, read_rows
 from .stored_tensor import StoredTensor, StreamedTensor, record_by_key, user_attributes
@@ -31,7 +31,7 @@ def _to_copy(operator: Operator, types: Sequence[type], args: Args, kwargs: Kwar
         return call_with(operator, read_to_host, args, kwargs)
     if source._record is not None and not is_parked and _is_autocast(source, kwargs):
         return _converted_for_each_use(source, kwargs["dtype"])
-    return read(operator, types, args, kwargs)
+    return read_into_new(operator, types, args, kwargs)
 
 
 def _is_autocast(source: StoredTensor, options: Kwargs) -> bool:
@@ -151,6 +151,8 @@ _LAYOUT_VIEWS = (
 _HANDLERS: dict[object, Handler] = {
     aten.alias: _alias,
     aten.detach: _alias,
+    aten.mm: read_into_new,
+    aten.addmm: read_into_new,
     aten.copy_: copy_into,
     aten.empty_like: _empty_like,
     operators.to_copy: _to_copy,
@@ -181,7 +183,7 @@ def read_on_host(operator: Operator, types: Sequence[type], args: Args, kwargs: 
     """As `handler_for` would, but whatever reads values does so on the host."""
     handler = handler_for(operator)
     reads_lists = operators.is_over_lists(operator) and not written_arguments(operator)
-    if reads_lists or handler in (read, read_rows, _to_copy, _join):
+    if reads_lists or handler in (read, read_into_new, read_rows, _to_copy, _join):
         return call_with(operator, read_to_host, args, kwargs)
     return handler(operator, types, args, kwargs)
 

@@ -55,6 +55,22 @@ def read_to_host(tensor: StoredTensor) -> torch.Tensor:
     return result
 
 
+def read_into_new(operator: Operator, types: Sequence[type], args: Args, kwargs: Kwargs) -> object:
+    """As `read`, in less time, for a kernel that keeps no argument and gives new memory.
+
+    Its tensors must be positional arguments, and in no list.
+    """
+    stored = [at for at, each in enumerate(args) if isinstance(each, StoredTensor)]
+    if len(types) > 1 or operators.is_recorded() or any(args[at]._record is None for at in stored):
+        return read(operator, types, args, kwargs)
+    placed = list(args)
+    with _core.Leases() as leases:
+        for at in stored:
+            record, layout = args[at].record, layout_of(args[at])
+            placed[at] = leased_view(record, layout, leases, [], is_shared=True)
+        return operator(*placed, **kwargs)
+
+
 def read(
     operator: Operator,
     types: Sequence[type],
