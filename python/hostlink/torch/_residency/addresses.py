@@ -19,8 +19,8 @@ from ..._arrays.torch_gpu import GPU
 from ..._arrays.torch_tensors import describe
 from ..._base.error import Error
 from .._compat import compiler, memory, tensors
-from .leasing import bytes_of, leased_view
-from .record import Exposure, StorageRecord, exposure_of
+from .leasing import leased_view
+from .record import Exposure, StorageRecord, bytes_of, exposure_of
 from .rows import chosen_rows
 
 

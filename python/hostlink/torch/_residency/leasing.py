@@ -49,10 +49,6 @@ def leased_view(
     return running.view_at(address, layout)
 
 
-def bytes_of(record: StorageRecord) -> Layout:
-    return Layout(torch.uint8, (record.nbytes,), (1,), 0)
-
-
 class ConvertedRecord(StorageRecord):
     """A streamed weight in another type, which is converted again for each use.
 

@@ -18,6 +18,7 @@ from ..._arrays.torch_tensors import stored_record
 from ..._base.error import Error
 from .._compat import tensors
 from .._inventory import parts_of
+from .layout import Layout
 from .spiller import MOST_AHEAD, Spiller
 from .streamer import Routing, WeightStreamer, room_for
 
@@ -216,6 +217,10 @@ def fetched(
         if finish is not None:
             finish(spiller.stream, memory)
     return memories
+
+
+def bytes_of(record: StorageRecord) -> Layout:
+    return Layout(torch.uint8, (record.nbytes,), (1,), 0)
 
 
 def record_of(tensor: torch.Tensor) -> StorageRecord | None:

@@ -16,6 +16,7 @@ from .._compat import compiler, operators
 from .._compat.operators import Operator
 from .layout import Layout, layout_of, reach_of, strided_view
 from .reading import Args, Kwargs, aten, read
+from .record import bytes_of
 from .rows import Rows, rows_of
 from .stored_tensor import StoredTensor, StreamedTensor, record_by_key
 
@@ -25,9 +26,13 @@ Operands = Sequence[torch.Tensor] | None
 INDEX_TYPES = (torch.int32, torch.int64)
 
 
-def _first_rows(room: torch.Tensor, weight: torch.Tensor, count: int) -> torch.Tensor:
-    layout = layout_of(weight)
-    return strided_view(room, layout._replace(shape=(count, *layout.shape[1:])))
+def _room_like(
+    rows: Rows, weight: torch.Tensor, count: int, leases: _core.Leases | None
+) -> tuple[int, torch.Tensor]:
+    """As `Rows.room`, for a weight like this one that has so many rows."""
+    dtype, shape, strides, offset = layout_of(weight)
+    layout = Layout(dtype, (count, *shape[1:]), strides, offset)
+    return rows.room(count * rows.row_bytes, layout, leases, [])
 
 
 def _gathered(
@@ -40,30 +45,30 @@ def _gathered(
     is_in_order = not is_indexing or indices.dim() < 2 or indices.is_contiguous()
     if is_in_order and weight.is_contiguous() and weight.nbytes == rows.record.nbytes:
         result = GPU.empty((*indices.shape, *weight.shape[1:]), weight.dtype, rows.record.device)
-        rows.fetch(indices, result, count_from_end=is_indexing)
+        rows.fetch(indices, result.data_ptr(), count_from_end=is_indexing)
         return result
     # The operator itself knows which strides its result has.
-    room = rows.room(max(count, 1) * rows.row_bytes, None, [])
-    rows.fetch(indices, room, count_from_end=is_indexing)
+    address, fetched = _room_like(rows, weight, max(count, 1), None)
+    rows.fetch(indices, address, count_from_end=is_indexing)
     places = torch.arange(count, device=indices.device).view(indices.shape)
-    return plain(_first_rows(room, weight, max(count, 1)), torch.empty_like(indices).copy_(places))
+    return plain(fetched, torch.empty_like(indices).copy_(places))
 
 
 def _grouped(
     rows: Rows, plain: "Plain", weight: torch.Tensor, x: torch.Tensor, ends: torch.Tensor
 ) -> torch.Tensor | None:
     """A few tokens get a window with a row for each. A row that repeats has an empty group."""
-    count = len(x)
-    if rows.is_whole_faster(count) or len(ends) != rows.total or ends.device != weight.device:
+    count = x.shape[0]
+    if rows.is_whole_faster(count) or ends.numel() != rows.total or ends.device != weight.device:
         return None
     tokens = torch.arange(count, dtype=ends.dtype, device=ends.device)
     experts = torch.searchsorted(ends.contiguous(), tokens, right=True)
-    if 0 < count < rows.total:
+    if has_window := 0 < count < rows.total:
         ends = ends[experts.clamp(max=rows.total - 1)]
     with _core.Leases() as leases:
-        room = rows.room(len(ends) * rows.row_bytes, leases, [])
-        rows.fetch(experts, room, keep_places=len(ends) == rows.total, skip_out_of_range=True)
-        return plain(_first_rows(room, weight, len(ends)), x, ends)
+        address, fetched = _room_like(rows, weight, ends.numel(), leases)
+        rows.fetch(experts, address, keep_places=not has_window, skip_out_of_range=True)
+        return plain(fetched, x, ends)
 
 
 def _is_finite(rows: Rows, weight: torch.Tensor) -> bool:
@@ -85,9 +90,10 @@ def _batched(
     numbers = torch.arange(rows.total, device=x.device)
     experts = numbers.where(x.flatten(1).any(1), rows.total)
     with _core.Leases() as leases:
-        room = rows.room(rows.record.nbytes, leases, []).zero_()
-        rows.fetch(experts, room, keep_places=True, skip_out_of_range=True)
-        return plain(_first_rows(room, weight, rows.total), x)
+        address, room = rows.room(rows.record.nbytes, bytes_of(rows.record), leases, [])
+        fetched = strided_view(room.zero_(), layout_of(weight))
+        rows.fetch(experts, address, keep_places=True, skip_out_of_range=True)
+        return plain(fetched, x)
 
 
 Plain = Callable[..., torch.Tensor]

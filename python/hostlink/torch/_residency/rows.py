@@ -11,7 +11,7 @@ from ..._arrays.torch_gpu import GPU
 from ..._arrays.torch_tensors import describe
 from .._inventory import places_in
 from .layout import Layout, reach_of, strided_view
-from .record import StorageRecord, records_under, whole_exposure_of
+from .record import StorageRecord, bytes_of, records_under, whole_exposure_of
 from .streamer import Running
 
 _HOST_ROW_BYTES = 64 << 10
@@ -54,16 +54,20 @@ class Rows(NamedTuple):
         return requests >= self.total
 
     def room(
-        self, nbytes: int, leases: _core.Leases | None, borrowed: list[torch.Tensor]
-    ) -> torch.Tensor:
-        """Bytes in the buffer, or new ones if it has no room or there are no `leases`."""
-        stream, buffer = self.record.stream, self.running.buffer
+        self, nbytes: int, layout: Layout, leases: _core.Leases | None, borrowed: list[torch.Tensor]
+    ) -> tuple[int, torch.Tensor]:
+        """The address of that many bytes, and a tensor in them.
+
+        They are in the buffer, or new ones if it has no room or there are no `leases`.
+        """
+        stream = self.record.stream
         address = leases and leases.lend(self.running.lessor(), nbytes, *stream)
         if not address:
-            return GPU.empty((nbytes,), torch.uint8, self.record.device)
-        borrowed.append(buffer)
+            memory = GPU.empty((nbytes,), torch.uint8, self.record.device)
+            return memory.data_ptr(), strided_view(memory, layout)
+        borrowed.append(self.running.buffer)
         GPU.before_kernels(stream)
-        return buffer.narrow(0, address - buffer.data_ptr(), nbytes)
+        return address, self.running.view_at(address, layout)
 
     def for_kernels(self, indices: torch.Tensor) -> torch.Tensor:
         if GPU.device_of(indices) == self.record.device and indices.is_contiguous():
@@ -73,7 +77,7 @@ class Rows(NamedTuple):
     def fetch(
         self,
         indices: torch.Tensor,
-        into: torch.Tensor,
+        address: int,
         *,
         keep_places: bool = False,
         count_from_end: bool = False,
@@ -82,7 +86,7 @@ class Rows(NamedTuple):
         indices, stream = self.for_kernels(indices), self.record.stream
         self.running.lessor()  # A graph that is being captured must hold the cache when it runs.
         options = keep_places, count_from_end, skip_out_of_range
-        self.cache.fetch(self.array, describe(indices), into.data_ptr(), *options, *stream)
+        self.cache.fetch(self.array, describe(indices), address, *options, *stream)
         GPU.before_kernels(stream)
 
     def prefetch(self, likely: torch.Tensor, most_rows: int) -> None:
@@ -101,12 +105,12 @@ class Rows(NamedTuple):
             return None
         # Libraries choose their kernels by an address's alignment, so each row keeps its own.
         skew = first * self.row_bytes % _core.streamed_alignment
-        room = self.room(skew + count * self.row_bytes, leases, borrowed)
-        stream = self.record.stream
-        self.cache.fetch_range(self.array, first, count, room.data_ptr() + skew, *stream)
-        GPU.before_kernels(stream)
         offset = (start - first * self.row_bytes + skew) // layout.dtype.itemsize
-        return strided_view(room, layout._replace(offset=offset))
+        moved, stream = Layout(*layout[:3], offset), self.record.stream
+        address, values = self.room(skew + count * self.row_bytes, moved, leases, borrowed)
+        self.cache.fetch_range(self.array, first, count, address + skew, *stream)
+        GPU.before_kernels(stream)
+        return values
 
 
 def rows_of(record: StorageRecord) -> Rows | None:
@@ -130,8 +134,8 @@ def chosen_rows(record: StorageRecord, leases: _core.Leases | None) -> torch.Ten
     own = records_under(each for _, each in places_in(choice.layer, ""))
     if rows.is_whole_faster(choice.indices.numel()) or record not in own:
         return None
-    room = rows.room(record.nbytes, leases, [])
+    address, room = rows.room(record.nbytes, bytes_of(record), leases, [])
     # A layer may clamp the index that stands for no expert, and mask that expert's result.
     indices = choice.indices.long().clamp(-rows.total, rows.total - 1)
-    rows.fetch(indices, room, keep_places=True, count_from_end=True)
+    rows.fetch(indices, address, keep_places=True, count_from_end=True)
     return room
