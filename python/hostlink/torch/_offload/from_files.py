@@ -26,7 +26,7 @@ from .._residency.swapping import replacing, to_plain, to_stand_in
 from .arrangement import Arrangement
 from .budget import Plan
 from .member import dismiss
-from .moves import keep_places, records_in
+from .moves import keep_places, stop_streaming
 from .sources import Sources
 from .weights import entries_in
 
@@ -87,8 +87,7 @@ def stream_from_files(
         return then()
     except BaseException:
         dismiss(model)
-        for record in records_in(streamed):
-            record.stream_by(None)
+        stop_streaming(streamed)
         for entry in entries:
             if entry.role is Role.PARAMETER or isinstance(entry.tensor, StoredTensor):
                 run_at_once(_giving(entry, old[entry]))

@@ -121,6 +121,11 @@ def start_streaming(groups: list[list[Weight]], streamer: WeightStreamer) -> Non
         streamer.start()
 
 
+def stop_streaming(weights: Iterable[Weight]) -> None:
+    for record in records_in(weights):
+        record.stream_by(None)
+
+
 def records_in(weights: Iterable[Weight]) -> list[StorageRecord]:
     return [record for each in weights if (record := each.record) is not None]
 
@@ -138,21 +143,19 @@ def _make_ordinary(weight: Weight, values: torch.Tensor) -> None:
 
 def make_plain(weights: list[Weight], devices: Mapping[Weight, int]) -> None:
     """Makes stand-ins ordinary one at a time, so that the store's memory goes as they do."""
-    for record in records_in(weights):
-        record.stream_by(None)
+    stop_streaming(weights)
     for weight in weights:
         if isinstance(stand_in := weight.tensor, StoredTensor):
             _make_ordinary(weight, _moved(stand_in.read_to_device(), devices[weight]))
-        keep_places(weight.entries, Role.PARAMETER)
+        else:
+            keep_places(weight.entries, Role.PARAMETER)
 
 
 def read_from_files(weights: list[Weight], device: int) -> None:
     """Makes those that are in files ordinary tensors on the device, with one transfer."""
     in_files = list(filter(is_in_file, weights))
-    records = records_in(in_files)
-    for record in records:
-        record.stream_by(None)
-    for weight, values in zip(in_files, _read_together(records, device), strict=True):
+    stop_streaming(in_files)
+    for weight, values in zip(in_files, _read_together(records_in(in_files), device), strict=True):
         memory = values.view(-1).view(torch.uint8)
         _make_ordinary(weight, strided_view(memory, layout_of(weight.tensor)))
 
