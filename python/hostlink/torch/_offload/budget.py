@@ -44,13 +44,18 @@ def least_budget(weights: list[Weight]) -> int:
     return size_of(each for each in weights if each.obstacle) + _largest(groups_of(weights))
 
 
+def default_share(room: int) -> int:
+    """The part of a device's room that weights get if no budget is given."""
+    return room * _core.budget_percent // 100
+
+
 def checked_budget(weights: list[Weight], budget: int | None, device: int) -> int:
     """The budget that was given, or the default one, if the weights can run within it."""
     least = least_budget(weights)
     in_memory = [each for each in weights if not (each.tensor.is_meta or each.record)]
     room = GPU.free_bytes(device) + size_of(each for each in in_memory if device_of(each) == device)
     if budget is None:
-        budget = max(least, room * _core.budget_percent // 100)
+        budget = max(least, default_share(room))
     if budget < least:
         groups, fixed = groups_of(weights), [each for each in weights if each.obstacle]
         largest = entries_in(max(groups, key=size_of, default=[]))[:1]

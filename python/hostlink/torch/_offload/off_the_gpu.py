@@ -35,6 +35,7 @@ from .._residency.stored_tensor import StoredTensor, StreamedTensor, has_stand_i
 from .._residency.streamer import WeightStreamer
 from . import intake, moves
 from .arrangement import arranging
+from .budget import default_share
 from .weights import Weight, groups_of, is_in_file, size_of, weights_in
 
 _SPARE_BYTES = 1 << 30
@@ -128,7 +129,7 @@ class OffTheGpu(Start):
         entries = (each for file in files.entries.values() for each in file.values())
         kept = (each for each in entries if dtype is None or each.dtype == from_torch(dtype))
         self._bytes_in_files += sum(each.nbytes for each in kept)
-        budget = self._budget or GPU.free_bytes(self.device) * _core.budget_percent // 100
+        budget = self._budget or default_share(GPU.free_bytes(self.device))
         packed = int(_PACKED_SHARE * (self._bytes_in_files - budget))
         # The reserve must not take the room that `_has_room_for` asks about.
         if self._reserve and 0 < 2 * packed < _core.available_memory() - self._spare_bytes:
