@@ -233,6 +233,9 @@ inline constexpr std::chrono::microseconds head_start_allocating{500};
 
 /// One write of a file: fewer calls and a busier disk, against each writer's pinned buffer.
 inline constexpr std::size_t write_window_bytes = 8 * MiB;
+/// A write through the page cache whose bytes are then summed: fewer calls, against finding those
+/// bytes in the core's cache.
+inline constexpr std::size_t summed_write_bytes = 512 * KiB;
 /// A save of one file: copying a window while another is written, against the file's lock.
 inline constexpr std::size_t writers_of_one_file = 2;
 /// Shards that take turns on each writer: ending together, against open files.

@@ -109,8 +109,14 @@ void output_file::finish() {
   sync_folder(replaced_.parent_path());
 }
 
-void output_file::write(std::uint64_t offset, std::span<const std::byte> src) {
+void output_file::write(std::uint64_t offset, std::span<const std::byte> src,
+                        const piece_function& after_piece) {
   offset += origin_;
+  const auto pass = [&](std::size_t bytes) {
+    if (after_piece) after_piece(offset - origin_, src.first(bytes));
+    offset += bytes;
+    src = src.subspan(bytes);
+  };
   const std::size_t whole_blocks = src.size() - (src.size() % array_file::block_bytes);
   if (writes_directly() && whole_blocks > 0) {
     const ssize_t count = uninterrupted([&] {
@@ -118,14 +124,19 @@ void output_file::write(std::uint64_t offset, std::span<const std::byte> src) {
     });
     // Whatever the refusal, the buffered write that follows either works or says why not.
     if (count < 0) direct_works_ = false;
-    offset += std::max<ssize_t>(count, 0);
-    src = src.subspan(std::max<ssize_t>(count, 0));
+    if (count > 0) pass(count);
   }
-  write_all(file_, path_, offset, src);
+  const std::size_t buffered = src.size();
+  while (!src.empty()) {
+    const std::size_t bytes =
+        std::min(src.size(), after_piece ? tuning::summed_write_bytes : buffered);
+    write_all(file_, path_, offset, src.first(bytes));
+    pass(bytes);
+  }
   // The disk works while the rest is copied, which leaves the sync little to do.
-  if (synced_ && src.size() >= tuning::min_direct_bytes) {
-    sync_file_range(file_.get(), static_cast<off_t>(offset), std::ssize(src),
-                    SYNC_FILE_RANGE_WRITE);
+  if (synced_ && buffered >= tuning::min_direct_bytes) {
+    sync_file_range(file_.get(), static_cast<off_t>(offset - buffered),
+                    static_cast<off_t>(buffered), SYNC_FILE_RANGE_WRITE);
   }
 }
 

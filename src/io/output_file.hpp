@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <span>
 
@@ -33,8 +34,11 @@ class output_file {
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   /// Whether `write` bypasses the page cache, and so needs aligned memory.
   [[nodiscard]] bool writes_directly() const { return direct_works_.load(); }
+  /// Is given a part of what `write` was, and its offset, straight after that part is written.
+  using piece_function = std::function<void(std::uint64_t, std::span<const std::byte>)>;
   /// `offset` is at a block's edge. Several threads may write at once.
-  void write(std::uint64_t offset, std::span<const std::byte> src);
+  void write(std::uint64_t offset, std::span<const std::byte> src,
+             const piece_function& after_piece = nullptr);
   /// Writes the last bytes, at any offset.
   void append(std::uint64_t offset, std::string_view bytes) {
     write_all(file_, path_, origin_ + offset, std::as_bytes(std::span(bytes)));

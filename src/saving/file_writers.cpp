@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <functional>
 #include <list>
 #include <mutex>
 #include <numeric>
@@ -102,15 +103,24 @@ class file_turns {
   bool stopped_ = false;
 };
 
-/// What a window that begins at `begin` adds to the checksums of the ranges that it overlaps.
-std::vector<std::uint32_t> shares_of(std::span<const summed_range> ranges, std::uint64_t begin,
-                                     std::span<const std::byte> window) {
-  std::vector<std::uint32_t> shares;
-  for (const summed_range& each : ranges) {
+/// Adds to each range's share of its checksum what the bytes at `begin` have of that range.
+void add_shares(std::span<std::uint32_t> shares, std::span<const summed_range> ranges,
+                std::uint64_t begin, std::span<const std::byte> bytes) {
+  const std::uint64_t end = begin + bytes.size();
+  for (const summed_range& each : overlapping(ranges, begin, end)) {
     const std::uint64_t from = std::max(begin, each.offset);
-    const std::uint64_t to = std::min(begin + window.size(), each.end());
-    shares.push_back(crc32_share(window.subspan(from - begin, to - from), each.end() - to));
+    const std::uint64_t to = std::min(end, each.end());
+    shares[&each - ranges.data()] ^=
+        crc32_share(bytes.subspan(from - begin, to - from), each.end() - to);
   }
+}
+
+/// Returns what the window adds to the checksums of the ranges.
+std::vector<std::uint32_t> write_and_sum(output_file& file, std::span<const summed_range> ranges,
+                                         std::uint64_t begin, std::span<const std::byte> window) {
+  std::vector<std::uint32_t> shares(ranges.size());
+  const output_file::piece_function sum = std::bind_front(add_shares, std::span(shares), ranges);
+  file.write(begin, window, ranges.empty() ? nullptr : sum);
   return shares;
 }
 
@@ -119,14 +129,14 @@ void write_window(const file_turns::turn& own, const file_plan& plan, window_rea
   if (own.end == own.begin) return;
   output_file& file = *own.of->file;
   const std::span ranges = overlapping(plan.summed(), own.begin, own.end);
-  std::span window = reader.read(plan, own.begin, own.end, file.writes_directly());
-  std::vector<std::uint32_t> shares = shares_of(ranges, own.begin, window);
-  file.write(own.begin, window);
-  // Memory that another thread changed meanwhile must not make the file fail its checksum.
-  if (!of_snapshot && !reader.owns(window) && shares != shares_of(ranges, own.begin, window)) {
-    window = reader.own_copy_of(window);
-    shares = shares_of(ranges, own.begin, window);
-    file.write(own.begin, window);
+  const std::span window = reader.read(plan, own.begin, own.end, file.writes_directly());
+  // Memory that another thread changes meanwhile must not make the file fail its checksum.
+  const bool may_change = !of_snapshot && !reader.owns(window);
+  std::vector<std::uint32_t> before(ranges.size());
+  if (may_change) add_shares(before, ranges, own.begin, window);
+  std::vector<std::uint32_t> shares = write_and_sum(file, ranges, own.begin, window);
+  if (may_change && shares != before) {
+    shares = write_and_sum(file, ranges, own.begin, reader.own_copy_of(window));
   }
   for (std::size_t at = 0; at < shares.size(); ++at) {
     std::atomic_ref(sums[&ranges[at] - plan.summed().data()].crc) ^= shares[at];

@@ -3,6 +3,7 @@
 
 #include <fstream>
 #include <random>
+#include <utility>
 
 #include "base/crc32.hpp"
 #include "io/file_system.hpp"
@@ -160,6 +161,28 @@ TEST_F(checksums, are_of_the_bytes_that_were_written_while_the_program_changed_t
     };
     save_checkpoint(in_memory.path(), {{{"w", {changing.data(), {std::ssize(changing)}}}}});
   }
+  const auto loaded = load_checkpoint(in_memory.path());
+  EXPECT_TRUE(same(read(loaded.tensors.at("w").data(), changing.size()), changing));
+}
+
+TEST_F(checksums, are_of_the_bytes_that_were_written_when_a_window_changed_halfway) {
+  constexpr std::size_t piece = detail::tuning::summed_write_bytes;
+  bytes changing = pattern(2 * detail::tuning::write_window_bytes, 2);
+  const scratch_folder in_memory("/dev/shm");
+  const std::size_t halfway = detail::tuning::write_window_bytes + (4 * piece);
+  std::once_flag once;
+  {
+    file_system disk;
+    disk.on_write = [&](file_system::request& next) {
+      if (std::cmp_not_equal(next.offset, halfway)) return 0;
+      std::call_once(once, [&] {
+        for (const std::size_t at : {halfway - (2 * piece), halfway + piece}) changing[at] ^= 1;
+      });
+      return 0;
+    };
+    save_checkpoint(in_memory.path(), {{{"w", {changing.data(), {std::ssize(changing)}}}}});
+  }
+  ASSERT_FALSE(same(changing, pattern(changing.size(), 2)));
   const auto loaded = load_checkpoint(in_memory.path());
   EXPECT_TRUE(same(read(loaded.tensors.at("w").data(), changing.size()), changing));
 }
