@@ -68,6 +68,7 @@ class Job(NamedTuple):
 
 JOBS = {
     "adapters": Job("LoRA on 3.3B, 8,192 tokens", with_adapters, 4, ("weights", "fsdp")),
+    "short": Job("LoRA on 3.3B, 4,096 tokens", with_adapters, 2, ("weights",)),
     "state": Job(
         "439M in float32, 8,192 tokens", in_float32, 4, ("optimizer", "torchao", "fsdp"), False
     ),
@@ -153,7 +154,7 @@ def verdict(name: str, mine: Measured, usual: Measured, peers: list[Measured]) -
     if name in ("adapters", "activations"):
         most = 1.08 if name == "adapters" else 1.05
         return f"{most} x", mine.seconds <= most * usual.seconds
-    if name == "large" or not peers:
+    if not peers:
         return "", True
     best = min(peers)
     if name == "state":
