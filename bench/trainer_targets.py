@@ -16,7 +16,7 @@ from training_targets import in_float32
 
 from hostlink.torch import LightningCheckpointIO, background_checkpoints
 
-STEPS_BETWEEN, SAVES = 6, 4
+STEPS_BETWEEN, SAVES = 6, 3
 TOKENS = torch.randint(WORDS, (STEPS_BETWEEN * SAVES + 2, 1024))
 
 
