@@ -165,19 +165,19 @@ TEST_F(checksums, are_of_the_bytes_that_were_written_while_the_program_changed_t
   EXPECT_TRUE(same(read(loaded.tensors.at("w").data(), changing.size()), changing));
 }
 
-TEST_F(checksums, are_of_the_bytes_that_were_written_when_a_window_changed_halfway) {
+TEST_F(checksums, are_of_the_bytes_that_were_written_if_they_changed_before_their_sum) {
   constexpr std::size_t piece = detail::tuning::summed_write_bytes;
   bytes changing = pattern(2 * detail::tuning::write_window_bytes, 2);
   const scratch_folder in_memory("/dev/shm");
-  const std::size_t halfway = detail::tuning::write_window_bytes + (4 * piece);
+  const std::size_t start = detail::tuning::write_window_bytes + (4 * piece);
   std::once_flag once;
   {
     file_system disk;
     disk.on_write = [&](file_system::request& next) {
-      if (std::cmp_not_equal(next.offset, halfway)) return 0;
-      std::call_once(once, [&] {
-        for (const std::size_t at : {halfway - (2 * piece), halfway + piece}) changing[at] ^= 1;
-      });
+      if (std::cmp_equal(next.offset, start)) next.bytes = piece / 2;
+      if (std::cmp_equal(next.offset, start + (piece / 2))) {
+        std::call_once(once, [&] { changing[start + 5] ^= 1; });
+      }
       return 0;
     };
     save_checkpoint(in_memory.path(), {{{"w", {changing.data(), {std::ssize(changing)}}}}});
