@@ -7,10 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import forking  # noqa: F401
+import forking
 import torch
 from accelerate import init_empty_weights
-from diffusers import SD3Transformer2DModel
 from file_loaders import LIBRARIES
 from llama import WORDS, causal_llama
 from python_harness import Link, in_fresh_process, seconds_of
@@ -20,6 +19,10 @@ from transformers import AutoConfig, AutoModelForCausalLM, LlamaForCausalLM
 
 import hostlink
 import hostlink.torch
+
+# diffusers imports bitsandbytes if it is installed, which would start CUDA before the forks.
+with forking.hidden_gpu():
+    from diffusers import SD3Transformer2DModel
 
 ROUNDS = 3
 Loader = Callable[[], Any]
